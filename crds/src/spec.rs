@@ -1,0 +1,218 @@
+//! What a user writes. The doc comments here are what `kubectl explain` shows.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{
+    Affinity, EnvVar, LocalObjectReference, PodSecurityContext, ResourceRequirements, Toleration,
+    TopologySpreadConstraint, Volume, VolumeMount,
+};
+use kube::{CustomResource, KubeSchema};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::InferenceDeploymentStatus;
+
+/// The model to serve, the pods that serve it, and how many of them run.
+#[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "inflight.dev",
+    version = "v1alpha1",
+    kind = "InferenceDeployment",
+    shortname = "idep",
+    namespaced,
+    doc = "A language model served over the OpenAI API and scaled on its requests in flight.",
+    status = "InferenceDeploymentStatus",
+    scale(
+        spec_replicas_path = ".spec.replicas",
+        status_replicas_path = ".status.replicas",
+        label_selector_path = ".status.selector"
+    ),
+    printcolumn(name = "Ready", type_ = "integer", json_path = ".status.readyReplicas"),
+    printcolumn(name = "Desired", type_ = "integer", json_path = ".status.desiredReplicas"),
+    printcolumn(name = "Requests", type_ = "integer", json_path = ".status.requests"),
+    printcolumn(name = "Model", type_ = "string", json_path = ".spec.model.name"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    // 55 leaves room for a suffix such as "-gateway" within a Service name's 63 characters.
+    validation = Rule::new("self.metadata.name.matches('^[a-z]([-a-z0-9]{0,53}[a-z0-9])?$')").message(
+        "the name also names a Service: use at most 55 lower-case letters, digits and '-', starting with a letter"
+    ),
+    validation = Rule::new("!self.metadata.name.endsWith('-engine') && !self.metadata.name.endsWith('-gateway')")
+        .message("names that end in -engine or -gateway are reserved for the operator's objects: choose another")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct InferenceDeploymentSpec {
+    pub model: Model,
+
+    #[serde(default)]
+    pub engine: Engine,
+
+    #[serde(default)]
+    pub pod: PodSettings,
+
+    /// The number of engine pods when autoscaling is absent. `kubectl scale` and an HPA write this field.
+    #[serde(default = "one")]
+    #[schemars(range(min = 0, max = MAX_REPLICAS))]
+    pub replicas: i32,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub autoscaling: Option<Autoscaling>,
+
+    /// How long a pod that is being removed may take to finish its open requests.
+    #[serde(default = "default_drain_timeout_seconds")]
+    #[schemars(range(min = 0, max = DAY_SECONDS))]
+    pub drain_timeout_seconds: i32,
+}
+
+/// The model that the engine loads.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Model {
+    /// A Hugging Face id, or the path of a folder in the pod.
+    #[schemars(length(min = 1, max = 1024))]
+    pub name: String,
+
+    /// A branch, tag or commit on the hub. Absent means main.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 1024))]
+    pub revision: Option<String>,
+
+    /// The name that clients put in a request's `model`. Absent means the model's own name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 1024))]
+    pub served_name: Option<String>,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache: Option<ModelCache>,
+}
+
+/// Storage that keeps downloads between pods. Without it every pod downloads the model.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ModelCache {
+    /// A PersistentVolumeClaim in the same namespace, mounted as HF_HOME.
+    #[schemars(length(min = 1, max = 253))]
+    pub claim_name: String,
+}
+
+/// The engine's container.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Engine {
+    /// Absent means the chart's engine image, which is then kept until the pods change for another reason.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1))]
+    pub image: Option<String>,
+
+    /// Further flags for the engine. As in any container, $(NAME) expands to a variable from env.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<String>,
+
+    /// Environment variables, as in a container.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub env: Vec<EnvVar>,
+
+    /// Where to mount the volumes in pod.volumes, as in a container.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["mountPath"]))]
+    pub volume_mounts: Vec<VolumeMount>,
+
+    /// Requests and limits, as in a container. The engine sizes its threads from the CPU limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<ResourceRequirements>,
+}
+
+/// Settings of the engine pods, each with the meaning that it has in a Pod.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodSettings {
+    /// Further labels. The operator's own labels cannot be replaced.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+
+    /// The pods' annotations.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub annotations: Option<BTreeMap<String, String>>,
+
+    /// Labels that a node must have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<BTreeMap<String, String>>,
+
+    /// Node and pod affinity.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub affinity: Option<Affinity>,
+
+    /// Taints that the pods tolerate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tolerations: Option<Vec<Toleration>>,
+
+    /// How the pods spread over nodes and zones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topology_spread_constraints: Option<Vec<TopologySpreadConstraint>>,
+
+    /// The pods' PriorityClass.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority_class_name: Option<String>,
+
+    /// The pods' RuntimeClass.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runtime_class_name: Option<String>,
+
+    /// Laid over the defaults field by field: non-root, fsGroup 65532, the runtime's seccomp profile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub security_context: Option<PodSecurityContext>,
+
+    /// The pods' ServiceAccount. Without one, no API token is mounted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_account_name: Option<String>,
+
+    /// Secrets for pulling the engine image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_pull_secrets: Option<Vec<LocalObjectReference>>,
+
+    /// Volumes for engine.volumeMounts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub volumes: Vec<Volume>,
+}
+
+/// Scales on the requests in flight: ceil(total / targetRequests) pods, within the bounds.
+#[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[x_kube(validation = Rule::new("self.minReplicas <= self.maxReplicas")
+    .message("minReplicas is above maxReplicas: lower the one or raise the other"))]
+#[serde(rename_all = "camelCase")]
+pub struct Autoscaling {
+    /// The fewest pods to run.
+    #[serde(default = "one")]
+    #[schemars(range(min = 1, max = MAX_REPLICAS))]
+    pub min_replicas: i32,
+
+    /// The most pods to run.
+    #[schemars(range(min = 1, max = MAX_REPLICAS))]
+    pub max_replicas: i32,
+
+    /// Requests in flight, running or waiting, that one pod should carry.
+    #[serde(default = "default_target_requests")]
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub target_requests: i32,
+
+    /// How long the load must stay low before pods are removed. Absent leaves it to the operator, which waits 300.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0, max = DAY_SECONDS))]
+    pub scale_down_delay_seconds: Option<i32>,
+}
+
+const MAX_REPLICAS: i32 = 10_000;
+const DAY_SECONDS: i32 = 86_400;
+
+fn one() -> i32 {
+    1
+}
+
+fn default_target_requests() -> i32 {
+    8
+}
+
+fn default_drain_timeout_seconds() -> i32 {
+    300
+}
