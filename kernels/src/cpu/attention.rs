@@ -1,0 +1,188 @@
+//! Paged attention as two multiplications with a softmax between them.
+//!
+//! A query is one head of one row. The queries that share a key head are taken a tile at a time, so keys and values
+//! are read once for all of them. Scores sit at their absolute positions and masked ones weigh exactly zero, so a
+//! query's result is the same in any tile.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use super::buffer::{Buffer, SharedRows};
+use super::kv_cache::KvCache;
+use super::math::{exponentiate, max, sum};
+use super::simd::{Kernel, LANES, Simd};
+use super::tile::{F16, Prefetch, TILE_ROWS, accumulate, with_tile_shape};
+use super::workers::{Split, Workers};
+use crate::batch::visible;
+use crate::{BLOCK_TOKENS, Batch, Span};
+
+const QUERIES_PER_TASK: usize = 8 * TILE_ROWS;
+/// Blocks are scattered, so the processor cannot guess the next ones.
+const PREFETCH_BLOCKS: usize = 2;
+
+thread_local!(static SCORES: Cell<Vec<f32>> = const { Cell::new(Vec::new()) });
+
+pub fn attention(
+    workers: &Workers,
+    batch: &Batch,
+    qkv: &Buffer,
+    cache: &KvCache,
+    window: Option<usize>,
+    out: &mut Buffer,
+) {
+    let heads = cache.heads;
+    assert!(qkv.width == heads.qkv_width() && out.width == heads.query_width());
+    assert!(batch.spans.windows(2).all(|pair| pair[0].rows.end <= pair[1].rows.start));
+    let mut tasks = Vec::new();
+    for span in &batch.spans {
+        let total = span.rows.len() * heads.group();
+        for kv_head in 0..heads.kv {
+            // Late queries see the most, so they go first and the short tasks fill in at the end.
+            for first in (0..total).step_by(QUERIES_PER_TASK).rev() {
+                tasks.push(Queries { span, kv_head, range: first..(first + QUERIES_PER_TASK).min(total) });
+            }
+        }
+    }
+    workers.run(tasks.len(), &Attention { tasks: &tasks, qkv, cache, window, out: out.share(qkv.rows) });
+}
+
+/// Some of a span's queries on one key head, numbered row by row.
+struct Queries<'a> {
+    span: &'a Span,
+    kv_head: usize,
+    range: Range<usize>,
+}
+
+struct Attention<'a> {
+    tasks: &'a [Queries<'a>],
+    qkv: &'a Buffer,
+    cache: &'a KvCache,
+    window: Option<usize>,
+    out: SharedRows<'a>,
+}
+
+impl Kernel for Attention<'_> {
+    #[inline(always)]
+    fn run(&self, simd: impl Simd, task: usize) {
+        let queries = &self.tasks[task];
+        let tiles = Split::at_most(queries.range.len(), TILE_ROWS);
+        let mut scores = SCORES.take();
+        for tile in 0..tiles.parts {
+            let tile = tiles.part(tile);
+            with_tile_shape!(tile.len(), self.tile::<_>(simd, queries, queries.range.start + tile.start, &mut scores));
+        }
+        SCORES.set(scores);
+    }
+}
+
+/// The blocks of one key head that a tile reads.
+#[derive(Clone, Copy)]
+struct Context<'a> {
+    cache: &'a KvCache,
+    kv_head: usize,
+    blocks: &'a [u32],
+    /// Positions in use, from the start of the first block.
+    len: usize,
+}
+
+impl Attention<'_> {
+    #[inline(always)]
+    fn tile<S: Simd, const ROWS: usize, const PANELS: usize>(
+        &self,
+        simd: S,
+        &Queries { span, kv_head, .. }: &Queries,
+        first_query: usize,
+        scores: &mut Vec<f32>,
+    ) {
+        let (dim, group) = (self.cache.heads.dim, self.cache.heads.group());
+        let row = |r: usize| span.rows.start + (first_query + r) / group;
+        let column = |r: usize| (kv_head * group + (first_query + r) % group) * dim;
+        let seen = |r: usize| visible(span.position(row(r)), self.window);
+
+        let (first_block, end) = (seen(0).start / BLOCK_TOKENS, seen(ROWS - 1).end);
+        let (origin, blocks) = (first_block * BLOCK_TOKENS, &span.blocks[first_block..end.div_ceil(BLOCK_TOKENS)]);
+        let context = Context { cache: self.cache, kv_head, blocks, len: end - origin };
+        let stride = blocks.len() * BLOCK_TOKENS;
+        scores.resize(scores.len().max(ROWS * stride), 0.0);
+        let scores = &mut scores[..ROWS * stride];
+
+        context.score::<S, ROWS, PANELS>(simd, std::array::from_fn(|r| &self.qkv.row(row(r))[column(r)..]), scores);
+        let mut totals = [0.0; ROWS];
+        for (r, scores) in scores.chunks_exact_mut(stride).enumerate() {
+            scores[..seen(r).start - origin].fill(f32::NEG_INFINITY);
+            scores[seen(r).end - origin..].fill(f32::NEG_INFINITY);
+            exponentiate(simd, scores, max(scores), (dim as f32).sqrt().recip());
+            totals[r] = sum(scores);
+        }
+        for first in (0..dim / LANES).step_by(PANELS) {
+            let panels: [_; PANELS] = std::array::from_fn(|p| (first + p).min(dim / LANES - 1));
+            for (r, sums) in context.mix::<S, ROWS, PANELS>(simd, scores, panels).into_iter().enumerate() {
+                for (panel, sum) in panels.into_iter().zip(sums) {
+                    let start = column(r) + panel * LANES;
+                    // SAFETY: each query belongs to one task, and these are its columns.
+                    let out = unsafe { self.out.columns(row(r), start..start + LANES) };
+                    out.copy_from_slice(&simd.store(sum).map(|value| value / totals[r]));
+                }
+            }
+        }
+    }
+}
+
+impl Context<'_> {
+    #[inline(always)]
+    fn block(&self, index: usize) -> u32 {
+        self.blocks[index.min(self.blocks.len() - 1)]
+    }
+
+    /// Fills a row of `scores` for each query.
+    #[inline(always)]
+    fn score<S: Simd, const ROWS: usize, const PANELS: usize>(
+        self,
+        simd: S,
+        queries: [&[f32]; ROWS],
+        scores: &mut [f32],
+    ) {
+        let (lines, num_blocks) = (scores.as_chunks_mut::<LANES>().0, self.blocks.len());
+        for first in (0..num_blocks).step_by(PANELS) {
+            let keys = std::array::from_fn(|p| self.cache.keys(self.block(first + p), self.kv_head));
+            let mut prefetch =
+                Prefetch::keeping_pace(self.cache.keys(self.block(first + PREFETCH_BLOCKS), self.kv_head));
+            let mut sums = [[simd.splat(0.0); PANELS]; ROWS];
+            accumulate::<S, F16, ROWS, PANELS>(simd, &mut sums, queries, keys, self.cache.heads.dim, &mut prefetch);
+            for (r, sums) in sums.into_iter().enumerate() {
+                for (p, sum) in sums.into_iter().enumerate() {
+                    lines[r * num_blocks + (first + p).min(num_blocks - 1)] = simd.store(sum);
+                }
+            }
+        }
+    }
+
+    /// The values in `panels`, summed with a row of `weights` for each query.
+    #[inline(always)]
+    fn mix<S: Simd, const ROWS: usize, const PANELS: usize>(
+        self,
+        simd: S,
+        weights: &[f32],
+        panels: [usize; PANELS],
+    ) -> [[S::Lanes; PANELS]; ROWS] {
+        let stride = self.blocks.len() * BLOCK_TOKENS;
+        let mut sums = [[simd.splat(0.0); PANELS]; ROWS];
+        for (index, &block) in self.blocks.iter().enumerate() {
+            let start = index * BLOCK_TOKENS;
+            let rows = std::array::from_fn(|r| &weights[r * stride + start..][..BLOCK_TOKENS]);
+            let values = panels.map(|panel| self.cache.values(block, self.kv_head, panel));
+            let ahead = self.cache.values(self.block(index + PREFETCH_BLOCKS), self.kv_head, panels[0]);
+            // The rest of the last block holds another request's values.
+            let depth = (self.len - start).min(BLOCK_TOKENS);
+            accumulate::<S, F16, ROWS, PANELS>(
+                simd,
+                &mut sums,
+                rows,
+                values,
+                depth,
+                &mut Prefetch::keeping_pace(ahead),
+            );
+        }
+        sums
+    }
+}

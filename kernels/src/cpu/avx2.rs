@@ -1,0 +1,86 @@
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+
+use super::simd::{Kernel, LANES, Line, Simd};
+
+/// AVX2 with FMA and F16C. Only [`Avx2::detect`] makes one.
+#[derive(Clone, Copy)]
+pub struct Avx2(());
+
+/// Runs intrinsics that read no memory, on the proof that an [`Avx2`] exists.
+macro_rules! proven {
+    ($body:expr) => {
+        // SAFETY: `self` exists only where `detect` found the instructions.
+        unsafe { $body }
+    };
+}
+
+impl Avx2 {
+    pub fn detect() -> Option<Self> {
+        let present =
+            is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
+        present.then_some(Self(()))
+    }
+
+    pub fn run(self, kernel: &impl Kernel, task: usize) {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn with_features(simd: Avx2, kernel: &impl Kernel, task: usize) {
+            kernel.run(simd, task);
+        }
+        proven!(with_features(self, kernel, task));
+    }
+}
+
+impl Simd for Avx2 {
+    type Lanes = [__m256; 2];
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Self::Lanes {
+        proven!([_mm256_set1_ps(value); 2])
+    }
+
+    #[inline(always)]
+    fn load(self, values: &[f32; LANES]) -> Self::Lanes {
+        cast(*values)
+    }
+
+    #[inline(always)]
+    fn store(self, lanes: Self::Lanes) -> [f32; LANES] {
+        cast(lanes)
+    }
+
+    #[inline(always)]
+    fn multiply_add(self, a: Self::Lanes, b: Self::Lanes, sum: Self::Lanes) -> Self::Lanes {
+        proven!([_mm256_fmadd_ps(a[0], b[0], sum[0]), _mm256_fmadd_ps(a[1], b[1], sum[1])])
+    }
+
+    #[inline(always)]
+    fn fma(self, a: f32, b: f32, sum: f32) -> f32 {
+        a.mul_add(b, sum)
+    }
+
+    #[inline(always)]
+    fn widen_bf16(self, line: &Line) -> Self::Lanes {
+        let words: __m256i = cast(*line);
+        proven!(cast([_mm256_slli_epi32::<16>(words), _mm256_and_si256(words, _mm256_set1_epi32(-1 << 16))]))
+    }
+
+    #[inline(always)]
+    fn widen_f16(self, line: &Line) -> Self::Lanes {
+        let [low, high]: [__m128i; 2] = cast(*line);
+        proven!([_mm256_cvtph_ps(low), _mm256_cvtph_ps(high)])
+    }
+
+    #[inline(always)]
+    fn narrow_f16(self, values: &[f32; LANES]) -> Line {
+        const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT;
+        let [low, high] = self.load(values);
+        proven!(cast([_mm256_cvtps_ph::<NEAREST>(low), _mm256_cvtps_ph::<NEAREST>(high)]))
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        proven!(_mm_prefetch::<_MM_HINT_T1>(address.cast()));
+    }
+}

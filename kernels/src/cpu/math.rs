@@ -1,0 +1,84 @@
+//! Element-wise arithmetic without branches or calls, so that loops over it become vector code.
+
+use super::simd::{LANES, Simd};
+
+/// `e^x` to about 2e-7. Below -60 it is exactly 0, which keeps subnormal numbers out of later products.
+#[inline(always)]
+pub fn exp(simd: impl Simd, x: f32) -> f32 {
+    // Adding 1.5 * 2^23 rounds to an integer and leaves that integer in the low bits.
+    const ROUND: f32 = 12_582_912.0;
+    const LN_2_HIGH: f32 = 355.0 / 512.0;
+    const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
+
+    let bounded = if x > 88.0 { 88.0 } else { x };
+    let shifted = simd.fma(bounded, std::f32::consts::LOG2_E, ROUND);
+    let power = shifted - ROUND;
+    let rest = simd.fma(power, -LN_2_LOW, simd.fma(power, -LN_2_HIGH, bounded));
+    let mut series = 1.0 / 720.0;
+    for coefficient in [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0] {
+        series = simd.fma(series, rest, coefficient);
+    }
+    let scaled = f32::from_bits(series.to_bits().wrapping_add(shifted.to_bits() << 23));
+    if x < -60.0 { 0.0 } else { scaled }
+}
+
+/// Folds element `i` into lane `i % LANES`. The order is fixed, and zeros in whole lines before or after change no sum.
+#[inline(always)]
+fn fold_lanes(values: &[f32], start: f32, fold: impl Fn(f32, f32) -> f32) -> [f32; LANES] {
+    let mut lanes = [start; LANES];
+    let (lines, tail) = values.as_chunks::<LANES>();
+    for line in lines {
+        for lane in 0..LANES {
+            lanes[lane] = fold(lanes[lane], line[lane]);
+        }
+    }
+    for (lane, &value) in lanes.iter_mut().zip(tail) {
+        *lane = fold(*lane, value);
+    }
+    lanes
+}
+
+#[inline(always)]
+pub fn sum(values: &[f32]) -> f32 {
+    fold_lanes(values, 0.0, |sum, value| sum + value).iter().sum()
+}
+
+#[inline(always)]
+pub fn sum_of_squares(values: &[f32]) -> f32 {
+    fold_lanes(values, 0.0, |sum, value| sum + value * value).iter().sum()
+}
+
+/// The largest value; NaNs are passed over.
+#[inline(always)]
+pub fn max(values: &[f32]) -> f32 {
+    let larger = |most: f32, value: f32| if value > most { value } else { most };
+    fold_lanes(values, f32::NEG_INFINITY, larger).into_iter().fold(f32::NEG_INFINITY, larger)
+}
+
+/// Replaces each `x` with `e^((x - highest) * scale)`.
+#[inline(always)]
+pub fn exponentiate(simd: impl Simd, values: &mut [f32], highest: f32, scale: f32) {
+    for value in values {
+        *value = exp(simd, (*value - highest) * scale);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::portable::Portable;
+    use super::*;
+
+    #[test]
+    fn exp_is_within_a_few_units_in_the_last_place() {
+        for step in -6000..8700 {
+            let x = step as f32 / 100.0;
+            let error = f64::from(exp(Portable, x)) / f64::from(x).exp() - 1.0;
+            assert!(error.abs() < 4e-7, "exp({x}) is off by {error}");
+        }
+    }
+
+    #[test]
+    fn a_masked_score_weighs_exactly_nothing() {
+        assert_eq!(exp(Portable, f32::NEG_INFINITY), 0.0);
+    }
+}

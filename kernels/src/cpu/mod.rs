@@ -1,0 +1,161 @@
+//! The backend that serves on a CPU.
+//!
+//! Weights and the KV cache are 16-bit panels that `tile` multiplies by rows of `f32`. Each operation is a `Kernel`,
+//! cut into tasks for the `pool` and compiled once for each instruction set in `simd`.
+//!
+//! A row's result never depends on the rows beside it or on the number of threads: threads split outputs, never a
+//! sum, and every sum has one order.
+#![allow(unsafe_code)]
+
+mod attention;
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+mod buffer;
+mod kv_cache;
+mod linear;
+mod math;
+mod matrix;
+mod memory;
+mod norm;
+mod pick;
+mod pool;
+mod portable;
+mod rope;
+mod simd;
+mod swiglu;
+mod tile;
+mod workers;
+
+use std::cell::RefCell;
+use std::num::NonZeroUsize;
+
+use self::buffer::Buffer;
+use self::kv_cache::KvCache;
+use self::matrix::Matrix;
+use self::memory::Arena;
+use self::rope::Rotations;
+use self::workers::{InstructionSet, Workers};
+use crate::{Backend, Batch, Choice, Heads, HostMatrix, Norm, Pick, Precision, QkNorm, Result, Rope};
+
+pub struct Cpu {
+    workers: Workers,
+    weights: RefCell<Arena>,
+    batch: Batch,
+    rotations: RefCell<Rotations>,
+}
+
+impl Cpu {
+    /// Uses the best instructions that this processor has.
+    pub fn new(threads: NonZeroUsize) -> Self {
+        Self::with(Workers::new(threads, InstructionSet::detect()))
+    }
+
+    /// The path that processors without AVX2 take.
+    pub fn portable(threads: NonZeroUsize) -> Self {
+        Self::with(Workers::new(threads, InstructionSet::Portable))
+    }
+
+    fn with(workers: Workers) -> Self {
+        Self { workers, weights: RefCell::default(), batch: Batch::default(), rotations: RefCell::default() }
+    }
+
+    pub fn instruction_set(&self) -> &'static str {
+        self.workers.instruction_set.name()
+    }
+}
+
+impl Backend for Cpu {
+    type Matrix = Matrix;
+    type Vector = Vec<f32>;
+    type Buffer = Buffer;
+    type KvCache = KvCache;
+
+    fn matrix(&self, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Matrix> {
+        Matrix::pack(&self.workers, &mut self.weights.borrow_mut(), parts, bias)
+    }
+
+    fn vector(&self, values: &[f32]) -> Result<Vec<f32>> {
+        Ok(values.to_vec())
+    }
+
+    fn buffer(&self, max_rows: usize, width: usize, _precision: Precision) -> Result<Buffer> {
+        Buffer::new(max_rows, width)
+    }
+
+    fn kv_cache(&self, heads: Heads, num_blocks: usize) -> Result<KvCache> {
+        KvCache::new(heads, num_blocks)
+    }
+
+    fn forward(&mut self, batch: &Batch, operations: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
+        self.batch.clone_from(batch);
+        self.rotations.get_mut().forget();
+        operations(self)
+    }
+
+    fn embed(&self, table: &Matrix, out: &mut Buffer) -> Result<()> {
+        for (row, &token) in out.resize(self.batch.tokens.len()).zip(&self.batch.tokens) {
+            table.unpack_row(token as usize, row);
+        }
+        Ok(())
+    }
+
+    fn add_norm(
+        &self,
+        residual: &mut Buffer,
+        update: Option<&Buffer>,
+        norm: &Norm<Vec<f32>>,
+        out: &mut Buffer,
+    ) -> Result<()> {
+        norm::add_norm(&self.workers, residual, update, norm, out);
+        Ok(())
+    }
+
+    fn linear(&self, input: &Buffer, weights: &Matrix, out: &mut Buffer) -> Result<()> {
+        linear::linear(&self.workers, input, weights, out);
+        Ok(())
+    }
+
+    fn swiglu(&self, gate_up: &Buffer, out: &mut Buffer) -> Result<()> {
+        swiglu::swiglu(&self.workers, gate_up, out);
+        Ok(())
+    }
+
+    fn rope_and_store(
+        &self,
+        qkv: &mut Buffer,
+        qk_norm: Option<&QkNorm<Vec<f32>>>,
+        rope: &Rope<Vec<f32>>,
+        cache: &mut KvCache,
+    ) -> Result<()> {
+        let mut rotations = self.rotations.borrow_mut();
+        rotations.prepare(&self.batch, rope);
+        rope::rope_and_store(&self.workers, &self.batch, qkv, qk_norm, &rotations, cache);
+        Ok(())
+    }
+
+    fn attention(&self, qkv: &Buffer, cache: &KvCache, window: Option<usize>, out: &mut Buffer) -> Result<()> {
+        attention::attention(&self.workers, &self.batch, qkv, cache, window, out);
+        Ok(())
+    }
+
+    fn gather(&self, input: &Buffer, out: &mut Buffer) -> Result<()> {
+        for (row, &source) in out.resize(self.batch.scored_rows.len()).zip(&self.batch.scored_rows) {
+            row.copy_from_slice(input.row(source));
+        }
+        Ok(())
+    }
+
+    fn pick(&mut self, logits: &Buffer, choices: &[Choice]) -> Result<Vec<Pick>> {
+        pick::pick(&self.workers, logits, choices)
+    }
+
+    fn write(&self, values: &[f32], buffer: &mut Buffer) -> Result<()> {
+        let rows = values.chunks_exact(buffer.width);
+        buffer.resize(rows.len()).zip(rows).for_each(|(row, values)| row.copy_from_slice(values));
+        Ok(())
+    }
+
+    fn read(&self, buffer: &Buffer) -> Result<Vec<f32>> {
+        Ok((0..buffer.rows).flat_map(|row| buffer.row(row)).copied().collect())
+    }
+}

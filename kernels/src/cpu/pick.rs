@@ -1,0 +1,131 @@
+//! Token choice, a task for each row.
+
+use std::sync::OnceLock;
+
+use super::buffer::Buffer;
+use super::math::{exponentiate, max, sum};
+use super::simd::{Kernel, Simd};
+use super::workers::Workers;
+use crate::{Choice, Error, Logprobs, Pick, Result};
+
+/// Searches test this many values at once, and look closer only where one matters.
+const STRETCH: usize = 128;
+
+pub fn pick(workers: &Workers, logits: &Buffer, choices: &[Choice]) -> Result<Vec<Pick>> {
+    let kernel = PickTokens { logits, choices, picks: choices.iter().map(|_| OnceLock::new()).collect() };
+    workers.run(choices.len(), &kernel);
+    kernel.picks.into_iter().map(|pick| pick.into_inner().ok_or(Error::NotFinite)).collect()
+}
+
+struct PickTokens<'a> {
+    logits: &'a Buffer,
+    choices: &'a [Choice],
+    picks: Vec<OnceLock<Pick>>,
+}
+
+impl Kernel for PickTokens<'_> {
+    #[inline(always)]
+    fn run(&self, simd: impl Simd, row: usize) {
+        let (logits, choice) = (self.logits.row(row), &self.choices[row]);
+        let Some(&(likeliest, highest)) = top(logits, 1).first().filter(|(_, logit)| logit.is_finite()) else { return };
+        let mut pick = Pick { token: likeliest, logprobs: None };
+        if choice.temperature > 0.0 {
+            pick.token = sample(simd, logits, highest, choice).unwrap_or(likeliest);
+        }
+        if let Some(count) = choice.num_logprobs {
+            let mut weights = logits.to_vec();
+            exponentiate(simd, &mut weights, highest, 1.0);
+            let log_total = highest + sum(&weights).ln();
+            let top = top(logits, count).into_iter().map(|(token, logit)| (token, logit - log_total)).collect();
+            pick.logprobs = Some(Logprobs { picked: logits[pick.token as usize] - log_total, top });
+        }
+        self.picks[row].get_or_init(|| pick);
+    }
+}
+
+/// The `count` highest values with their indices, highest first and the lowest index first among equals.
+#[inline(always)]
+fn top(values: &[f32], count: usize) -> Vec<(u32, f32)> {
+    let mut best: Vec<(u32, f32)> = Vec::new();
+    let trim = |best: &mut Vec<(u32, f32)>| {
+        best.sort_by(|a, b| b.1.total_cmp(&a.1));
+        best.truncate(count);
+    };
+    let mut floor = f32::NEG_INFINITY;
+    for (start, stretch) in (0..).step_by(STRETCH).zip(values.chunks(STRETCH)) {
+        if max(stretch) > floor {
+            best.extend((start..).zip(stretch.iter().copied()).filter(|&(_, value)| value > floor));
+            if best.len() / 2 >= count {
+                trim(&mut best);
+                floor = best.last().map_or(f32::INFINITY, |&(_, value)| value);
+            }
+        }
+    }
+    trim(&mut best);
+    best
+}
+
+#[inline(always)]
+fn sample(simd: impl Simd, logits: &[f32], highest: f32, choice: &Choice) -> Option<u32> {
+    let mut weights = logits.to_vec();
+    if let Some(top_k) = choice.top_k.filter(|&top_k| top_k < logits.len()) {
+        let edge = top(logits, top_k).last()?.1;
+        drop_below(&mut weights, edge, f32::NEG_INFINITY);
+    }
+    exponentiate(simd, &mut weights, highest, choice.temperature.recip());
+    if choice.top_p < 1.0 {
+        let edge = nucleus_edge(&weights, choice.top_p);
+        drop_below(&mut weights, edge, 0.0);
+    }
+
+    let mut left = choice.random * sum(&weights);
+    for (start, stretch) in (0..).step_by(STRETCH).zip(weights.chunks(STRETCH)) {
+        let weight = sum(stretch);
+        if left < weight {
+            for (token, weight) in (start..).zip(stretch) {
+                left -= weight;
+                if left < 0.0 {
+                    return Some(token);
+                }
+            }
+        } else {
+            left -= weight;
+        }
+    }
+    None
+}
+
+#[inline(always)]
+fn drop_below(values: &mut [f32], edge: f32, dropped: f32) {
+    for value in values {
+        *value = if *value < edge { dropped } else { *value };
+    }
+}
+
+/// The least weight among the fewest weights that hold `top_p` of the total. The highest weight is 1.
+#[inline(always)]
+fn nucleus_edge(weights: &[f32], top_p: f32) -> f32 {
+    let total = sum(weights);
+    // All the weights below this floor together hold less than the share that is cut off.
+    let floor = (1.0 - top_p) * total / weights.len() as f32;
+    let mut candidates = Vec::new();
+    for stretch in weights.chunks(STRETCH) {
+        if max(stretch) >= floor {
+            candidates.extend(stretch.iter().filter(|&&weight| weight >= floor));
+        }
+    }
+    // Halving by selection is linear in the candidates, where sorting them is not.
+    let (mut rest, mut wanted) = (&mut candidates[..], top_p * total);
+    while rest.len() > 1 {
+        let middle = rest.len() / 2;
+        rest.select_nth_unstable_by(middle, |a: &f32, b| b.total_cmp(a));
+        let (heavier, lighter) = rest.split_at_mut(middle);
+        let held = sum(heavier);
+        if held >= wanted {
+            rest = heavier;
+        } else {
+            (rest, wanted) = (lighter, wanted - held);
+        }
+    }
+    rest.first().copied().unwrap_or(1.0)
+}

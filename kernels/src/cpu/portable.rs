@@ -1,0 +1,57 @@
+use std::array::from_fn;
+
+use half::f16;
+
+use super::simd::{LANES, Line, Simd, bf16_place};
+
+/// Plain arrays, vectorised as far as the compiler's baseline for the target allows.
+#[derive(Clone, Copy)]
+pub struct Portable;
+
+impl Simd for Portable {
+    type Lanes = [f32; LANES];
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Self::Lanes {
+        [value; LANES]
+    }
+
+    #[inline(always)]
+    fn load(self, values: &[f32; LANES]) -> Self::Lanes {
+        *values
+    }
+
+    #[inline(always)]
+    fn store(self, lanes: Self::Lanes) -> [f32; LANES] {
+        lanes
+    }
+
+    #[inline(always)]
+    fn multiply_add(self, a: Self::Lanes, b: Self::Lanes, sum: Self::Lanes) -> Self::Lanes {
+        from_fn(|lane| self.fma(a[lane], b[lane], sum[lane]))
+    }
+
+    #[inline(always)]
+    fn fma(self, a: f32, b: f32, sum: f32) -> f32 {
+        // Without the instruction, `mul_add` is a slow library call.
+        if cfg!(target_arch = "aarch64") { a.mul_add(b, sum) } else { a * b + sum }
+    }
+
+    #[inline(always)]
+    fn widen_bf16(self, line: &Line) -> Self::Lanes {
+        from_fn(|lane| f32::from_bits(u32::from(line[bf16_place(lane)]) << 16))
+    }
+
+    #[inline(always)]
+    fn widen_f16(self, line: &Line) -> Self::Lanes {
+        line.map(|bits| f16::from_bits(bits).to_f32())
+    }
+
+    #[inline(always)]
+    fn narrow_f16(self, values: &[f32; LANES]) -> Line {
+        values.map(|value| f16::from_f32(value).to_bits())
+    }
+
+    #[inline(always)]
+    fn prefetch(self, _address: *const u8) {}
+}

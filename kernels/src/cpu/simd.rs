@@ -1,0 +1,38 @@
+//! The few vector instructions that the kernels need beyond what the compiler finds by itself.
+
+/// Numbers in a [`Line`], and so outputs in a panel.
+pub const LANES: usize = 16;
+
+/// One step of a panel: a 16-bit number for each of its outputs.
+pub type Line = [u16; LANES];
+
+/// A value of this type proves that the processor has its instructions.
+pub trait Simd: Copy {
+    /// [`LANES`] numbers in registers.
+    type Lanes: Copy;
+
+    fn splat(self, value: f32) -> Self::Lanes;
+    fn load(self, values: &[f32; LANES]) -> Self::Lanes;
+    fn store(self, lanes: Self::Lanes) -> [f32; LANES];
+    /// `a * b + sum`.
+    fn multiply_add(self, a: Self::Lanes, b: Self::Lanes, sum: Self::Lanes) -> Self::Lanes;
+    /// The scalar form, rounded in the same way.
+    fn fma(self, a: f32, b: f32, sum: f32) -> f32;
+    /// Reads a line laid out by [`bf16_place`].
+    fn widen_bf16(self, line: &Line) -> Self::Lanes;
+    fn widen_f16(self, line: &Line) -> Self::Lanes;
+    fn narrow_f16(self, values: &[f32; LANES]) -> Line;
+    /// A hint, so any address will do.
+    fn prefetch(self, address: *const u8);
+}
+
+/// Where a bf16 line keeps `lane`. Lanes `i` and `i + 8` share a 32-bit word, so one shift and one mask widen all.
+pub const fn bf16_place(lane: usize) -> usize {
+    lane % 8 * 2 + lane / 8
+}
+
+/// Work that is cut into numbered tasks. `run` and all that it calls must be `#[inline(always)]`, or they would be
+/// compiled without the vector instructions.
+pub trait Kernel: Sync {
+    fn run(&self, simd: impl Simd, task: usize);
+}

@@ -1,0 +1,81 @@
+//! Runs a kernel's tasks on the pool with the chosen instructions.
+
+use std::num::NonZeroUsize;
+use std::ops::Range;
+
+use super::pool::Pool;
+use super::portable::Portable;
+use super::simd::Kernel;
+
+#[derive(Clone, Copy)]
+pub enum InstructionSet {
+    #[cfg(target_arch = "x86_64")]
+    Avx2(super::avx2::Avx2),
+    Portable,
+}
+
+impl InstructionSet {
+    pub fn detect() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx2) = super::avx2::Avx2::detect() {
+            return Self::Avx2(avx2);
+        }
+        Self::Portable
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_) => "avx2",
+            Self::Portable => "portable",
+        }
+    }
+}
+
+pub struct Workers {
+    pool: Pool,
+    pub instruction_set: InstructionSet,
+}
+
+impl Workers {
+    pub fn new(threads: NonZeroUsize, instruction_set: InstructionSet) -> Self {
+        Self { pool: Pool::new(threads), instruction_set }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.pool.threads()
+    }
+
+    /// Runs each of the tasks `0..num_tasks` once, and returns when all are done.
+    pub fn run(&self, num_tasks: usize, kernel: &impl Kernel) {
+        let instruction_set = self.instruction_set;
+        self.pool.run(num_tasks, &|task| match instruction_set {
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Avx2(avx2) => avx2.run(kernel, task),
+            InstructionSet::Portable => kernel.run(Portable, task),
+        });
+    }
+}
+
+/// `items` dealt into `parts` runs whose lengths differ by one at most.
+#[derive(Clone, Copy)]
+pub struct Split {
+    pub items: usize,
+    pub parts: usize,
+}
+
+impl Split {
+    pub fn at_most(items: usize, per_part: usize) -> Self {
+        Self { items, parts: items.div_ceil(per_part) }
+    }
+
+    /// For cheap work on each row: a few rows are not worth another thread's cache misses.
+    pub fn rows(rows: usize) -> Self {
+        Self::at_most(rows, 8)
+    }
+
+    #[inline(always)]
+    pub fn part(self, index: usize) -> Range<usize> {
+        self.items * index / self.parts..self.items * (index + 1) / self.parts
+    }
+}

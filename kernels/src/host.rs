@@ -1,0 +1,47 @@
+use half::{bf16, f16};
+
+/// A checkpoint's number format, little-endian.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dtype {
+    Bf16,
+    F16,
+    F32,
+}
+
+impl Dtype {
+    pub fn size(self) -> usize {
+        match self {
+            Self::Bf16 | Self::F16 => 2,
+            Self::F32 => 4,
+        }
+    }
+
+    /// Decodes the number at the start of `bytes`.
+    #[inline]
+    pub(crate) fn decode(self, bytes: &[u8]) -> f32 {
+        match self {
+            Self::Bf16 => bf16::from_le_bytes([bytes[0], bytes[1]]).to_f32(),
+            Self::F16 => f16::from_le_bytes([bytes[0], bytes[1]]).to_f32(),
+            Self::F32 => f32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]),
+        }
+    }
+}
+
+/// A row-major matrix as a checkpoint stores it: a row for each output.
+#[derive(Clone, Copy)]
+pub struct HostMatrix<'a> {
+    pub dtype: Dtype,
+    pub columns: usize,
+    pub bytes: &'a [u8],
+}
+
+impl<'a> HostMatrix<'a> {
+    pub fn rows(&self) -> std::slice::ChunksExact<'a, u8> {
+        self.bytes.chunks_exact(self.columns * self.dtype.size())
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = f32> + use<'a> {
+        let dtype = self.dtype;
+        self.bytes.chunks_exact(dtype.size()).map(move |bytes| dtype.decode(bytes))
+    }
+}
