@@ -1,0 +1,21 @@
+//! An OpenAI-compatible LLM server that reports its live load.
+//!
+//! `http` counts a request in [`load`], turns it into tokens with [`text`] and hands it to [`runner`]. That one
+//! thread asks `scheduler` for a batch, runs it on a [`model`], times each token in [`stats`] and sends it back.
+//! `/load` and `/metrics` read shared counts and never wait for the thread.
+
+pub mod cli;
+pub mod clock;
+pub mod http;
+mod kv;
+pub mod load;
+pub mod model;
+pub mod runner;
+mod sampler;
+mod scheduler;
+mod startup;
+pub mod stats;
+pub mod telemetry;
+pub mod text;
+
+pub use startup::run;

@@ -1,0 +1,148 @@
+//! What is in flight right now.
+//!
+//! Every count is held by a guard that gives it back exactly once. All of them sit behind one lock that is never
+//! held across a model step, so a reading is consistent and immediate.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::Notify;
+
+use crate::clock::Clock;
+
+/// The body of `GET /load`.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Load {
+    /// Inference requests accepted and not yet fully answered.
+    pub server_load: usize,
+    pub running: usize,
+    /// Includes sequences that the scheduler has not seen yet.
+    pub waiting: usize,
+    /// The larger of `server_load` and `running + waiting`.
+    pub requests: usize,
+    /// The most sequences that can run at once.
+    pub capacity: usize,
+    pub waiting_prompt_tokens: usize,
+    pub kv_cache_usage: f64,
+    /// The integral of `requests` over time.
+    pub request_seconds_total: f64,
+    pub draining: bool,
+    pub started_at: Timestamp,
+}
+
+pub struct LoadCounter {
+    clock: Clock,
+    /// The load, and the moment up to which its integral runs.
+    state: Mutex<(Load, Instant)>,
+    request_closed: Notify,
+}
+
+impl LoadCounter {
+    pub fn new(capacity: usize, clock: Clock) -> Arc<Self> {
+        let load = Load { capacity, started_at: Timestamp::now(), ..Load::default() };
+        Arc::new(Self { state: Mutex::new((load, clock.now())), clock, request_closed: Notify::new() })
+    }
+
+    pub fn read(&self) -> Load {
+        self.update(|load| load.clone())
+    }
+
+    /// Counts one HTTP request, unless the server is draining.
+    pub fn accept(self: &Arc<Self>) -> Option<LoadGuard> {
+        self.update(|load| {
+            (!load.draining).then(|| {
+                load.server_load += 1;
+                LoadGuard(Arc::clone(self))
+            })
+        })
+    }
+
+    /// Counts one sequence as waiting.
+    pub fn enqueue(self: &Arc<Self>, prompt_tokens: usize) -> Arc<SequenceShare> {
+        let share = SequenceShare { counter: Arc::clone(self), prompt_tokens, phase: Mutex::new(Phase::Uncounted) };
+        share.enter(Phase::Waiting);
+        Arc::new(share)
+    }
+
+    pub fn set_kv_cache_usage(&self, usage: f64) {
+        self.update(|load| load.kv_cache_usage = usage);
+    }
+
+    /// Accepts no more requests, and returns when the open ones are answered.
+    pub async fn drain(&self) {
+        self.update(|load| load.draining = true);
+        loop {
+            let closed = self.request_closed.notified();
+            if self.read().server_load == 0 {
+                return;
+            }
+            closed.await;
+        }
+    }
+
+    fn update<T>(&self, change: impl FnOnce(&mut Load) -> T) -> T {
+        let (load, integrated_until) = &mut *self.state.lock();
+        let now = self.clock.now();
+        load.request_seconds_total += load.requests as f64 * (now - *integrated_until).as_secs_f64();
+        *integrated_until = now;
+        let result = change(load);
+        load.requests = load.server_load.max(load.running + load.waiting);
+        result
+    }
+}
+
+/// One request's share of `server_load`. The response body owns it, so every way out releases it once.
+pub struct LoadGuard(Arc<LoadCounter>);
+
+impl Drop for LoadGuard {
+    fn drop(&mut self) {
+        self.0.update(|load| load.server_load -= 1);
+        self.0.request_closed.notify_waiters();
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    Uncounted,
+    Waiting,
+    Running,
+    /// Final.
+    Released,
+}
+
+/// One sequence's share of `running` or `waiting`.
+///
+/// The runner and the client's side both hold it, and whichever is done first releases it. A hang-up therefore
+/// leaves the counts at once, even in the middle of a long step.
+pub struct SequenceShare {
+    counter: Arc<LoadCounter>,
+    prompt_tokens: usize,
+    phase: Mutex<Phase>,
+}
+
+impl SequenceShare {
+    pub fn enter(&self, next: Phase) {
+        let mut phase = self.phase.lock();
+        if *phase == Phase::Released {
+            return;
+        }
+        let recount = |count: &mut usize, of: Phase, amount: usize| {
+            *count = *count + amount * usize::from(next == of) - amount * usize::from(*phase == of);
+        };
+        self.counter.update(|load| {
+            recount(&mut load.running, Phase::Running, 1);
+            recount(&mut load.waiting, Phase::Waiting, 1);
+            recount(&mut load.waiting_prompt_tokens, Phase::Waiting, self.prompt_tokens);
+        });
+        *phase = next;
+    }
+}
+
+impl Drop for SequenceShare {
+    fn drop(&mut self) {
+        self.enter(Phase::Released);
+    }
+}

@@ -1,0 +1,116 @@
+use std::sync::{Arc, OnceLock, mpsc};
+
+use anyhow::Result;
+use inflight_kernels::BLOCK_TOKENS;
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+use super::sequence::Sequence;
+use super::thread::{RecordSink, Runner, Submission};
+use super::{Event, Request};
+use crate::clock::Clock;
+use crate::kv::KvBlocks;
+use crate::load::{LoadCounter, Phase, SequenceShare};
+use crate::model::Executor;
+use crate::scheduler::Scheduler;
+use crate::telemetry::{MetricLabels, Metrics};
+use crate::text::Tokenizer;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub max_model_len: usize,
+    pub max_num_seqs: usize,
+    pub max_num_batched_tokens: usize,
+    /// Enough for one sequence of `max_model_len` at least.
+    pub num_blocks: usize,
+    pub prefix_caching: bool,
+}
+
+pub struct EngineParts {
+    pub model_name: String,
+    pub executor: Box<dyn Executor>,
+    pub tokenizer: Arc<Tokenizer>,
+    pub limits: Limits,
+    pub clock: Clock,
+    /// Each gets the record of every sequence that ends, on the runner's thread.
+    pub sinks: Vec<RecordSink>,
+}
+
+/// The thread stops when this is dropped and its sequences have ended.
+pub struct Engine {
+    pub limits: Limits,
+    pub clock: Clock,
+    pub tokenizer: Arc<Tokenizer>,
+    pub load: Arc<LoadCounter>,
+    pub metrics: Arc<Metrics>,
+    intake: mpsc::Sender<Vec<Submission>>,
+    failure: Arc<OnceLock<String>>,
+}
+
+impl Engine {
+    pub fn start(parts: EngineParts) -> Result<Self> {
+        let EngineParts { model_name, executor, tokenizer, limits, clock, sinks } = parts;
+        let load = LoadCounter::new(limits.max_num_seqs.min(limits.max_num_batched_tokens), clock.clone());
+        let metrics = Arc::new(Metrics::new(&MetricLabels {
+            model_name,
+            max_model_len: limits.max_model_len,
+            block_size: BLOCK_TOKENS,
+            num_blocks: limits.num_blocks,
+            prefix_caching: limits.prefix_caching,
+        })?);
+        let (intake, submissions) = mpsc::channel();
+        let failure = Arc::default();
+        let kv = KvBlocks::new(limits.num_blocks, BLOCK_TOKENS, limits.prefix_caching);
+        let runner = Runner {
+            executor,
+            scheduler: Scheduler::new(limits.max_num_seqs, limits.max_num_batched_tokens, kv),
+            sequences: Default::default(),
+            next_id: 0,
+            clock: clock.clone(),
+            load: Arc::clone(&load),
+            metrics: Arc::clone(&metrics),
+            sinks,
+            failure: Arc::clone(&failure),
+        };
+        std::thread::Builder::new().name("runner".into()).spawn(move || runner.run(&submissions))?;
+        Ok(Self { limits, clock, tokenizer, load, metrics, intake, failure })
+    }
+
+    /// Why the model can serve no more, if it cannot.
+    pub fn failure(&self) -> Option<&str> {
+        self.failure.get().map(String::as_str)
+    }
+
+    /// Queues the sequences of one call. They count as waiting from this moment.
+    pub fn submit(&self, requests: Vec<Request>) -> Generation {
+        let (sender, events) = unbounded_channel();
+        let now = self.clock.now();
+        let shares: Vec<_> = requests.iter().map(|request| self.load.enqueue(request.prompt.len())).collect();
+        let submissions = requests.into_iter().zip(&shares).enumerate().map(|(index, (request, share))| {
+            let (tokenizer, share) = (Arc::clone(&self.tokenizer), Arc::clone(share));
+            let sequence = Sequence::new(&request, index, tokenizer, share, sender.clone(), now);
+            Submission { sequence, prompt: request.prompt }
+        });
+        // If the thread is gone the submissions are dropped, which closes `events`.
+        let _ = self.intake.send(submissions.collect());
+        Generation { events, shares }
+    }
+}
+
+pub struct Generation {
+    events: UnboundedReceiver<Event>,
+    shares: Vec<Arc<SequenceShare>>,
+}
+
+impl Generation {
+    /// `None` once every sequence has ended.
+    pub async fn next(&mut self) -> Option<Event> {
+        self.events.recv().await
+    }
+}
+
+impl Drop for Generation {
+    fn drop(&mut self) {
+        self.events.close();
+        self.shares.iter().for_each(|share| share.enter(Phase::Released));
+    }
+}

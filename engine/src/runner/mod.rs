@@ -1,0 +1,13 @@
+//! The one thread that owns the model, and the handle through which the rest of the server reaches it.
+//!
+//! [`Engine::submit`] takes a validated [`Request`] and returns a [`Generation`], which yields its [`Event`]s.
+//! Dropping the generation cancels the request. Events are buffered, so a slow reader never holds up a step.
+
+mod engine;
+mod request;
+mod sequence;
+mod thread;
+
+pub use engine::{Engine, EngineParts, Generation, Limits};
+pub use request::{Ending, Event, Output, Request, StopCause, StopConditions};
+pub use thread::RecordSink;

@@ -1,0 +1,57 @@
+use std::sync::Arc;
+use std::time::Instant;
+
+use inflight_kernels::Pick;
+use serde::Serialize;
+
+use crate::sampler::SamplingParams;
+use crate::stats::FinishedRequestStats;
+
+/// One sequence to generate, already checked against the model's limits.
+#[derive(Clone)]
+pub struct Request {
+    pub id: String,
+    pub arrival_time: Instant,
+    pub prompt: Vec<u32>,
+    pub sampling: SamplingParams,
+    pub stop: StopConditions,
+    pub skip_special_tokens: bool,
+}
+
+#[derive(Clone)]
+pub struct StopConditions {
+    /// At least 1, and within the context together with the prompt.
+    pub max_tokens: usize,
+    /// The model's own, or none under `ignore_eos`.
+    pub end_tokens: Arc<[u32]>,
+    pub tokens: Arc<[u32]>,
+    pub strings: Arc<[String]>,
+    /// Whether the text keeps the string or token that stopped it.
+    pub include_stop: bool,
+}
+
+/// Which of the request's own stop conditions was met.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
+pub enum StopCause {
+    Token(u32),
+    Text(String),
+}
+
+/// News of the sequence with this index in its call. An error is the last news, and carries the cause.
+pub struct Event {
+    pub index: usize,
+    pub output: Result<Output, String>,
+}
+
+/// One generated token.
+pub struct Output {
+    pub pick: Pick,
+    pub text: String,
+    pub ending: Option<Box<Ending>>,
+}
+
+pub struct Ending {
+    pub stop_cause: Option<StopCause>,
+    pub stats: FinishedRequestStats,
+}

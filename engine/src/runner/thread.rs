@@ -1,0 +1,165 @@
+//! The loop: take in, drop what was abandoned, schedule, execute, emit.
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::Receiver;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use anyhow::{Result, anyhow, ensure};
+use inflight_kernels::{Batch, Choice, Pick};
+
+use super::sequence::{Client, Sequence};
+use super::{Ending, Output};
+use crate::clock::Clock;
+use crate::load::{LoadCounter, Phase};
+use crate::model::Executor;
+use crate::scheduler::{Scheduler, SequenceId, Step};
+use crate::stats::{FinishReason, FinishedRequestStats};
+use crate::telemetry::Metrics;
+
+pub type RecordSink = Box<dyn FnMut(&FinishedRequestStats) + Send>;
+
+pub struct Submission {
+    pub sequence: Sequence,
+    pub prompt: Vec<u32>,
+}
+
+pub struct Runner {
+    pub executor: Box<dyn Executor>,
+    pub scheduler: Scheduler,
+    pub sequences: HashMap<SequenceId, Sequence>,
+    pub next_id: SequenceId,
+    pub clock: Clock,
+    pub load: Arc<LoadCounter>,
+    pub metrics: Arc<Metrics>,
+    pub sinks: Vec<RecordSink>,
+    pub failure: Arc<OnceLock<String>>,
+}
+
+impl Runner {
+    pub fn run(mut self, intake: &Receiver<Vec<Submission>>) {
+        loop {
+            if self.sequences.is_empty() {
+                let Ok(submissions) = intake.recv() else { return };
+                self.take_in(submissions);
+            }
+            intake.try_iter().for_each(|submissions| self.take_in(submissions));
+            for id in self.ids_where(|sequence| sequence.client.is_gone()) {
+                self.finish(id, FinishReason::Abort, self.clock.now());
+            }
+            if self.failure.get().is_none() && !self.sequences.is_empty() {
+                let outcome = catch_unwind(AssertUnwindSafe(|| self.step()));
+                if let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow!("a step panicked"))) {
+                    tracing::error!("the model can serve no more: {error:#}");
+                    self.failure.get_or_init(|| format!("the model failed: {error:#}"));
+                }
+            }
+            if let Some(cause) = self.failure.get().cloned() {
+                for id in self.ids_where(|_| true) {
+                    self.finish(id, FinishReason::Error, self.clock.now()).0.send(Err(cause.clone()));
+                }
+            }
+        }
+    }
+
+    fn take_in(&mut self, submissions: Vec<Submission>) {
+        for Submission { sequence, prompt } in submissions {
+            self.next_id += 1;
+            self.scheduler.add(self.next_id, prompt);
+            self.sequences.insert(self.next_id, sequence);
+        }
+    }
+
+    fn ids_where(&self, wanted: impl Fn(&Sequence) -> bool) -> Vec<SequenceId> {
+        self.sequences.iter().filter(|(_, sequence)| wanted(sequence)).map(|(&id, _)| id).collect()
+    }
+
+    fn step(&mut self) -> Result<()> {
+        let step = self.scheduler.schedule();
+        self.publish(&step);
+        let (batch, choices) = self.batch(&step);
+        let picks = self.executor.execute(&batch, &choices)?;
+        ensure!(picks.len() == choices.len(), "it gave {} tokens for {} sequences", picks.len(), choices.len());
+        // One stamp for the whole step: these tokens were all made at this moment, however long emitting takes.
+        let now = self.clock.now();
+        self.metrics.record_step(batch.tokens.len());
+
+        let mut picks = picks.into_iter();
+        for (id, num_tokens) in step.chunks {
+            let pick = if num_tokens == self.scheduler.pending(id).tokens.len() { picks.next() } else { None };
+            self.scheduler.advance(id, num_tokens, pick.as_ref().map(|pick| pick.token));
+            if let Some(pick) = pick {
+                self.emit(id, pick, now);
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the scheduler's decisions visible before the step that follows from them.
+    fn publish(&mut self, step: &Step) {
+        let now = self.clock.now();
+        for &id in &step.preempted {
+            let sequence = sequence(&mut self.sequences, id);
+            sequence.share.enter(Phase::Waiting);
+            sequence.stats.record_preemption();
+            self.metrics.record_preemption();
+        }
+        for &(id, num_cached_tokens) in &step.admitted {
+            let sequence = sequence(&mut self.sequences, id);
+            sequence.share.enter(Phase::Running);
+            if sequence.stats.record_scheduled(num_cached_tokens, now) {
+                self.metrics.record_prefix_lookup(&sequence.stats);
+            }
+        }
+        self.load.set_kv_cache_usage(self.scheduler.kv_cache_usage());
+    }
+
+    fn batch(&mut self, step: &Step) -> (Batch, Vec<Choice>) {
+        let (mut batch, mut choices) = (Batch::default(), Vec::new());
+        for &(id, num_tokens) in &step.chunks {
+            let pending = self.scheduler.pending(id);
+            let rows = batch.push(&pending.tokens[..num_tokens], pending.first_position, pending.blocks);
+            if num_tokens == pending.tokens.len() {
+                batch.scored_rows.push(rows.end - 1);
+                choices.push(sequence(&mut self.sequences, id).sampler.next_choice());
+            }
+        }
+        (batch, choices)
+    }
+
+    fn emit(&mut self, id: SequenceId, pick: Pick, now: Instant) {
+        let sequence = sequence(&mut self.sequences, id);
+        let latency = sequence.stats.record_token(now);
+        self.metrics.record_token(latency, &sequence.stats);
+        match sequence.read_token(pick.token) {
+            (text, None) => sequence.client.send(Ok(Output { pick, text, ending: None })),
+            (text, Some(stopped)) => {
+                // A client that left during this step never sees the end.
+                let reason = if sequence.client.is_gone() { FinishReason::Abort } else { stopped.reason };
+                let (client, stats) = self.finish(id, reason, now);
+                client.send(Ok(Output {
+                    pick,
+                    text,
+                    ending: Some(Box::new(Ending { stop_cause: stopped.cause, stats })),
+                }));
+            }
+        }
+    }
+
+    /// The one way out. The client is told afterwards, so whoever has a reply finds it in `/load` and `/metrics`.
+    fn finish(&mut self, id: SequenceId, reason: FinishReason, now: Instant) -> (Client, FinishedRequestStats) {
+        let sequence = self.sequences.remove(&id).expect("a sequence finishes once");
+        self.scheduler.remove(id);
+        self.load.set_kv_cache_usage(self.scheduler.kv_cache_usage());
+        sequence.share.enter(Phase::Released);
+        let record = sequence.stats.finish(reason, now);
+        self.metrics.record_finished(&record);
+        self.sinks.iter_mut().for_each(|sink| sink(&record));
+        (sequence.client, record)
+    }
+}
+
+fn sequence(sequences: &mut HashMap<SequenceId, Sequence>, id: SequenceId) -> &mut Sequence {
+    sequences.get_mut(&id).expect("the scheduler holds only the runner's sequences")
+}

@@ -1,0 +1,70 @@
+//! How much the engine takes on, from the flags, the model and the device.
+
+use anyhow::{Result, ensure};
+use bytesize::ByteSize;
+use inflight_kernels::BLOCK_TOKENS;
+
+use crate::cli::CapacityArgs;
+use crate::model::ModelConfig;
+use crate::runner::Limits;
+
+pub struct Defaults {
+    pub max_num_seqs: usize,
+    pub max_num_batched_tokens: usize,
+}
+
+pub struct Capacity {
+    pub max_model_len: usize,
+    pub max_num_seqs: usize,
+    pub max_num_batched_tokens: usize,
+    block_bytes: usize,
+    chosen_blocks: Option<usize>,
+    prefix_caching: bool,
+}
+
+impl Capacity {
+    pub fn new(args: &CapacityArgs, config: &ModelConfig, defaults: Defaults) -> Result<Self> {
+        let (max_model_len, trained) =
+            (args.max_model_len.map_or(config.max_positions, usize::from), config.max_positions);
+        ensure!(max_model_len <= trained, "--max-model-len is {max_model_len}, but this model takes {trained} tokens");
+        let max_num_seqs = args.max_num_seqs.map_or(defaults.max_num_seqs, usize::from);
+        let budget = args.max_num_batched_tokens.map_or(defaults.max_num_batched_tokens.max(max_num_seqs), usize::from);
+        let block_bytes = config.kv_block_bytes();
+        let by_bytes = args.kv_cache_memory_bytes.map(|size| size.as_u64() as usize / block_bytes);
+        Ok(Self {
+            max_model_len,
+            // Every running sequence takes a token of each step.
+            max_num_seqs: max_num_seqs.min(budget),
+            max_num_batched_tokens: budget,
+            block_bytes,
+            chosen_blocks: args.num_gpu_blocks_override.map(usize::from).or(by_bytes),
+            prefix_caching: !args.no_enable_prefix_caching,
+        })
+    }
+
+    /// The KV cache that one sequence of full length needs.
+    pub fn context_bytes(&self) -> usize {
+        self.max_model_len.div_ceil(BLOCK_TOKENS) * self.block_bytes
+    }
+
+    /// The size that the flags chose, or else `default_bytes`. A cache below one context would admit a request
+    /// that it can never finish.
+    pub fn num_blocks(&self, default_bytes: usize) -> Result<usize> {
+        let num_blocks = self.chosen_blocks.unwrap_or(default_bytes / self.block_bytes);
+        ensure!(u32::try_from(num_blocks).is_ok(), "a KV cache of {num_blocks} blocks is too large");
+        ensure!(
+            num_blocks * BLOCK_TOKENS >= self.max_model_len,
+            "the KV cache holds {} tokens, less than one context of {}; lower --max-model-len, or give the cache {} \
+             (--kv-cache-memory-bytes)",
+            num_blocks * BLOCK_TOKENS,
+            self.max_model_len,
+            ByteSize(self.context_bytes() as u64),
+        );
+        Ok(num_blocks)
+    }
+
+    pub fn limits(&self, num_blocks: usize) -> Limits {
+        let Self { max_model_len, max_num_seqs, max_num_batched_tokens, prefix_caching, .. } = *self;
+        Limits { max_model_len, max_num_seqs, max_num_batched_tokens, num_blocks, prefix_caching }
+    }
+}

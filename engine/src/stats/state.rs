@@ -1,0 +1,118 @@
+use std::time::{Duration, Instant};
+
+use super::{FinishReason, FinishedRequestStats};
+
+/// How long one token took.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TokenLatency {
+    /// From the request's arrival.
+    First(Duration),
+    /// From the token before.
+    Gap(Duration),
+}
+
+#[derive(Debug)]
+pub struct RequestStateStats {
+    request_id: String,
+    num_prompt_tokens: usize,
+    max_tokens_param: usize,
+    num_cached_tokens: usize,
+    num_preemptions: usize,
+    arrival_time: Instant,
+    queued_ts: Instant,
+    scheduled_ts: Option<Instant>,
+    first_token_ts: Option<Instant>,
+    first_content_ts: Option<Instant>,
+    last_token_ts: Option<Instant>,
+    inter_token_latencies: Vec<Duration>,
+}
+
+impl RequestStateStats {
+    pub fn new(
+        request_id: String,
+        num_prompt_tokens: usize,
+        max_tokens_param: usize,
+        arrival_time: Instant,
+        queued_ts: Instant,
+    ) -> Self {
+        Self {
+            request_id,
+            num_prompt_tokens,
+            max_tokens_param,
+            num_cached_tokens: 0,
+            num_preemptions: 0,
+            arrival_time,
+            queued_ts,
+            scheduled_ts: None,
+            first_token_ts: None,
+            first_content_ts: None,
+            last_token_ts: None,
+            inter_token_latencies: Vec::new(),
+        }
+    }
+
+    pub fn num_prompt_tokens(&self) -> usize {
+        self.num_prompt_tokens
+    }
+
+    pub fn num_cached_tokens(&self) -> usize {
+        self.num_cached_tokens
+    }
+
+    pub fn num_generation_tokens(&self) -> usize {
+        self.inter_token_latencies.len() + usize::from(self.first_token_ts.is_some())
+    }
+
+    /// Returns whether this is the first time. A return from preemption changes nothing.
+    pub fn record_scheduled(&mut self, num_cached_tokens: usize, now: Instant) -> bool {
+        let first = self.scheduled_ts.is_none();
+        if first {
+            (self.scheduled_ts, self.num_cached_tokens) = (Some(now), num_cached_tokens);
+        }
+        first
+    }
+
+    pub fn record_preemption(&mut self) {
+        self.num_preemptions += 1;
+    }
+
+    pub fn record_token(&mut self, now: Instant) -> TokenLatency {
+        match self.last_token_ts.replace(now) {
+            None => {
+                self.first_token_ts = Some(now);
+                TokenLatency::First(now - self.arrival_time)
+            }
+            Some(previous) => {
+                self.inter_token_latencies.push(now - previous);
+                TokenLatency::Gap(now - previous)
+            }
+        }
+    }
+
+    /// Notes that the latest token gave the client text.
+    pub fn record_content(&mut self) {
+        self.first_content_ts = self.first_content_ts.or(self.last_token_ts);
+    }
+
+    /// Takes `self`, so no timing can stay behind when the request is dropped.
+    pub fn finish(self, finish_reason: FinishReason, now: Instant) -> FinishedRequestStats {
+        let between = |from: Option<Instant>, to: Option<Instant>| Some(to? - from?);
+        FinishedRequestStats {
+            finish_reason,
+            num_prompt_tokens: self.num_prompt_tokens,
+            num_cached_tokens: self.num_cached_tokens,
+            num_generation_tokens: self.num_generation_tokens(),
+            num_preemptions: self.num_preemptions,
+            max_tokens_param: self.max_tokens_param,
+            e2e_latency: now - self.arrival_time,
+            queued_time: self.scheduled_ts.unwrap_or(now) - self.queued_ts,
+            time_to_first_token: between(Some(self.arrival_time), self.first_token_ts),
+            prefill_time: between(self.scheduled_ts, self.first_token_ts),
+            time_to_first_content: between(self.scheduled_ts, self.first_content_ts),
+            decode_time: between(self.first_token_ts, self.last_token_ts),
+            inference_time: between(self.scheduled_ts, self.last_token_ts),
+            request_id: self.request_id,
+            inter_token_latencies: self.inter_token_latencies,
+        }
+    }
+}

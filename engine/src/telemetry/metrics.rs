@@ -1,0 +1,207 @@
+use std::collections::HashMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use prometheus::core::Metric;
+use prometheus::{Gauge, Histogram, IntCounter, Registry, Result, TextEncoder};
+use serde::Serialize;
+
+use super::buckets::{self, INTER_TOKEN, PREEMPTIONS, REQUEST_TIME, STEP_TOKENS, TIME_TO_FIRST_TOKEN};
+use super::family::Family;
+use crate::load::{Load, LoadCounter};
+use crate::stats::{FinishedRequestStats, RequestStateStats, TokenLatency};
+
+/// A gauge's name, its help, and how it is read from the load.
+type LoadGauge = (&'static str, &'static str, fn(&Load) -> f64);
+
+const LOAD_GAUGES: [LoadGauge; 5] = [
+    ("vllm:num_requests_running", "Sequences in the running batch.", |load| load.running as f64),
+    ("vllm:num_requests_waiting", "Sequences waiting to run.", |load| load.waiting as f64),
+    ("vllm:num_requests_total", "Sequences running or waiting.", |load| (load.running + load.waiting) as f64),
+    ("vllm:kv_cache_usage_perc", "Share of the KV cache in use, from 0 to 1.", |load| load.kv_cache_usage),
+    ("inflight_requests", "Requests in flight: the figure that scaling uses.", |load| load.requests as f64),
+];
+
+/// A histogram's name, its help, its edges (`None` for token counts), and how it is read from a record.
+type RecordHistogram = (&'static str, &'static str, Option<&'static [f64]>, ReadRecord);
+type ReadRecord = fn(&FinishedRequestStats) -> Option<f64>;
+
+#[rustfmt::skip]
+const RECORD_HISTOGRAMS: [RecordHistogram; 11] = [
+    ("vllm:e2e_request_latency_seconds", "From arrival to the end.",
+        Some(REQUEST_TIME), |record| seconds(Some(record.e2e_latency))),
+    ("vllm:request_queue_time_seconds", "From queued to first scheduled.",
+        Some(REQUEST_TIME), |record| seconds(Some(record.queued_time))),
+    ("vllm:request_prefill_time_seconds", "From first scheduled to the first token.",
+        Some(REQUEST_TIME), |record| seconds(record.prefill_time)),
+    ("vllm:request_decode_time_seconds", "From the first token to the last.",
+        Some(REQUEST_TIME), |record| seconds(record.decode_time)),
+    ("vllm:request_inference_time_seconds", "From first scheduled to the last token.",
+        Some(REQUEST_TIME), |record| seconds(record.inference_time)),
+    ("vllm:request_time_per_output_token_seconds", "A request's mean gap between tokens.",
+        Some(INTER_TOKEN), |record| seconds(record.mean_time_per_output_token())),
+    ("vllm:request_num_preemptions", "Times that a request was preempted.",
+        Some(PREEMPTIONS), |record| Some(record.num_preemptions as f64)),
+    ("vllm:request_prompt_tokens", "Tokens in a request's prompt.",
+        None, |record| Some(record.num_prompt_tokens as f64)),
+    ("vllm:request_generation_tokens", "Tokens generated for a request.",
+        None, |record| Some(record.num_generation_tokens as f64)),
+    ("vllm:request_params_max_tokens", "A request's max_tokens.",
+        None, |record| Some(record.max_tokens_param as f64)),
+    ("vllm:request_prefill_kv_computed_tokens", "Prompt tokens that the prefix cache did not supply.",
+        None, |record| record.prefill_time.map(|_| (record.num_prompt_tokens - record.num_cached_tokens) as f64)),
+];
+
+fn seconds(interval: Option<Duration>) -> Option<f64> {
+    interval.map(|interval| interval.as_secs_f64())
+}
+
+pub struct MetricLabels {
+    pub model_name: String,
+    pub max_model_len: usize,
+    pub block_size: usize,
+    pub num_blocks: usize,
+    pub prefix_caching: bool,
+}
+
+pub struct Metrics {
+    registry: Registry,
+    /// Locked for a scrape, so that one scrape's gauges all come from one reading.
+    load_gauges: Mutex<Vec<Gauge>>,
+    record_histograms: Vec<Histogram>,
+    finished: HashMap<&'static str, IntCounter>,
+    time_to_first_token: Histogram,
+    inter_token_latency: Histogram,
+    step_tokens: Histogram,
+    prompt_tokens: IntCounter,
+    cached_prompt_tokens: IntCounter,
+    generation_tokens: IntCounter,
+    /// Tokens looked up and tokens found; `None` when prefix caching is off.
+    prefix_lookups: Option<(IntCounter, IntCounter)>,
+    preemptions: IntCounter,
+}
+
+impl Metrics {
+    pub fn new(labels: &MetricLabels) -> Result<Self> {
+        let registry = Registry::new();
+        let engine = Family::new(&registry).with("engine", 0);
+        let model = engine.with("model_name", &labels.model_name);
+        engine
+            .with("block_size", labels.block_size)
+            .with("num_gpu_blocks", labels.num_blocks)
+            .with("enable_prefix_caching", if labels.prefix_caching { "True" } else { "False" })
+            .gauge("vllm:cache_config_info", "The KV cache's settings.")?
+            .set(1.0);
+
+        let token_counts = buckets::one_two_five(labels.max_model_len);
+        let record_histogram =
+            |&(name, help, edges, _): &RecordHistogram| model.histogram(name, help, edges.unwrap_or(&token_counts));
+        let finished = |reason| {
+            let family = model.with("finished_reason", reason);
+            Ok((reason, family.counter("vllm:request_success_total", "Requests that ended, by reason.")?))
+        };
+        let prefix_lookups = (
+            model.counter("vllm:prefix_cache_queries_total", "Tokens looked up in the prefix cache.")?,
+            model.counter("vllm:prefix_cache_hits_total", "Tokens found in the prefix cache.")?,
+        );
+        Ok(Self {
+            load_gauges: Mutex::new(LOAD_GAUGES.iter().map(|row| model.gauge(row.0, row.1)).collect::<Result<_>>()?),
+            record_histograms: RECORD_HISTOGRAMS.iter().map(record_histogram).collect::<Result<_>>()?,
+            finished: ["stop", "length", "abort", "error"].into_iter().map(finished).collect::<Result<_>>()?,
+            time_to_first_token: model.histogram(
+                "vllm:time_to_first_token_seconds",
+                "From arrival to the first token.",
+                TIME_TO_FIRST_TOKEN,
+            )?,
+            inter_token_latency: model.histogram(
+                "vllm:inter_token_latency_seconds",
+                "Each gap between two tokens of a request.",
+                INTER_TOKEN,
+            )?,
+            step_tokens: model.histogram("vllm:iteration_tokens_total", "Tokens computed in a step.", STEP_TOKENS)?,
+            prompt_tokens: model.counter("vllm:prompt_tokens_total", "Prompt tokens, cached ones included.")?,
+            cached_prompt_tokens: model.counter("vllm:prompt_tokens_cached_total", "Prompt tokens from the cache.")?,
+            generation_tokens: model.counter("vllm:generation_tokens_total", "Tokens generated.")?,
+            prefix_lookups: labels.prefix_caching.then_some(prefix_lookups),
+            preemptions: model.counter("vllm:num_preemptions_total", "Sequences preempted for lack of KV blocks.")?,
+            registry,
+        })
+    }
+
+    /// The text that Prometheus scrapes, with the load as it is now.
+    pub fn render(&self, load: &LoadCounter) -> Result<String> {
+        let gauges = self.load_gauges.lock();
+        let load = load.read();
+        gauges.iter().zip(LOAD_GAUGES).for_each(|(gauge, (.., read))| gauge.set(read(&load)));
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+
+    pub fn latencies(&self) -> Latencies {
+        Latencies {
+            time_to_first_token_seconds: BucketCounts::of(&self.time_to_first_token),
+            inter_token_latency_seconds: BucketCounts::of(&self.inter_token_latency),
+        }
+    }
+
+    pub(crate) fn record_step(&self, num_tokens: usize) {
+        self.step_tokens.observe(num_tokens as f64);
+    }
+
+    pub(crate) fn record_preemption(&self) {
+        self.preemptions.inc();
+    }
+
+    pub(crate) fn record_prefix_lookup(&self, stats: &RequestStateStats) {
+        if let Some((queries, hits)) = &self.prefix_lookups {
+            queries.inc_by(stats.num_prompt_tokens() as u64);
+            hits.inc_by(stats.num_cached_tokens() as u64);
+        }
+    }
+
+    /// Takes the very latency that the timeline stored. Waiting for the finished record would hide a slow stream
+    /// from alerts until it was over.
+    pub(crate) fn record_token(&self, latency: TokenLatency, stats: &RequestStateStats) {
+        self.generation_tokens.inc();
+        match latency {
+            TokenLatency::First(wait) => {
+                self.time_to_first_token.observe(wait.as_secs_f64());
+                self.prompt_tokens.inc_by(stats.num_prompt_tokens() as u64);
+                self.cached_prompt_tokens.inc_by(stats.num_cached_tokens() as u64);
+            }
+            TokenLatency::Gap(gap) => self.inter_token_latency.observe(gap.as_secs_f64()),
+        }
+    }
+
+    pub(crate) fn record_finished(&self, record: &FinishedRequestStats) {
+        for (histogram, (.., read)) in self.record_histograms.iter().zip(RECORD_HISTOGRAMS) {
+            read(record).into_iter().for_each(|value| histogram.observe(value));
+        }
+        self.finished[record.finish_reason.as_str()].inc();
+    }
+}
+
+/// What `/load?latency=true` adds.
+#[derive(Serialize)]
+pub struct Latencies {
+    pub time_to_first_token_seconds: BucketCounts,
+    pub inter_token_latency_seconds: BucketCounts,
+}
+
+/// `counts[i]` samples since the start were at most `le[i]`, out of `count`.
+#[derive(Serialize)]
+pub struct BucketCounts {
+    pub le: Vec<f64>,
+    pub counts: Vec<u64>,
+    pub count: u64,
+    pub sum: f64,
+}
+
+impl BucketCounts {
+    fn of(histogram: &Histogram) -> Self {
+        let metric = histogram.metric();
+        let samples = metric.get_histogram();
+        let (le, counts) =
+            samples.get_bucket().iter().map(|bucket| (bucket.upper_bound(), bucket.cumulative_count())).unzip();
+        Self { le, counts, count: samples.get_sample_count(), sum: samples.get_sample_sum() }
+    }
+}

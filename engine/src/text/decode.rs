@@ -1,0 +1,56 @@
+use std::sync::Arc;
+
+use super::Tokenizer;
+
+const INCOMPLETE: char = char::REPLACEMENT_CHARACTER;
+const MAX_PROMPT_CONTEXT: usize = 8;
+
+/// Decodes token by token, and holds back a character until all its bytes are there.
+///
+/// A token's text can depend on the one before it, so new tokens are decoded behind those last emitted.
+pub struct IncrementalDecoder {
+    tokenizer: Arc<Tokenizer>,
+    skip_special_tokens: bool,
+    /// The context, then the tokens whose text is not out yet.
+    window: Vec<u32>,
+    num_context_tokens: usize,
+    context_text: String,
+}
+
+impl IncrementalDecoder {
+    pub fn new(tokenizer: Arc<Tokenizer>, prompt: &[u32], skip_special_tokens: bool) -> Self {
+        let (window, context_text) = (1..=prompt.len().min(MAX_PROMPT_CONTEXT))
+            .map(|len| prompt[prompt.len() - len..].to_vec())
+            .map(|tail| (tokenizer.decode(&tail, skip_special_tokens), tail))
+            .find(|(text, _)| !text.is_empty() && !text.contains(INCOMPLETE))
+            .map(|(text, tail)| (tail, text))
+            .unwrap_or_default();
+        Self { tokenizer, skip_special_tokens, num_context_tokens: window.len(), window, context_text }
+    }
+
+    /// The text that `token` completes, which may be none.
+    pub fn push(&mut self, token: u32) -> String {
+        self.window.push(token);
+        let text = self.held_text();
+        if text.is_empty() || text.ends_with(INCOMPLETE) {
+            return String::new();
+        }
+        self.window.drain(..self.num_context_tokens);
+        self.num_context_tokens = self.window.len();
+        self.context_text = self.tokenizer.decode(&self.window, self.skip_special_tokens);
+        text
+    }
+
+    /// What is still held back at the end, without a character that was cut short.
+    pub fn flush(&self) -> String {
+        self.held_text().trim_end_matches(INCOMPLETE).to_owned()
+    }
+
+    fn held_text(&self) -> String {
+        match self.tokenizer.decode(&self.window, self.skip_special_tokens).strip_prefix(&self.context_text) {
+            Some(text) => text.to_owned(),
+            // A stray byte token spoils the whole run of byte tokens around it, the context's included.
+            None => self.tokenizer.decode(&self.window[self.num_context_tokens..], self.skip_special_tokens),
+        }
+    }
+}

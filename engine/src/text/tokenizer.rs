@@ -1,0 +1,72 @@
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow};
+use serde::Deserialize;
+use serde_json::Value;
+
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    longest_token_bytes: usize,
+    /// Some decoders drop the space before the first token, so single tokens are decoded behind this one.
+    lead: (Vec<u32>, String),
+}
+
+impl Tokenizer {
+    pub fn load(file: &Path) -> Result<Self> {
+        let read = || -> tokenizers::Result<Self> {
+            let mut inner = tokenizers::Tokenizer::from_file(file)?;
+            // A file saved during training may carry these, and would cut or pad prompts in silence.
+            inner.with_truncation(None)?.with_padding(None);
+            let longest_token_bytes = inner.get_vocab(true).keys().map(String::len).max().unwrap_or(1);
+            let lead = inner.encode_fast("a", false)?.get_ids().to_vec();
+            Ok(Self { lead: (lead.clone(), inner.decode(&lead, false)?), inner, longest_token_bytes })
+        };
+        read().map_err(|error| anyhow!(error)).with_context(|| format!("cannot read {}", file.display()))
+    }
+
+    /// A bound that costs nothing, for refusing a huge text without tokenizing it.
+    pub fn fewest_tokens(&self, text: &str) -> usize {
+        text.len() / self.longest_token_bytes
+    }
+
+    pub fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>> {
+        Ok(self.inner.encode_fast(text, add_special_tokens).map_err(|error| anyhow!(error))?.get_ids().to_vec())
+    }
+
+    /// Ids that the tokenizer does not know give no text: many models pad their vocabulary.
+    pub fn decode(&self, tokens: &[u32], skip_special_tokens: bool) -> String {
+        self.inner.decode(tokens, skip_special_tokens).unwrap_or_default()
+    }
+
+    /// One token as it reads in the middle of a text.
+    pub fn token_text(&self, token: u32) -> String {
+        let text = self.decode(&[&self.lead.0[..], &[token]].concat(), false);
+        text.strip_prefix(&self.lead.1).unwrap_or(&text).to_owned()
+    }
+
+    pub fn token_id(&self, token: &str) -> Option<u32> {
+        self.inner.token_to_id(token)
+    }
+}
+
+/// `tokenizer_config.json`.
+#[derive(Default, Deserialize)]
+pub struct TokenizerConfig(BTreeMap<String, Value>);
+
+impl TokenizerConfig {
+    /// `bos_token`, `eos_token` and their kin, each saved as a string or as an object with a `content`.
+    pub fn special_tokens(&self) -> BTreeMap<String, String> {
+        let named = self.0.iter().filter(|(name, _)| name.ends_with("_token"));
+        let text = |token: &Value| token.get("content").unwrap_or(token).as_str().map(str::to_owned);
+        named.filter_map(|(name, token)| Some((name.clone(), text(token)?))).collect()
+    }
+
+    /// Saved as a string, or as a list of named templates.
+    pub fn chat_template(&self) -> Option<&str> {
+        match self.0.get("chat_template")? {
+            Value::Array(named) => named.iter().find(|entry| entry["name"] == "default")?["template"].as_str(),
+            single => single.as_str(),
+        }
+    }
+}
