@@ -1,12 +1,17 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
 };
-use kube::CustomResourceExt;
+use kube::{CustomResourceExt, core::ApiResource};
 
 use crate::InferenceDeployment;
 
 /// This crate's fields end at `spec.pod.volumes`, three steps from the root. Kubernetes' own types lie below.
 const DEEPEST_OWN_FIELD: usize = 3;
+
+/// Names the kind for untyped access, which also reaches a resource whose spec does not parse.
+pub fn api_resource() -> ApiResource {
+    InferenceDeployment::api_resource()
+}
 
 /// The CustomResourceDefinition to install.
 ///

@@ -4,7 +4,7 @@ mod definition;
 mod spec;
 mod status;
 
-pub use definition::definition;
+pub use definition::{api_resource, definition};
 pub use spec::{Autoscaling, Engine, InferenceDeployment, InferenceDeploymentSpec, Model, ModelCache, PodSettings};
 pub use status::InferenceDeploymentStatus;
 

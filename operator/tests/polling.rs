@@ -1,0 +1,88 @@
+//! The poller against real HTTP servers on loopback.
+
+use std::{net::SocketAddr, time::Duration};
+
+use axum::{
+    Router,
+    http::StatusCode,
+    response::Redirect,
+    routing::{MethodRouter, get},
+};
+use inflight_operator::load::{Load, LoadError, Poller, Reading, Target};
+use tokio::{net::TcpListener, sync::mpsc, time::timeout};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+async fn pod(load: MethodRouter) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let routes = Router::new().route("/load", load).route("/elsewhere", get(r#"{"requests": 1}"#));
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    address
+}
+
+fn target(address: SocketAddr, ready: bool) -> Target<SocketAddr> {
+    Target { uid: "uid".into(), address, ready, owner: address }
+}
+
+fn fresh(requests: u32) -> Reading {
+    Reading::Fresh(Load { requests })
+}
+
+#[tokio::test]
+async fn only_a_real_count_becomes_a_reading() {
+    let malformed = || Reading::Stale(LoadError::Malformed);
+    let cases = [
+        (get(r#"{"server_load": 1, "requests": 500}"#), fresh(500)),
+        (get(r#"{"server_load":3}"#), fresh(3)),
+        (get(r#"{"server_load": -1}"#), malformed()),
+        (get(r#"{"server_load": 1e30}"#), malformed()),
+        (get("{}"), malformed()),
+        (get("<html>"), malformed()),
+        (get(""), malformed()),
+        (get(format!(r#"{{"requests": 1}}{}"#, " ".repeat(1 << 20))), malformed()),
+        (get(StatusCode::NOT_FOUND), Reading::Stale(LoadError::Status(StatusCode::NOT_FOUND))),
+        (get(Redirect::to("/elsewhere")), Reading::Stale(LoadError::Status(StatusCode::SEE_OTHER))),
+        (get(std::future::pending::<()>), Reading::Stale(LoadError::Timeout)),
+    ];
+    let mut pods = Vec::new();
+    for (route, expected) in cases {
+        pods.push((pod(route).await, expected));
+    }
+    let (changes, mut changed) = mpsc::unbounded_channel();
+    let poller = Poller::new(changes).unwrap();
+    poller.follow(pods.iter().map(|(address, _)| target(*address, true)));
+
+    for (case, (address, expected)) in pods.into_iter().enumerate() {
+        while poller.reading("uid".into(), address) == Reading::Pending {
+            timeout(PATIENCE, changed.recv()).await.unwrap();
+        }
+        assert_eq!(poller.reading("uid".into(), address), expected, "case {case}");
+    }
+}
+
+#[tokio::test]
+async fn a_pod_is_polled_from_first_ready_until_it_leaves_the_list() {
+    let address = pod(get(r#"{"requests": 2}"#)).await;
+    let (changes, mut changed) = mpsc::unbounded_channel();
+    let poller = Poller::new(changes).unwrap();
+    // Each polling task holds a sender, beside the poller's own.
+    let tasks = |changed: &mpsc::UnboundedReceiver<_>| changed.sender_strong_count() - 1;
+
+    poller.follow([target(address, false)]);
+    assert_eq!(tasks(&changed), 0);
+
+    poller.follow([target(address, true)]);
+    assert_eq!(timeout(PATIENCE, changed.recv()).await.unwrap(), Some(address));
+    poller.follow([target(address, false)]);
+    assert_eq!((poller.reading("uid".into(), address), tasks(&changed)), (fresh(2), 1));
+
+    poller.follow([]);
+    assert_eq!(poller.reading("uid".into(), address), Reading::Pending);
+    let ended = async {
+        while tasks(&changed) > 0 {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    timeout(PATIENCE, ended).await.expect("the pod is still polled");
+}
