@@ -1,0 +1,103 @@
+//! Downloads, against a hub of the test's own.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use parking_lot::Mutex;
+use serde_json::json;
+use tempfile::TempDir;
+use tokio::net::TcpListener;
+use tokio::process::Command;
+
+use crate::startup::assert_says;
+use crate::support::{Process, engine, failure, tiny_copy};
+
+const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mood {
+    Up,
+    Gated,
+    Silent,
+    /// Announces the weights, then sends an error page in their place.
+    Garbling,
+}
+
+struct Hub {
+    url: String,
+    mood: Mutex<Mood>,
+    files: TempDir,
+    cache: TempDir,
+}
+
+impl Hub {
+    async fn start(mood: Mood) -> Arc<Self> {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let hub =
+            Arc::new(Self { url, mood: Mutex::new(mood), files: tiny_copy("qwen2"), cache: TempDir::new().unwrap() });
+        let routes = axum::Router::new().route("/owner/tiny/resolve/{revision}/{file}", axum::routing::get(file));
+        tokio::spawn(axum::serve(listener, routes.with_state(Arc::clone(&hub))).into_future());
+        hub
+    }
+
+    fn engine(&self, model: &str) -> Command {
+        let mut command = engine(model);
+        command.env_clear().env("HF_ENDPOINT", &self.url).env("HF_HOME", self.cache.path());
+        command
+    }
+}
+
+async fn file(
+    State(hub): State<Arc<Hub>>,
+    Path((_, name)): Path<(String, String)>,
+    method: Method,
+    headers: HeaderMap,
+) -> Response {
+    let mood = *hub.mood.lock();
+    match mood {
+        Mood::Gated if headers.get("authorization").is_none_or(|token| token != "Bearer letmein") => {
+            StatusCode::UNAUTHORIZED.into_response()
+        }
+        Mood::Silent => std::future::pending().await,
+        Mood::Garbling if method == Method::GET && name.ends_with(".safetensors") => "try later".into_response(),
+        _ => match std::fs::read(hub.files.path().join(&name)) {
+            Ok(bytes) => ([("x-repo-commit", COMMIT), ("etag", &format!("\"{name}\""))], bytes).into_response(),
+            Err(_) => StatusCode::NOT_FOUND.into_response(),
+        },
+    }
+}
+
+#[tokio::test]
+async fn a_warm_cache_serves_offline_and_when_the_hub_does_not_answer() {
+    let hub = Hub::start(Mood::Up).await;
+    assert_says(&failure(hub.engine("owner/tiny").env("HF_HUB_OFFLINE", "1")).await, "HF_HUB_OFFLINE is set");
+    let request = json!({"prompt": "t5", "temperature": 0});
+    let text = Process::start(hub.engine("owner/tiny").env("HF_HUB_OFFLINE", "0")).await.text(request.clone()).await;
+    assert!(hub.cache.path().join(format!("hub/models--owner--tiny/snapshots/{COMMIT}/config.json")).exists());
+
+    *hub.mood.lock() = Mood::Silent;
+    let offline = Process::start(hub.engine("owner/tiny").env("HF_HUB_OFFLINE", "True")).await;
+    assert_eq!(offline.text(request.clone()).await, text);
+    let unanswered = Process::start(&mut hub.engine("owner/tiny")).await;
+    assert_says(&unanswered.log, "serving the cached owner/tiny");
+    assert_eq!(unanswered.text(request).await, text);
+}
+
+#[tokio::test]
+async fn a_gated_model_asks_for_a_token_and_a_missing_one_says_so() {
+    let hub = Hub::start(Mood::Gated).await;
+    assert_says(&failure(&mut hub.engine("owner/tiny")).await, "set HF_TOKEN");
+    assert_says(&failure(&mut hub.engine("owner/other")).await, "no such model");
+    Process::start(hub.engine("owner/tiny").env("HF_TOKEN", "letmein")).await;
+}
+
+#[tokio::test]
+async fn a_bad_download_does_not_poison_the_cache() {
+    let hub = Hub::start(Mood::Garbling).await;
+    assert_says(&failure(&mut hub.engine("owner/tiny")).await, "arrived with 9 of");
+    *hub.mood.lock() = Mood::Up;
+    Process::start(&mut hub.engine("owner/tiny")).await;
+}

@@ -1,0 +1,57 @@
+//! The real binary with SmolLM2-135M-Instruct, fetched from the hub as a user would.
+
+use futures::future::join_all;
+use serde_json::{Value, json};
+
+use crate::models::{Case, worst_difference};
+use crate::support::{Process, REAL_MODEL, data, engine, joined_text, read_json};
+
+#[tokio::test]
+async fn greedy_logprobs_are_within_0_05_of_transformers() {
+    let process = Process::start(&mut engine(REAL_MODEL)).await;
+    let worst = worst_difference(&process, &data("smollm2.json")).await;
+    println!("the largest difference is {worst}");
+    assert!(worst < 0.05, "off by {worst}");
+}
+
+#[tokio::test]
+async fn a_chat_goes_through_the_models_own_template_and_ends_its_turn() {
+    let process = Process::start(&mut engine(REAL_MODEL)).await;
+    let ask = |question: &str| json!({"messages": [{"role": "user", "content": question}], "temperature": 0, "max_tokens": 24});
+    let expected = &read_json::<Vec<Case>>(&data("smollm2.json"))[0];
+    let reply = process.reply(ask("Why is the sky blue?")).await;
+    let text: String = expected.steps.iter().map(|step| step.likeliest[0].0.as_str()).collect();
+    assert_eq!(reply["usage"]["prompt_tokens"], expected.prompt.len());
+    assert_eq!(reply["choices"][0]["message"]["content"], text);
+
+    let chunks = process.stream(ask("What is the capital of France?")).await.rest().await;
+    assert_eq!(joined_text(&chunks), "The capital of France is Paris.");
+    assert_eq!(chunks.last().unwrap()["choices"][0]["finish_reason"], "stop");
+}
+
+#[tokio::test]
+async fn a_result_is_the_same_alone_batched_chunked_cached_and_preempted() {
+    let request = |seed: usize| {
+        json!({
+            "prompt": format!("{} Story number {seed} begins:", "A lighthouse keeper writes down a story. ".repeat(4)),
+            "max_tokens": 40, "ignore_eos": true, "logprobs": 2,
+            "seed": seed, "temperature": ([0.0, 0.9][seed % 2]), "top_p": 0.95, "top_k": 50,
+        })
+    };
+    let choices = async |process: &Process, seed| process.reply(request(seed)).await["choices"].take();
+    let roomy = Process::start(engine(REAL_MODEL).arg("--no-enable-prefix-caching")).await;
+    let mut alone: Vec<Value> = Vec::new();
+    for seed in 0..4 {
+        alone.push(choices(&roomy, seed).await);
+    }
+
+    let flags = ["--max-model-len", "96", "--num-gpu-blocks-override", "9", "--max-num-batched-tokens", "13"];
+    let cramped = Process::start(engine(REAL_MODEL).args(flags)).await;
+    assert_eq!(join_all((0..4).map(|seed| choices(&cramped, seed))).await, alone);
+    assert!(cramped.metric("vllm:num_preemptions_total").await > 0.0);
+    assert!(cramped.metric("vllm:prefix_cache_hits_total").await > 0.0);
+
+    let mut reseeded = request(1);
+    reseeded["seed"] = 2.into();
+    assert_ne!(roomy.text(reseeded).await, alone[1][0]["text"]);
+}

@@ -1,0 +1,90 @@
+//! What the binary makes of its flags and of a model's folder.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::support::{Process, engine, failure, read_json, tiny, tiny_copy};
+
+fn set(file: &Path, field: &str, value: Value) {
+    let mut json: Value = read_json(file);
+    json[field] = value;
+    std::fs::write(file, json.to_string()).unwrap();
+}
+
+#[track_caller]
+pub fn assert_says(log: &str, words: &str) {
+    assert!(log.contains(words), "{log:?} does not say {words:?}");
+}
+
+#[tokio::test]
+async fn a_model_that_cannot_be_served_is_refused_by_name() {
+    for (field, value, cause) in [
+        ("architectures", json!(["GPT2LMHeadModel"]), "architecture GPT2LMHeadModel is not supported"),
+        ("rope_scaling", json!({"type": "longrope"}), "RoPE type longrope is not supported"),
+        ("quantization_config", json!({"quant_method": "awq"}), r#"quantized with "awq""#),
+        ("hidden_act", json!("gelu"), "activation gelu"),
+        ("num_attention_heads", json!(0), "num_attention_heads"),
+        ("hidden_size", json!(48), "has shape [200, 40], but config.json makes it [200, 48]"),
+        ("tie_word_embeddings", json!(false), "no tensor lm_head.weight"),
+    ] {
+        let folder = tiny_copy("llama3");
+        set(&folder.path().join("config.json"), field, value);
+        assert_says(&failure(&mut engine(folder.path())).await, cause);
+    }
+}
+
+#[tokio::test]
+async fn a_truncated_file_is_named() {
+    let folder = tiny_copy("llama3");
+    let weights = std::fs::File::options().write(true).open(folder.path().join("model.safetensors")).unwrap();
+    weights.set_len(30_000).unwrap();
+    assert_says(&failure(&mut engine(folder.path())).await, "model.safetensors: it is cut short");
+}
+
+#[tokio::test]
+async fn flags_that_cannot_work_are_refused_at_the_start() {
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port().to_string();
+    for (flags, cause) in [
+        (
+            &["--max-model-len", "64", "--num-gpu-blocks-override", "3"][..],
+            "holds 48 tokens, less than one context of 64",
+        ),
+        (&["--kv-cache-memory-bytes", "16KiB"], "holds 32 tokens"),
+        (&["--max-model-len", "257"], "this model takes 256"),
+        (&["--chat-template", "{% if %}"], "not valid Jinja"),
+        (&["--port", &port], "cannot listen on 127.0.0.1"),
+    ] {
+        assert_says(&failure(tiny("llama3").args(flags)).await, cause);
+    }
+    assert_says(&failure(&mut engine("/no/such/folder")).await, "neither a folder nor a hub id");
+}
+
+#[tokio::test]
+async fn an_end_token_that_only_the_generation_config_names_ends_the_reply() {
+    let folder = tiny_copy("mistral");
+    let case = &read_json::<Value>(&folder.path().join("expected.json"))[0];
+    set(&folder.path().join("generation_config.json"), "eos_token_id", json!([2, case["steps"][0]["token"]]));
+    let process = Process::start(&mut engine(folder.path())).await;
+    for (ignore_eos, reason, tokens) in [(false, "stop", 1), (true, "length", 16)] {
+        let reply = process.reply(json!({"prompt": case["prompt"], "temperature": 0, "ignore_eos": ignore_eos})).await;
+        assert_eq!(reply["choices"][0]["finish_reason"], reason);
+        assert_eq!(reply["usage"]["completion_tokens"], tokens);
+    }
+}
+
+#[tokio::test]
+async fn a_model_without_a_template_chats_only_when_given_one() {
+    let chat = json!({"messages": [{"role": "user", "content": "t5 t6"}], "max_tokens": 1});
+    let refusal = Process::start(&mut tiny("llama3")).await.post(&chat).await.text().await.unwrap();
+    assert_says(&refusal, "no chat template");
+    let process = Process::start(tiny("llama3").args(["--chat-template", "t1 {{ messages[0].content }}"])).await;
+    assert_eq!(process.reply(chat).await["usage"]["prompt_tokens"], 3);
+}
+
+#[tokio::test]
+async fn a_served_name_stays_text_in_the_metrics() {
+    let process = Process::start(tiny("llama3").args(["--served-model-name", "a\"b\\c", "second"])).await;
+    assert_eq!(process.labelled_metric("vllm:num_requests_total", r#"model_name="a\"b\\c""#).await, 0.0);
+}

@@ -1,0 +1,127 @@
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use reqwest::Response;
+use serde_json::Value;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+
+#[derive(Clone)]
+pub struct Client {
+    pub address: SocketAddr,
+    pub http: reqwest::Client,
+}
+
+impl Client {
+    pub fn new(address: SocketAddr) -> Self {
+        Self { address, http: reqwest::Client::builder().no_proxy().timeout(Duration::from_secs(600)).build().unwrap() }
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("http://{}{path}", self.address)
+    }
+
+    pub async fn get(&self, path: &str) -> Response {
+        self.http.get(self.url(path)).send().await.unwrap()
+    }
+
+    /// A body with `messages` goes to the chat route, and any other to completions.
+    pub async fn post(&self, body: &Value) -> Response {
+        self.http.post(self.url(route(body))).json(body).send().await.unwrap()
+    }
+
+    pub async fn reply(&self, body: Value) -> Value {
+        let response = self.post(&body).await;
+        let (status, reply) = (response.status(), response.json().await.unwrap());
+        assert_eq!(status, 200, "{reply}");
+        reply
+    }
+
+    pub async fn text(&self, body: Value) -> String {
+        let choice = &self.reply(body).await["choices"][0];
+        choice["text"].as_str().or(choice["message"]["content"].as_str()).unwrap().to_owned()
+    }
+
+    pub async fn stream(&self, mut body: Value) -> Stream {
+        body["stream"] = true.into();
+        let response = self.post(&body).await;
+        assert_eq!(response.headers()["content-type"], "text/event-stream");
+        Stream { response, unread: Vec::new() }
+    }
+
+    /// Sends a request on a socket of its own. Dropping the socket hangs up.
+    pub async fn open(&self, body: &Value) -> TcpStream {
+        let mut socket = TcpStream::connect(self.address).await.unwrap();
+        socket.write_all(Self::wire(body).as_bytes()).await.unwrap();
+        socket
+    }
+
+    pub fn wire(body: &Value) -> String {
+        let json = body.to_string();
+        format!("POST {} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n{json}", route(body), json.len())
+    }
+
+    pub async fn load(&self) -> Value {
+        self.get("/load").await.json().await.unwrap()
+    }
+
+    /// `server_load`, `running` and `waiting`.
+    pub async fn counts(&self) -> [u64; 3] {
+        let load = self.load().await;
+        ["server_load", "running", "waiting"].map(|field| load[field].as_u64().unwrap())
+    }
+
+    pub async fn counts_become(&self, expected: [u64; 3]) {
+        super::eventually(&format!("counts of {expected:?}"), async || self.counts().await == expected).await;
+    }
+
+    /// The one sample with this name, whose labels include `label`.
+    pub async fn labelled_metric(&self, name: &str, label: &str) -> f64 {
+        let text = self.get("/metrics").await.text().await.unwrap();
+        let lines: Vec<_> =
+            text.lines().filter(|line| line.starts_with(&format!("{name}{{")) && line.contains(label)).collect();
+        assert_eq!(lines.len(), 1, "{name} {label} in {text}");
+        lines[0].rsplit(' ').next().unwrap().parse().unwrap()
+    }
+
+    pub async fn metric(&self, name: &str) -> f64 {
+        self.labelled_metric(name, "").await
+    }
+}
+
+fn route(body: &Value) -> &'static str {
+    if body.get("messages").is_some() { "/v1/chat/completions" } else { "/v1/completions" }
+}
+
+pub struct Stream {
+    response: Response,
+    unread: Vec<u8>,
+}
+
+impl Stream {
+    /// The next chunk, or `None` at `[DONE]`. A stream that ends without it fails the test.
+    pub async fn next(&mut self) -> Option<Value> {
+        loop {
+            if let Some(end) = self.unread.windows(2).position(|pair| pair == b"\n\n") {
+                let event = String::from_utf8(self.unread.drain(..end + 2).collect()).unwrap();
+                let data = event.strip_prefix("data: ").unwrap().trim_end();
+                return (data != "[DONE]").then(|| serde_json::from_str(data).unwrap());
+            }
+            self.unread.extend(self.response.chunk().await.unwrap().expect("the stream ended without [DONE]"));
+        }
+    }
+
+    pub async fn rest(mut self) -> Vec<Value> {
+        let mut chunks = Vec::new();
+        while let Some(chunk) = self.next().await {
+            chunks.push(chunk);
+        }
+        assert_eq!(self.response.chunk().await.unwrap(), None);
+        chunks
+    }
+}
+
+pub fn joined_text(chunks: &[Value]) -> String {
+    let choices = chunks.iter().map(|chunk| &chunk["choices"][0]);
+    choices.filter_map(|choice| choice["text"].as_str().or(choice["delta"]["content"].as_str())).collect()
+}

@@ -1,0 +1,127 @@
+//! A model that says what the test tells it to, when the test lets it, on a clock that only it moves.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use inflight_engine::clock::Clock;
+use inflight_engine::model::Executor;
+use inflight_kernels::{Batch, Choice, Logprobs, Pick};
+use parking_lot::{Condvar, Mutex};
+
+/// A sequence's next token, from its tokens so far.
+type NextToken = Box<dyn Fn(&[u32]) -> u32 + Send>;
+
+struct State {
+    next_token: NextToken,
+    /// The KV cache: each slot's token. Histories are read back through the block tables.
+    slots: HashMap<usize, u32>,
+    now: Instant,
+    step_times: VecDeque<Duration>,
+    steps_begun: usize,
+    steps_allowed: usize,
+    failing: bool,
+}
+
+#[derive(Clone)]
+pub struct Script(Arc<(Mutex<State>, Condvar)>);
+
+impl Script {
+    pub fn new(next_token: impl Fn(&[u32]) -> u32 + Send + 'static) -> Self {
+        let state = State {
+            next_token: Box::new(next_token),
+            slots: HashMap::new(),
+            now: Instant::now(),
+            step_times: VecDeque::new(),
+            steps_begun: 0,
+            steps_allowed: usize::MAX,
+            failing: false,
+        };
+        Self(Arc::new((Mutex::new(state), Condvar::new())))
+    }
+
+    /// Follows each letter with the next, for ever: the prompt "a" gives "bcd...".
+    pub fn alphabet() -> Self {
+        Self::new(|tokens| match tokens[tokens.len() - 1] {
+            letter @ 97..122 => letter + 1,
+            _ => 97,
+        })
+    }
+
+    /// After a prompt that ends in a colon, says `reply` and then the end token.
+    pub fn saying(reply: &str) -> Self {
+        let reply: Vec<u32> = reply.bytes().map(u32::from).collect();
+        Self::new(move |tokens| {
+            let said = tokens.iter().rev().take_while(|&&token| token != u32::from(b':')).count();
+            reply.get(said).copied().unwrap_or(super::END)
+        })
+    }
+
+    /// Steps begin, but end only as [`Script::allow`] lets them.
+    pub fn paused(self) -> Self {
+        self.change(|state| state.steps_allowed = 0);
+        self
+    }
+
+    /// The clock moves by these many milliseconds in the first steps.
+    pub fn taking(self, milliseconds: &[u64]) -> Self {
+        self.change(|state| state.step_times = milliseconds.iter().copied().map(Duration::from_millis).collect());
+        self
+    }
+
+    pub fn allow(&self, steps: usize) {
+        self.change(|state| state.steps_allowed = state.steps_allowed.saturating_add(steps));
+    }
+
+    pub fn resume(&self) {
+        self.allow(usize::MAX);
+    }
+
+    pub fn fail(&self) {
+        self.change(|state| state.failing = true);
+    }
+
+    pub fn pass(&self, milliseconds: u64) {
+        self.change(|state| state.now += Duration::from_millis(milliseconds));
+    }
+
+    pub fn steps_begun(&self) -> usize {
+        self.0.0.lock().steps_begun
+    }
+
+    pub async fn reaches_step(&self, step: usize) {
+        super::eventually(&format!("step {step}"), async || self.steps_begun() >= step).await;
+    }
+
+    pub fn clock(&self) -> Clock {
+        let script = self.clone();
+        Clock::from_fn(move || script.0.0.lock().now)
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.0.0.lock());
+        self.0.1.notify_all();
+    }
+}
+
+impl Executor for Script {
+    fn execute(&mut self, batch: &Batch, choices: &[Choice]) -> anyhow::Result<Vec<Pick>> {
+        let mut guard = self.0.0.lock();
+        guard.steps_begun += 1;
+        self.0.1.wait_while(&mut guard, |state| state.steps_begun > state.steps_allowed);
+        let state = &mut *guard;
+        anyhow::ensure!(!state.failing, "the device fell off the bus");
+        state.now += state.step_times.pop_front().unwrap_or_default();
+
+        let positions: Vec<_> = batch.positions().collect();
+        state.slots.extend(positions.iter().map(|(span, position)| span.slot(*position)).zip(batch.tokens.clone()));
+        let pick = |(&row, choice): (&usize, &Choice)| {
+            let (span, last) = positions[row];
+            let token = (state.next_token)(&(0..=last).map(|at| state.slots[&span.slot(at)]).collect::<Vec<_>>());
+            // The runners-up are the tokens after it, each one less likely by a factor of e.
+            let top = |count: usize| (0..count as u32).map(|rank| (token + rank, -0.5 - rank as f32)).collect();
+            Pick { token, logprobs: choice.num_logprobs.map(|count| Logprobs { picked: -0.5, top: top(count) }) }
+        };
+        Ok(batch.scored_rows.iter().zip(choices).map(pick).collect())
+    }
+}

@@ -1,0 +1,75 @@
+//! RoPE, the cache write and attention together, since only attention can read the cache.
+
+use inflight_kernels::Precision::Half;
+use inflight_kernels::{BLOCK_TOKENS, Backend, Batch, Heads, QkNorm, Reference, Rope};
+use rand::seq::SliceRandom;
+
+use crate::inputs::{assert_close, buffer, generator, norm, values};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Layer {
+    pub heads: Heads,
+    pub window: Option<usize>,
+    pub qk_norm: bool,
+}
+
+/// How many tokens each of three sequences computes in each step: prefills, chunks, and decoding beside them.
+const STEPS: [[usize; 3]; 6] = [[1, 16, 37], [1, 1, 100], [5, 0, 160], [1, 1, 1], [0, 15, 1], [0, 0, 1]];
+
+/// Runs the steps, and returns each sequence's output rows.
+pub fn attend(backend: &mut impl Backend, layer: Layer, steps: &[[usize; 3]]) -> [Vec<f32>; 3] {
+    const BLOCKS_EACH: usize = 20;
+    let heads = layer.heads;
+    let mut blocks: Vec<u32> = (0..3 * BLOCKS_EACH as u32).collect();
+    blocks.shuffle(&mut generator(steps.len()));
+    let mut cache = backend.kv_cache(heads, blocks.len()).unwrap();
+    let frequencies: Vec<f32> = (0..heads.dim / 2).map(|pair| 0.8f32.powi(pair as i32)).collect();
+    let rope = Rope { frequencies: backend.vector(&frequencies).unwrap(), magnitude: 1.2 };
+    let qk_norm =
+        layer.qk_norm.then(|| QkNorm { query: norm(backend, heads.dim, 1), key: norm(backend, heads.dim, 2) });
+
+    let (mut lengths, mut outputs) = ([0; 3], [const { Vec::new() }; 3]);
+    for step in steps {
+        let (mut batch, mut rows) = (Batch::default(), Vec::new());
+        for (sequence, &count) in step.iter().enumerate().filter(|(_, count)| **count > 0) {
+            let positions = lengths[sequence]..lengths[sequence] + count;
+            let table = &blocks[sequence * BLOCKS_EACH..][..positions.end.div_ceil(BLOCK_TOKENS)];
+            batch.push(&vec![0; count], positions.start, table);
+            lengths[sequence] = positions.end;
+            // Doubled, so that the softmax is far from flat and a wrong key shows.
+            rows.extend(
+                positions.flat_map(|at| values(heads.qkv_width(), sequence * 1000 + at)).map(|value| value * 2.0),
+            );
+        }
+        let mut qkv = buffer(backend, &rows, heads.qkv_width(), Half);
+        let mut out = backend.buffer(batch.tokens.len(), heads.query_width(), Half).unwrap();
+        let operations = |device: &_| {
+            Backend::rope_and_store(device, &mut qkv, qk_norm.as_ref(), &rope, &mut cache)?;
+            Backend::attention(device, &qkv, &cache, layer.window, &mut out)
+        };
+        backend.forward(&batch, operations).unwrap();
+        let mut result = backend.read(&out).unwrap().into_iter();
+        for (output, count) in outputs.iter_mut().zip(step) {
+            output.extend(result.by_ref().take(count * heads.query_width()));
+        }
+    }
+    outputs
+}
+
+fn compare(backend: &mut impl Backend, layer: Layer, tolerance: f32) {
+    let expected = attend(&mut Reference::default(), layer, &STEPS).concat();
+    assert_close(&attend(backend, layer, &STEPS).concat(), &expected, tolerance, layer);
+}
+
+pub fn attention_matches_over_scattered_blocks(mut backend: impl Backend, tolerance: f32) {
+    for (query, kv, dim) in [(2, 2, 64), (6, 2, 64), (7, 1, 64), (4, 1, 128)] {
+        compare(&mut backend, Layer { heads: Heads { query, kv, dim }, window: None, qk_norm: false }, tolerance);
+    }
+}
+
+pub fn attention_matches_with_a_window_and_normalised_heads(mut backend: impl Backend, tolerance: f32) {
+    for (window, dim) in [(1, 64), (16, 128), (75, 64)] {
+        let heads = Heads { query: 4, kv: 2, dim };
+        compare(&mut backend, Layer { heads, window: Some(window), qk_norm: true }, tolerance);
+    }
+}

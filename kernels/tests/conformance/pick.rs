@@ -1,0 +1,73 @@
+use inflight_kernels::Precision::Single;
+use inflight_kernels::{Backend, Choice, Error, Pick, Reference, Result};
+use rand::RngExt;
+
+use crate::inputs::{assert_close, buffer, generator, values};
+
+/// Picks once from `logits` for each choice.
+fn pick(backend: &mut impl Backend, logits: &[f32], choices: &[Choice]) -> Result<Vec<Pick>> {
+    let logits = buffer(backend, &logits.repeat(choices.len()), logits.len(), Single);
+    backend.pick(&logits, choices)
+}
+
+pub fn greedy_takes_the_lowest_id_among_equals(mut backend: impl Backend, _tolerance: f32) {
+    let mut logits = values(5003, 1);
+    (logits[4100], logits[1301], logits[5002]) = (3.0, 3.0, 3.0);
+    assert_eq!(pick(&mut backend, &logits, &[Choice::GREEDY]).unwrap(), [Pick { token: 1301, logprobs: None }]);
+}
+
+pub fn sampling_follows_temperature_top_k_and_top_p(mut backend: impl Backend, _tolerance: f32) {
+    let logits = [0.1f32, 0.4, 0.2, 0.0, 0.3].map(f32::ln);
+    // Evenly spaced draws give each token exactly its share.
+    let mut counts = |draws: usize, temperature, top_k, top_p| {
+        let random = |draw: usize| (draw as f32 + 0.5) / draws as f32;
+        let choice = |draw| Choice { temperature, top_k, top_p, random: random(draw), num_logprobs: None };
+        let picks = pick(&mut backend, &logits, &(0..draws).map(choice).collect::<Vec<_>>()).unwrap();
+        [0, 1, 2, 3, 4].map(|token| picks.iter().filter(|pick| pick.token == token).count())
+    };
+    assert_eq!(counts(10, 1.0, None, 1.0), [1, 4, 2, 0, 3]);
+    assert_eq!(counts(10, 1.0, Some(900), 1.0), [1, 4, 2, 0, 3]);
+    assert_eq!(counts(30, 0.5, None, 1.0), [1, 16, 4, 0, 9]);
+    assert_eq!(counts(7, 1.0, Some(2), 1.0), [0, 4, 0, 0, 3]);
+    assert_eq!(counts(9, 1.0, None, 0.75), [0, 4, 2, 0, 3]);
+    // Among the top three, 0.4 and 0.3 are 78%.
+    assert_eq!(counts(7, 1.0, Some(3), 0.75), [0, 4, 0, 0, 3]);
+    assert_eq!(counts(5, 1.0, None, 1e-9), [0, 5, 0, 0, 0]);
+}
+
+pub fn sampling_matches_over_a_large_vocabulary(mut backend: impl Backend, _tolerance: f32) {
+    let mut generator = generator(1);
+    let logits: Vec<f32> = values(3001, 2).iter().map(|value| value.powi(5) * 9.0).collect();
+    let choice = |case: usize| Choice {
+        temperature: [0.3, 1.0, 1.7][case % 3],
+        top_k: [None, Some(1), Some(40), Some(2000)][case % 4],
+        top_p: [1.0, 0.2, 0.5, 0.9, 0.99][case % 5],
+        random: generator.random(),
+        num_logprobs: None,
+    };
+    let choices: Vec<Choice> = (0..60).map(choice).collect();
+    let expected = pick(&mut Reference::default(), &logits, &choices).unwrap();
+    assert_eq!(pick(&mut backend, &logits, &choices).unwrap(), expected);
+}
+
+pub fn logprobs_come_from_the_unscaled_logits(mut backend: impl Backend, _tolerance: f32) {
+    let logits: Vec<f32> = values(2050, 3).iter().map(|value| value * 6.0 + 30.0).collect();
+    let sampled = Choice { temperature: 2.0, random: 0.4, ..Choice::GREEDY };
+    let choices = [0, 1, 20].map(|count| Choice { num_logprobs: Some(count), ..sampled.clone() });
+    let expected = pick(&mut Reference::default(), &logits, &choices).unwrap();
+    let split = |pick: Pick| -> (Vec<u32>, Vec<f32>) {
+        let logprobs = pick.logprobs.unwrap();
+        [(pick.token, logprobs.picked)].into_iter().chain(logprobs.top).unzip()
+    };
+    for (actual, expected) in pick(&mut backend, &logits, &choices).unwrap().into_iter().zip(expected) {
+        let (actual, expected) = (split(actual), split(expected));
+        assert_eq!(actual.0, expected.0);
+        assert_close(&actual.1, &expected.1, 1e-5, "log-probabilities");
+    }
+}
+
+pub fn scores_that_are_not_finite_are_an_error(mut backend: impl Backend, _tolerance: f32) {
+    for logits in [[f32::NAN; 3], [0.0, f32::INFINITY, 1.0]] {
+        assert!(matches!(pick(&mut backend, &logits, &[Choice::GREEDY]), Err(Error::NotFinite)));
+    }
+}
