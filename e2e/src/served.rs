@@ -1,0 +1,106 @@
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use inflight_crds::{DEPLOYMENT_LABEL, InferenceDeploymentStatus};
+use k8s_openapi::{
+    api::{apps::v1::Deployment, core::v1::Pod, events::v1::Event},
+    apimachinery::pkg::apis::meta::v1::Condition,
+};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DynamicObject, ListParams},
+    runtime::wait::await_condition,
+};
+use serde::Deserialize;
+
+use crate::{Endpoint, eventually};
+
+/// An InferenceDeployment in the default namespace, and what belongs to it.
+#[derive(Clone)]
+pub struct Served {
+    pub client: Client,
+    pub name: String,
+}
+
+impl Served {
+    pub fn resources(&self) -> Api<DynamicObject> {
+        Api::default_namespaced_with(self.client.clone(), &inflight_crds::api_resource())
+    }
+
+    pub async fn status(&self) -> Result<InferenceDeploymentStatus> {
+        let resource = self.resources().get(&self.name).await?;
+        let status = InferenceDeploymentStatus::deserialize(&resource.data["status"]).context("there is no status")?;
+        ensure!(status.observed_generation == resource.metadata.generation, "the status describes an older spec");
+        Ok(status)
+    }
+
+    /// Waits until the condition has this reason.
+    pub async fn condition(&self, type_: &str, reason: &str) -> Result<Condition> {
+        eventually(async || {
+            let conditions = self.status().await?.conditions;
+            let found = conditions.iter().find(|condition| condition.type_ == type_ && condition.reason == reason);
+            found.cloned().with_context(|| format!("{type_} is not {reason}: {conditions:#?}"))
+        })
+        .await
+    }
+
+    pub async fn deployment(&self) -> Result<Deployment> {
+        Ok(Api::default_namespaced(self.client.clone()).get(&self.name).await?)
+    }
+
+    /// The count on the Deployment.
+    pub async fn replicas(&self) -> Result<i32> {
+        replicas(&self.deployment().await?).context("the Deployment has no count")
+    }
+
+    /// The time from now until a watch sees this count on the Deployment.
+    pub async fn time_until_replicas(&self, count: i32) -> Result<Duration> {
+        let start = Instant::now();
+        let written = |deployment: Option<&Deployment>| deployment.and_then(replicas) == Some(count);
+        let watch = await_condition(Api::default_namespaced(self.client.clone()), &self.name, written);
+        tokio::time::timeout(Duration::from_secs(60), watch)
+            .await
+            .with_context(|| format!("never {count} replicas"))??;
+        Ok(start.elapsed())
+    }
+
+    /// Terminating ones too.
+    pub async fn pods(&self) -> Result<Vec<Pod>> {
+        let selected = ListParams::default().labels(&format!("{DEPLOYMENT_LABEL}={}", self.name));
+        Ok(Api::<Pod>::default_namespaced(self.client.clone()).list(&selected).await?.items)
+    }
+
+    /// Waits until exactly `count` pods are wanted, ready and up to date, and returns them.
+    pub async fn settled(&self, count: i32) -> Result<Vec<Pod>> {
+        eventually(async || {
+            let status = self.status().await?;
+            let complete = status.conditions.iter().any(|it| it.type_ == "RolledOut" && it.status == "True");
+            ensure!(complete && status.ready_replicas == count, "not {count} pods: {status:#?}");
+            let mut pods = self.pods().await?;
+            pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
+            Ok(pods)
+        })
+        .await
+    }
+
+    /// The notes of the resource's Events, oldest first.
+    pub async fn events(&self) -> Result<Vec<String>> {
+        let uid = self.resources().get(&self.name).await?.uid().unwrap_or_default();
+        let regarding = ListParams::default().fields(&format!("regarding.uid={uid}"));
+        let mut events = Api::<Event>::default_namespaced(self.client.clone()).list(&regarding).await?.items;
+        events.sort_by_key(|event| event.event_time.clone());
+        Ok(events.into_iter().filter_map(|event| event.note).collect())
+    }
+
+    pub fn service(&self) -> Endpoint {
+        Endpoint::new(&self.client, "services", &self.name)
+    }
+
+    pub fn pod(&self, pod: &Pod) -> Endpoint {
+        Endpoint::new(&self.client, "pods", &pod.name_any())
+    }
+}
+
+fn replicas(deployment: &Deployment) -> Option<i32> {
+    deployment.spec.as_ref()?.replicas
+}

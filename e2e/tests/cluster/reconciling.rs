@@ -1,0 +1,191 @@
+//! The objects that a resource owns: made, repaired, left alone and removed.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use inflight_e2e::{Served, eventually, run};
+use serde_json::json;
+
+use crate::fixture::{
+    Fixture, kubectl, kubectl_shows, manifest, remove, stand_in, start_operator, stop_operator, upgrade_chart,
+};
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn a_resource_becomes_ready_and_takes_its_objects_with_it() -> Result<()> {
+    let it = Fixture::shared("whole-life").await?;
+    it.apply(stand_in(json!({"replicas": 2}))).await?;
+    kubectl("wait idep/whole-life --for=condition=Ready --timeout=3m").await?;
+    it.report(&it.settled(2).await?[0], 5).await?;
+
+    kubectl_shows("get idep whole-life -o jsonpath={.status.requests}", "5").await?;
+    let table = kubectl("get idep whole-life").await?;
+    let cells: Vec<Vec<_>> = table.lines().map(|line| line.split_whitespace().take(5).collect()).collect();
+    assert_eq!(cells, [["NAME", "READY", "DESIRED", "REQUESTS", "MODEL"], ["whole-life", "2", "2", "5", "org/model"]]);
+    assert_eq!(it.status().await?.url.as_deref(), Some("http://whole-life.default.svc:8000"));
+
+    kubectl("delete idep whole-life").await?;
+    kubectl_shows("get deployments,services,pods -l inflight.dev/deployment=whole-life -o name", "").await
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn drift_is_repaired() -> Result<()> {
+    let it = Fixture::shared("drift").await?;
+    it.apply(stand_in(json!({"autoscaling": {"maxReplicas": 8}}))).await?;
+    it.settled(1).await?;
+
+    kubectl("scale deployment drift --replicas=3").await?;
+    kubectl_shows("get deployment drift -o jsonpath={.spec.replicas}", "1").await?;
+    kubectl("set image deployment/drift engine=localhost/wrong:1").await?;
+    kubectl_shows("get deployment drift -o jsonpath={..image}", "localhost/inflight-stand-in:dev").await?;
+    kubectl("set selector service drift app=wrong").await?;
+    kubectl_shows(r"get service drift -o jsonpath={.spec.selector.inflight\.dev/deployment}", "drift").await?;
+    kubectl(r#"patch service drift --type=json -p [{"op":"replace","path":"/spec/ports/0/port","value":80}]"#).await?;
+    kubectl_shows("get service drift -o jsonpath={..port}", "8000").await?;
+    kubectl("label service drift inflight.dev/deployment-").await?;
+    kubectl_shows("get services -l inflight.dev/deployment=drift -o name", "service/drift\n").await?;
+    kubectl("delete deployment,service drift").await?;
+    kubectl_shows("get deployment,service drift -o name", "deployment.apps/drift\nservice/drift\n").await?;
+    it.finish().await
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn objects_of_the_same_name_are_never_adopted() -> Result<()> {
+    let it = Fixture::shared("taken").await?;
+    kubectl("create deployment taken --image=localhost/other:1 --replicas=0").await?;
+    kubectl("create service clusterip taken --tcp=80").await?;
+    kubectl("label service taken inflight.dev/deployment=taken").await?;
+    it.apply(stand_in(json!({}))).await?;
+
+    for kind in ["Deployment", "Service"] {
+        eventually(async || {
+            let ready = it.condition("Ready", "NameTaken").await?;
+            anyhow::ensure!(
+                ready.status == "False" && ready.message.starts_with(&format!("{kind} taken ")),
+                "{ready:?}"
+            );
+            Ok(())
+        })
+        .await?;
+        let stranger = kubectl(&format!("get {kind} taken -o json --show-managed-fields")).await?;
+        assert!(!stranger.contains("inflight-operator") && !stranger.contains("ownerReferences"), "{stranger}");
+        kubectl(&format!("delete {kind} taken")).await?;
+    }
+    it.condition("Ready", "Serving").await?;
+    it.finish().await
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn model_names_reach_the_process_as_written() -> Result<()> {
+    let it = Fixture::shared("text").await?;
+    let mut spec = stand_in(json!({}));
+    spec["model"] = json!({"name": "-rf $(HF_HOME)", "servedName": "$$(HF_HOME); $"});
+    it.apply(spec).await?;
+    let args = it.pod(&it.settled(1).await?[0]).get("/args").await?;
+    assert_eq!([&args[0], &args[1]], ["--model=-rf $(HF_HOME)", "--served-model-name=$$(HF_HOME); $"]);
+    it.finish().await
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn a_refused_edit_is_reported_and_the_running_pods_still_scale() -> Result<()> {
+    let it = Fixture::shared("refused").await?;
+    it.apply(stand_in(json!({"autoscaling": {"maxReplicas": 8}}))).await?;
+    let pods = it.settled(1).await?;
+
+    it.edit(json!({"engine": {"volumeMounts": [{"name": "no-such-volume", "mountPath": "/data"}]}})).await?;
+    assert!(it.condition("Ready", "Refused").await?.message.contains("no-such-volume"));
+    it.report(&pods[0], 16).await?;
+    it.recorded(&["Scaled from 1 to 2: ceil(16 requests / 8 per replica) = 2"]).await?;
+    assert_eq!(it.replicas().await?, 2);
+
+    it.edit(json!({"engine": {"volumeMounts": null}})).await?;
+    it.settled(2).await?;
+    it.finish().await
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn an_unparsable_resource_is_reported_and_stops_no_other() -> Result<()> {
+    let good = Fixture::alone("parsable").await?;
+    let bad = Served { name: "unparsable".into(), ..Served::clone(&good) };
+    remove(&bad.name).await?;
+
+    // As after a downgrade: the object was stored under a definition that allowed more.
+    let set_type = async |type_: &str| {
+        let path =
+            "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/pod/properties/priorityClassName/type";
+        let patch = json!([{"op": "replace", "path": path, "value": type_}]);
+        kubectl(&format!("patch crd inferencedeployments.inflight.dev --type=json -p {patch}")).await
+    };
+    set_type("integer").await?;
+    let unparsable = manifest(&bad.name, stand_in(json!({"pod": {"priorityClassName": 7}})));
+    let stored = eventually(async || run("kubectl create -f -", &unparsable).await).await;
+    set_type("string").await?;
+    stored?;
+
+    // A new operator meets it in its first list.
+    stop_operator().await?;
+    start_operator().await?;
+    good.apply(stand_in(json!({}))).await?;
+    good.settled(1).await?;
+    assert!(bad.condition("Ready", "InvalidSpec").await?.message.contains("pod.priorityClassName"));
+    remove(&bad.name).await?;
+    good.finish().await
+}
+
+/// Server-side applies of the kinds that the operator writes, as the API server counts them, no-ops included.
+async fn applies() -> Result<u64> {
+    let metrics = kubectl("get --raw /metrics").await?;
+    let ours = |line: &&str| {
+        line.starts_with("apiserver_request_total{")
+            && line.contains(r#"verb="APPLY""#)
+            && ["inferencedeployments", "deployments", "services"].iter().any(|it| line.contains(&format!("\"{it}\"")))
+    };
+    metrics.lines().filter(ours).map(|line| Ok(line.rsplit(' ').next().unwrap().parse::<u64>()?)).sum()
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn an_idle_resource_causes_no_writes() -> Result<()> {
+    let it = Fixture::alone("idle").await?;
+    let at_start = applies().await?;
+    // The API server stores "0.5" as "500m", which a plain comparison would take for drift.
+    let engine = json!({"resources": {"limits": {"cpu": "0.5"}}});
+    it.apply(stand_in(json!({"engine": engine, "autoscaling": {"maxReplicas": 2, "scaleDownDelaySeconds": 1}})))
+        .await?;
+    it.settled(1).await?;
+    it.condition("LoadKnown", "Reporting").await?;
+
+    let settled = applies().await?;
+    assert!(settled >= at_start + 3, "the counter missed the writes that made the resource");
+    tokio::time::sleep(Duration::from_secs(8)).await;
+    assert_eq!(applies().await?, settled);
+    it.finish().await
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn a_new_chart_image_reaches_running_resources_only_when_asked_to() -> Result<()> {
+    let it = Fixture::alone("pinned").await?;
+    let image = "get deployment pinned -o jsonpath={..image}";
+    it.apply(json!({"model": {"name": "org/model"}, "replicas": 0})).await?;
+    kubectl_shows(image, "localhost/inflight-engine:dev").await?;
+
+    let upgrades = async {
+        upgrade_chart("engine.image.tag=next").await?;
+        it.edit(json!({"autoscaling": {"maxReplicas": 1}})).await?;
+        it.recorded(&["Scaled from 0 to 1: 0 wanted, and minReplicas is 1"]).await?;
+        let kept = kubectl(image).await?;
+        upgrade_chart("engine.followChartImage=true").await?;
+        kubectl_shows(image, "localhost/inflight-engine:next").await?;
+        anyhow::Ok(kept)
+    };
+    let kept = upgrades.await;
+    upgrade_chart("engine.image.tag=dev,engine.followChartImage=false").await?;
+    assert_eq!(kept?, "localhost/inflight-engine:dev");
+    it.finish().await
+}

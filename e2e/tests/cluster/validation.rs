@@ -1,0 +1,62 @@
+//! What the API server accepts, refuses and fills in, from the definition alone.
+
+use anyhow::Result;
+use inflight_e2e::run;
+use serde_json::{Value, json};
+
+use crate::fixture::{kubectl, manifest};
+
+async fn dry_run(name: &str, spec: Value) -> Result<Value> {
+    Ok(serde_json::from_str(&run("kubectl apply --dry-run=server -o json -f -", &manifest(name, spec)).await?)?)
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn mistakes_are_refused_at_apply_with_their_cause() {
+    let with = |field: &str, value: Value| json!({"model": {"name": "m"}, field: value});
+    let plain = || with("replicas", json!(1));
+    let too_long = "a".repeat(56);
+    let cases = [
+        (
+            "bounds",
+            with("autoscaling", json!({"minReplicas": 3, "maxReplicas": 2})),
+            "minReplicas is above maxReplicas",
+        ),
+        ("zero", with("autoscaling", json!({"minReplicas": 0, "maxReplicas": 2})), "spec.autoscaling.minReplicas"),
+        ("target", with("autoscaling", json!({"maxReplicas": 2, "targetRequests": 0})), "targetRequests"),
+        ("unbounded", with("autoscaling", json!({})), "maxReplicas: Required"),
+        ("negative", with("replicas", json!(-1)), "spec.replicas"),
+        ("typo", with("replica", json!(1)), "unknown field"),
+        ("twice", with("engine", json!({"env": [{"name": "A"}, {"name": "A"}]})), "Duplicate value"),
+        ("no-model", json!({}), "spec.model: Required"),
+        ("empty-model", json!({"model": {"name": ""}}), "spec.model.name"),
+        (too_long.as_str(), plain(), "at most 55"),
+        ("llama-3.2", plain(), "also names a Service"),
+        ("7b", plain(), "starting with a letter"),
+        ("chat-engine", plain(), "reserved"),
+        ("chat-gateway", plain(), "reserved"),
+    ];
+    for (name, spec, cause) in cases {
+        let refusal = dry_run(name, spec).await.expect_err(name).to_string();
+        assert!(refusal.contains(cause), "{name}: {refusal}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn defaults_are_filled_in_but_not_the_delay() -> Result<()> {
+    let stored = dry_run(&"a".repeat(55), json!({"model": {"name": "m"}, "autoscaling": {"maxReplicas": 3}})).await?;
+    let spec = &stored["spec"];
+    assert_eq!(spec["autoscaling"], json!({"minReplicas": 1, "maxReplicas": 3, "targetRequests": 8}));
+    assert_eq!([&spec["replicas"], &spec["drainTimeoutSeconds"]], [1, 300]);
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn the_definition_and_every_example_pass_a_client_side_apply() -> Result<()> {
+    let applied = kubectl("apply --dry-run=server -o name -f crds/inferencedeployment.yaml -f crds/examples").await?;
+    let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../crds/examples"))?.count();
+    assert_eq!(applied.lines().count(), 1 + examples, "{applied}");
+    Ok(())
+}

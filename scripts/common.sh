@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: paths, messages, and installing what they need.
+
+REPO=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+export INFLIGHT_CACHE=${INFLIGHT_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/inflight}
+export REPO
+
+say() { echo "==> $*" >&2; }
+die() { echo "error: $*" >&2; exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+# await WHAT CMD...: repeats CMD until it succeeds.
+await() {
+  local what=$1 deadline=$((SECONDS + 120))
+  shift
+  until "$@" >/dev/null 2>&1; do
+    ((SECONDS < deadline)) || die "timed out waiting for $what; the last try said: $("$@" 2>&1 | tail -n 3)"
+    sleep 0.25
+  done
+}
+
+# conda_tools NAME PACKAGE...: installs the packages from conda-forge into the cache, once, and puts them on PATH.
+conda_tools() {
+  local prefix=$INFLIGHT_CACHE/tools/$1 installer
+  shift
+  if [ "$(cat "$prefix/installed" 2>/dev/null)" != "$*" ]; then
+    installer=$(command -v micromamba mamba conda | head -n 1) ||
+      die "micromamba, mamba or conda is needed to install $*; see https://mamba.readthedocs.io"
+    say "installing $*"
+    rm -rf "$prefix"
+    MAMBA_ROOT_PREFIX=$INFLIGHT_CACHE/tools/mamba \
+      "$installer" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2
+    echo "$*" >"$prefix/installed"
+  fi
+  export PATH=$prefix/bin:$PATH
+}
+
+kubernetes_clients() { conda_tools clients kubernetes-client=1.34.3 kubernetes-helm=4.2.0; }
+
+# debian_tools COMMAND:PACKAGE...: installs the packages whose commands are missing.
+debian_tools() {
+  local pair missing=()
+  for pair; do have "${pair%:*}" || missing+=("${pair#*:}"); done
+  ((${#missing[@]})) || return 0
+  say "installing ${missing[*]}"
+  apt-get -qq update
+  DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# binaries PROFILE: the folder where cargo puts that profile's executables.
+binaries() {
+  local target
+  target=$(cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
+  echo "$target/${1/#dev/debug}"
+}

@@ -1,0 +1,27 @@
+#!/bin/bash
+# Every static check, the quickest first.
+set -euo pipefail
+source "$(dirname "$0")/common.sh"
+cd "$REPO"
+
+files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
+
+# In a subshell, to keep this environment's Python and libraries away from cargo.
+(
+  kubernetes_clients
+  conda_tools linters shellcheck=0.11.0 ruff=0.16.9 mypy=2.3.0
+  say shellcheck
+  files '*.sh' .ci/run | xargs -0 shellcheck --external-sources --source-path=SCRIPTDIR
+  say ruff
+  files '*.py' | xargs -0 -r ruff check
+  files '*.py' | xargs -0 -r ruff format --check
+  say mypy
+  # The scripts that make the engine's reference values import torch, which is not installed.
+  files '*.py' ':!engine/tests' | xargs -0 -r mypy --strict
+  say helm lint
+  helm lint --strict charts/inflight
+)
+say rustfmt
+cargo fmt --all --check
+say clippy
+cargo clippy --locked --workspace --all-targets -- --deny warnings
