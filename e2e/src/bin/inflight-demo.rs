@@ -15,7 +15,7 @@ const REPLICAS: i32 = 4;
 
 const TOKENS_PER_REQUEST: u64 = 32;
 const LEAD_IN: Duration = Duration::from_millis(2500);
-const BURST: Duration = Duration::from_secs(15);
+const BURST: Duration = Duration::from_secs(20);
 const DEADLINE: Duration = Duration::from_secs(300);
 
 #[tokio::main]
