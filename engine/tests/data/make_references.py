@@ -69,8 +69,10 @@ TEMPLATES = [
     "{% for m in messages[::-1] %}{{ m['content'].strip().split('</think>')[-1].lstrip('\\n') }}|{% endfor %}",
     "{% for m in messages %}{%- generation -%} {{ m.content }} {%- endgeneration %}{{ eos_token }}{% endfor %}",
     "{{ messages | tojson }}\r\n{{ messages[1] | tojson(indent=4) }}{{ messages[1] | tojson(sort_keys=true, ensure_ascii=true) }}",
-    "{% set ns = namespace(n=0) %}{% for m in messages %}{% if m.role == 'assistant' %}{% break %}{% endif %}"
-    "{% set ns.n = ns.n + 1 %}{% endfor %}{{ ns.n }} {{ tools is none }} {{ add_generation_prompt }} {{ tools }}",
+    (
+        "{% set ns = namespace(n=0) %}{% for m in messages %}{% if m.role == 'assistant' %}{% break %}{% endif %}"
+        "{% set ns.n = ns.n + 1 %}{% endfor %}{{ ns.n }} {{ tools is none }} {{ add_generation_prompt }} {{ tools }}"
+    ),
     "{{ strftime_now('%d %b %Y') | length }}{% if strftime_now is defined %} dated{% endif %}",
 ]
 
