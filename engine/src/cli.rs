@@ -53,8 +53,20 @@ impl ModelArgs {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Device {
+    /// A GPU if there is one, and otherwise the CPU
     Auto,
     Cpu,
+    /// The first visible NVIDIA GPU
+    Cuda,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum LoadFormat {
+    /// The model's safetensors
+    #[value(alias = "safetensors")]
+    Auto,
+    /// Random weights in the config's shapes, for timing
+    Dummy,
 }
 
 #[derive(Args)]
@@ -73,6 +85,9 @@ pub struct ServeArgs {
     /// Where the model runs
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     pub device: Device,
+    /// Where the weights come from
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    pub load_format: LoadFormat,
 
     /// The address to listen on; :: takes IPv6 too
     #[arg(long, default_value = "0.0.0.0", help_heading = "Server")]
@@ -97,13 +112,16 @@ pub struct CapacityArgs {
     /// The most tokens in a prompt and its reply together [default: the model's]
     #[arg(long)]
     pub max_model_len: Option<NonZeroUsize>,
-    /// The most sequences that run at once [default: 16]
+    /// The most sequences that run at once [default: 256 on a GPU, 16 on a CPU]
     #[arg(long)]
     pub max_num_seqs: Option<NonZeroUsize>,
-    /// The most tokens computed in one step [default: 256]
+    /// The most tokens computed in one step [default: 2048 on a GPU, 256 on a CPU]
     #[arg(long)]
     pub max_num_batched_tokens: Option<NonZeroUsize>,
-    /// The size of the KV cache, such as 512MiB [default: 2GiB or one context, within the memory limit]
+    /// The share of the GPU's memory to use; the KV cache gets what the model leaves of it
+    #[arg(long, default_value_t = 0.92, value_parser = share, value_name = "SHARE")]
+    pub gpu_memory_utilization: f64,
+    /// The size of the KV cache, such as 512MiB [default on a CPU: 2GiB or one context, within the memory limit]
     #[arg(long, value_name = "BYTES")]
     pub kv_cache_memory_bytes: Option<ByteSize>,
     /// The size of the KV cache in blocks of 16 tokens
@@ -115,4 +133,8 @@ pub struct CapacityArgs {
     /// Compute every prompt in full
     #[arg(long)]
     pub no_enable_prefix_caching: bool,
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|share| *share > 0.0 && *share <= 1.0).ok_or("it must be above 0 and at most 1")
 }

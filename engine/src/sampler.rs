@@ -30,6 +30,6 @@ impl Sampler {
     pub fn next_choice(&mut self) -> Choice {
         let SamplingParams { temperature, top_p, top_k, num_logprobs, .. } = self.params;
         let temperature = if temperature < MIN_TEMPERATURE { 0.0 } else { temperature };
-        Choice { temperature, top_k, top_p, random: self.generator.random(), num_logprobs }
+        Choice { temperature, top_k, top_p, random: self.generator.random(), num_logprobs, ..Choice::GREEDY }
     }
 }

@@ -6,6 +6,11 @@ pub enum Error {
     OutOfMemory { bytes: usize, cause: String },
     #[error("{0}")]
     Unsupported(String),
+    /// There is no GPU at all, as opposed to one that cannot be used.
+    #[error("{0}")]
+    NoGpu(String),
+    #[error("the GPU reported {0}")]
+    Device(String),
     #[error("the model's scores are not finite numbers; its weights may be damaged")]
     NotFinite,
 }
@@ -130,8 +135,8 @@ pub trait Backend: Send + 'static {
     /// Copies the batch's `scored_rows`.
     fn gather(&self, input: &Self::Buffer, out: &mut Self::Buffer) -> Result<()>;
 
-    /// Picks a token from each row of `logits`.
-    fn pick(&mut self, logits: &Self::Buffer, choices: &[Choice]) -> Result<Vec<Pick>>;
+    /// Picks a token from each row of `logits`, which end as they began.
+    fn pick(&mut self, logits: &mut Self::Buffer, choices: &[Choice]) -> Result<Vec<Pick>>;
 
     /// Fills `buffer` with whole rows from the host.
     fn write(&self, values: &[f32], buffer: &mut Self::Buffer) -> Result<()>;

@@ -1,18 +1,20 @@
 //! The tensor operations of a decoder-only transformer.
 //!
 //! A model is written once against [`Backend`]. [`Reference`] states each operation in plain scalar code, and
-//! every other backend is tested against it. [`Cpu`] is the one that serves where there is no GPU.
+//! every other backend is tested against it. [`Cuda`] serves on NVIDIA GPUs, and [`Cpu`] where there is none.
 
 mod backend;
 mod batch;
 mod choice;
 mod cpu;
+mod cuda;
 mod host;
 mod reference;
 
 pub use backend::{Backend, Error, Heads, Norm, Precision, QkNorm, Result, Rope};
 pub use batch::{BLOCK_TOKENS, Batch, Span};
-pub use choice::{Choice, Logprobs, Pick};
+pub use choice::{Choice, LogitEdit, Logprobs, Pick};
 pub use cpu::Cpu;
+pub use cuda::{Cuda, Gpu, Memory};
 pub use host::{Dtype, HostMatrix};
 pub use reference::Reference;

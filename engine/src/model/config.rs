@@ -119,11 +119,15 @@ impl ModelConfig {
         self.windows.len() * BLOCK_TOKENS * self.heads.kv_width() * 2 * 2
     }
 
-    /// The matrices, at two bytes a number.
+    /// The numbers in all layers' matrices.
+    pub fn layer_weights(&self) -> usize {
+        let outputs = self.heads.qkv_width() + self.heads.query_width() + 3 * self.intermediate_size;
+        self.windows.len() * outputs * self.hidden_size
+    }
+
+    /// Every matrix, at two bytes a number.
     pub fn weight_bytes(&self) -> usize {
-        let layer = self.heads.qkv_width() + self.heads.query_width() + 3 * self.intermediate_size;
-        let embeddings = self.vocab_size * if self.tied_embeddings { 1 } else { 2 };
-        2 * self.hidden_size * (self.windows.len() * layer + embeddings)
+        2 * (self.layer_weights() + self.vocab_size * self.hidden_size * if self.tied_embeddings { 1 } else { 2 })
     }
 }
 

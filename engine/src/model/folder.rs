@@ -45,6 +45,10 @@ impl ModelFolder {
         ModelConfig::from_json(raw).with_context(|| format!("cannot serve {}", self.0.join(CONFIG).display()))
     }
 
+    pub fn has_tokenizer(&self) -> bool {
+        self.0.join(TOKENIZER).exists()
+    }
+
     pub fn tokenizer(&self) -> Result<Tokenizer> {
         Tokenizer::load(&self.0.join(TOKENIZER))
     }

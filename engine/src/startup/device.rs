@@ -1,17 +1,21 @@
-//! Loads the model on its device and proves that it computes.
+//! Chooses the device, loads the model on it and proves that it computes.
 
 use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
-use inflight_kernels::{Backend, Batch, Choice, Cpu};
+use inflight_kernels::{Backend, Batch, Choice, Cpu, Cuda, Error, Memory};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 use tracing::info;
 
 use super::capacity::{Capacity, Defaults};
-use crate::cli::CapacityArgs;
-use crate::model::{Decoder, DecoderLimits, Executor, ModelConfig, ModelFolder, Weights};
+use crate::cli::{CapacityArgs, Device};
+use crate::model::{Decoder, DecoderLimits, Executor, ModelConfig, Weights};
 use crate::runner::Limits;
+
+const GPU_DEFAULTS: Defaults = Defaults { max_num_seqs: 256, max_num_batched_tokens: 2048 };
+/// The driver needs a little for itself later on, for graphs among other things.
+const GPU_SHARE_KEPT_FREE: f64 = 0.02;
 
 /// A CPU gains little beyond 16 streams, and a longer chunk of prompt only stalls them.
 const CPU_DEFAULTS: Defaults = Defaults { max_num_seqs: 16, max_num_batched_tokens: 256 };
@@ -19,8 +23,47 @@ const CPU_KV_BYTES: usize = 2 << 30;
 /// For the program, its tokenizer, activations and requests.
 const CPU_HEADROOM_BYTES: usize = 128 << 20;
 
-pub fn load(folder: &ModelFolder, config: &ModelConfig, args: &CapacityArgs) -> Result<(Box<dyn Executor>, Limits)> {
-    let weights = Weights::open(folder)?;
+type Loaded = (Box<dyn Executor>, Limits);
+
+/// The GPU to use, or `None` for the CPU. Under `auto` a GPU that is there and unusable is an error too: a pod
+/// that crawled along on its CPU would look healthy.
+pub fn choose(device: Device) -> Result<Option<Cuda>> {
+    if device == Device::Cpu {
+        return Ok(None);
+    }
+    match Cuda::new() {
+        Err(Error::NoGpu(cause)) if device == Device::Auto => {
+            info!("using the CPU, because {cause}");
+            Ok(None)
+        }
+        opened => opened.map(Some).context("cannot use a GPU (--device cpu serves without one)"),
+    }
+}
+
+pub fn load(gpu: Option<Cuda>, config: &ModelConfig, weights: &Weights, args: &CapacityArgs) -> Result<Loaded> {
+    match gpu {
+        Some(gpu) => load_on_gpu(gpu, config, weights, args),
+        None => load_on_cpu(config, weights, args),
+    }
+}
+
+fn load_on_gpu(cuda: Cuda, config: &ModelConfig, weights: &Weights, args: &CapacityArgs) -> Result<Loaded> {
+    let capacity = Capacity::new(args, config, GPU_DEFAULTS)?;
+    let (name, Memory { free, total, .. }) = (cuda.gpu().name.clone(), cuda.memory()?);
+    let [needed, free, total] = [config.weight_bytes(), free, total].map(|bytes| ByteSize(bytes as u64));
+    ensure!(needed < free, "the weights take {needed}, and {name} has {free} of {total} free");
+    info!(device = "cuda", gpu = name, %free, "loading the weights");
+    let utilization = args.gpu_memory_utilization;
+    start(cuda, config, weights, &capacity, |cuda| {
+        let Memory { total, free, free_at_start } = cuda.memory()?;
+        let share = |share: f64| (total as f64 * share) as usize;
+        let allowed = share(utilization).saturating_sub(free_at_start.saturating_sub(free));
+        capacity.num_blocks(allowed.min(free.saturating_sub(share(GPU_SHARE_KEPT_FREE))))
+    })
+    .with_context(|| format!("cannot load on {name}, with {free} free and --gpu-memory-utilization {utilization}"))
+}
+
+fn load_on_cpu(config: &ModelConfig, weights: &Weights, args: &CapacityArgs) -> Result<Loaded> {
     let capacity = Capacity::new(args, config, CPU_DEFAULTS)?;
     let (limit, needed) = (memory_limit(), config.weight_bytes() + CPU_HEADROOM_BYTES);
     ensure!(
@@ -35,7 +78,7 @@ pub fn load(folder: &ModelFolder, config: &ModelConfig, args: &CapacityArgs) -> 
     let threads = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
     let cpu = Cpu::new(threads);
     info!(device = "cpu", instructions = cpu.instruction_set(), threads, "loading the weights");
-    start(cpu, config, &weights, &capacity, |_| Ok(num_blocks))
+    start(cpu, config, weights, &capacity, |_| Ok(num_blocks))
 }
 
 fn memory_limit() -> usize {
@@ -50,7 +93,7 @@ fn start<B: Backend>(
     weights: &Weights,
     capacity: &Capacity,
     num_blocks: impl FnOnce(&B) -> Result<usize>,
-) -> Result<(Box<dyn Executor>, Limits)> {
+) -> Result<Loaded> {
     let sizes = DecoderLimits { max_rows: capacity.max_num_batched_tokens, max_scored_rows: capacity.max_num_seqs };
     let (mut decoder, num_blocks) = Decoder::load(backend, config, weights, sizes, num_blocks)?;
     let mut batch = Batch { scored_rows: vec![0], ..Batch::default() };

@@ -14,13 +14,13 @@ use tokio::task::spawn_blocking;
 use tracing::{info, warn};
 
 use self::signals::Signals;
-use crate::cli::{Cli, Command, ModelArgs, ServeArgs};
+use crate::cli::{Cli, Command, LoadFormat, ModelArgs, ServeArgs};
 use crate::clock::Clock;
 use crate::http::{Api, ServedModel};
-use crate::model::ModelFolder;
 use crate::model::hub::{Hub, Needs};
+use crate::model::{ModelFolder, Weights};
 use crate::runner::{Engine, EngineParts};
-use crate::text::ChatTemplate;
+use crate::text::{ChatTemplate, Tokenizer};
 
 /// HTTP is light next to the model, which should have the cores.
 const MAX_HTTP_THREADS: usize = 4;
@@ -77,8 +77,11 @@ async fn bind(host: &str, port: u16) -> Result<TcpSocket> {
 }
 
 async fn load(args: ServeArgs) -> Result<Api> {
+    // Before the download, which a GPU that cannot be used would waste.
+    let gpu = spawn_blocking(move || device::choose(args.device)).await??;
     let (hub, root) = (hub(&args.model), args.model.name().to_owned());
-    let folder = hub.locate(&root, Needs::Everything).await?;
+    let is_dummy = args.load_format == LoadFormat::Dummy;
+    let folder = hub.locate(&root, if is_dummy { Needs::NoWeights } else { Needs::Everything }).await?;
     let text_folder = match &args.tokenizer {
         Some(name) => Hub { revision: "main".into(), ..hub }.locate(name, Needs::NoWeights).await?,
         None => folder.clone(),
@@ -88,8 +91,21 @@ async fn load(args: ServeArgs) -> Result<Api> {
     let chat_template = chat_template(args.chat_template.as_deref(), &text_folder)?;
     let end_text = text_folder.tokenizer_config()?.special_tokens().remove("eos_token");
 
-    let tokenizer = spawn_blocking(move || text_folder.tokenizer());
-    let (executor, limits) = spawn_blocking(move || device::load(&folder, &config, &args.capacity)).await??;
+    let tokenizer = spawn_blocking(move || {
+        if is_dummy && !text_folder.has_tokenizer() {
+            Tokenizer::of_numbers(vocab_size)
+        } else {
+            text_folder.tokenizer()
+        }
+    });
+    let loading = spawn_blocking(move || {
+        if is_dummy {
+            warn!("the weights are random (--load-format dummy), so replies mean nothing");
+        }
+        let weights = if is_dummy { Weights::random(&config) } else { Weights::open(&folder)? };
+        device::load(gpu, &config, &weights, &args.capacity)
+    });
+    let (executor, limits) = loading.await??;
     let tokenizer = Arc::new(tokenizer.await??);
     end_tokens.extend(end_text.and_then(|text| tokenizer.token_id(&text)));
 

@@ -4,6 +4,11 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
 use serde_json::Value;
+use tokenizers::models::wordlevel::WordLevel;
+use tokenizers::pre_tokenizers::whitespace::WhitespaceSplit;
+
+/// One token can stand for more text than its own, such as an unknown word.
+const MIN_TOKEN_BYTES: usize = 32;
 
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
@@ -14,15 +19,28 @@ pub struct Tokenizer {
 
 impl Tokenizer {
     pub fn load(file: &Path) -> Result<Self> {
-        let read = || -> tokenizers::Result<Self> {
-            let mut inner = tokenizers::Tokenizer::from_file(file)?;
-            // A file saved during training may carry these, and would cut or pad prompts in silence.
-            inner.with_truncation(None)?.with_padding(None);
-            let longest_token_bytes = inner.get_vocab(true).keys().map(String::len).max().unwrap_or(1);
-            let lead = inner.encode_fast("a", false)?.get_ids().to_vec();
-            Ok(Self { lead: (lead.clone(), inner.decode(&lead, false)?), inner, longest_token_bytes })
+        let tokenizer = tokenizers::Tokenizer::from_file(file).and_then(Self::wrap);
+        tokenizer.map_err(|error| anyhow!(error)).with_context(|| format!("cannot read {}", file.display()))
+    }
+
+    /// Each token reads as its own id, and any other word is token 0. For a model that is only a config.
+    pub fn of_numbers(vocab_size: usize) -> Result<Self> {
+        let words = (0..vocab_size as u32).map(|token| (token.to_string(), token)).collect();
+        let build = || {
+            let mut inner =
+                tokenizers::Tokenizer::new(WordLevel::builder().vocab(words).unk_token("0".into()).build()?);
+            inner.with_pre_tokenizer(Some(WhitespaceSplit));
+            Self::wrap(inner)
         };
-        read().map_err(|error| anyhow!(error)).with_context(|| format!("cannot read {}", file.display()))
+        build().map_err(|error| anyhow!(error))
+    }
+
+    fn wrap(mut inner: tokenizers::Tokenizer) -> tokenizers::Result<Self> {
+        // A file saved during training may carry these, and would cut or pad prompts in silence.
+        inner.with_truncation(None)?.with_padding(None);
+        let longest_token_bytes = inner.get_vocab(true).keys().map(String::len).max().unwrap_or(1).max(MIN_TOKEN_BYTES);
+        let lead = inner.encode_fast("a", false)?.get_ids().to_vec();
+        Ok(Self { lead: (lead.clone(), inner.decode(&lead, false)?), inner, longest_token_bytes })
     }
 
     /// A bound that costs nothing, for refusing a huge text without tokenizing it.

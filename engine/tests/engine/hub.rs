@@ -11,8 +11,7 @@ use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio::process::Command;
 
-use crate::startup::assert_says;
-use crate::support::{Process, engine, failure, tiny_copy};
+use crate::support::{Process, assert_says, engine, failure, tiny_copy};
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 

@@ -4,17 +4,12 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::{Process, engine, failure, read_json, tiny, tiny_copy};
+use crate::support::{Process, assert_says, engine, failure, read_json, tiny, tiny_copy};
 
 fn set(file: &Path, field: &str, value: Value) {
     let mut json: Value = read_json(file);
     json[field] = value;
     std::fs::write(file, json.to_string()).unwrap();
-}
-
-#[track_caller]
-pub fn assert_says(log: &str, words: &str) {
-    assert!(log.contains(words), "{log:?} does not say {words:?}");
 }
 
 #[tokio::test]
@@ -87,4 +82,15 @@ async fn a_model_without_a_template_chats_only_when_given_one() {
 async fn a_served_name_stays_text_in_the_metrics() {
     let process = Process::start(tiny("llama3").args(["--served-model-name", "a\"b\\c", "second"])).await;
     assert_eq!(process.labelled_metric("vllm:num_requests_total", r#"model_name="a\"b\\c""#).await, 0.0);
+}
+
+#[tokio::test]
+async fn dummy_weights_need_only_a_config() {
+    let folder = tempfile::TempDir::new().unwrap();
+    std::fs::copy(crate::support::data("tiny/qwen2/config.json"), folder.path().join("config.json")).unwrap();
+    assert_says(&failure(&mut engine(folder.path())).await, "model.safetensors");
+    let process = Process::start(engine(folder.path()).args(["--load-format", "dummy"])).await;
+    assert_says(&process.log, "the weights are random");
+    let reply = process.reply(json!({"prompt": "5 6 seven", "ignore_eos": true})).await;
+    assert_eq!(reply["usage"], json!({"prompt_tokens": 3, "completion_tokens": 16, "total_tokens": 19}));
 }

@@ -145,7 +145,7 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn pick(&mut self, logits: &Buffer, choices: &[Choice]) -> Result<Vec<Pick>> {
+    fn pick(&mut self, logits: &mut Buffer, choices: &[Choice]) -> Result<Vec<Pick>> {
         pick::pick(&self.workers, logits, choices)
     }
 

@@ -1,5 +1,6 @@
 //! Token choice, a task for each row.
 
+use std::borrow::Cow;
 use std::sync::OnceLock;
 
 use super::buffer::Buffer;
@@ -27,19 +28,31 @@ impl Kernel for PickTokens<'_> {
     #[inline(always)]
     fn run(&self, simd: impl Simd, row: usize) {
         let (logits, choice) = (self.logits.row(row), &self.choices[row]);
-        let Some(&(likeliest, highest)) = top(logits, 1).first().filter(|(_, logit)| logit.is_finite()) else { return };
-        let mut pick = Pick { token: likeliest, logprobs: None };
-        if choice.temperature > 0.0 {
-            pick.token = sample(simd, logits, highest, choice).unwrap_or(likeliest);
+        let mut edited = Cow::Borrowed(logits);
+        choice.edits.iter().for_each(|edit| edit.apply(edited.to_mut()));
+        let Some(&(likeliest, highest)) = top(&edited, 1).first().filter(|(_, logit)| logit.is_finite()) else {
+            return;
+        };
+        let mut pick = Pick { token: choice.forced.unwrap_or(likeliest), logprobs: None };
+        if choice.forced.is_none() && choice.temperature > 0.0 {
+            pick.token = sample(simd, edited.into_owned(), highest, choice).unwrap_or(likeliest);
         }
         if let Some(count) = choice.num_logprobs {
-            let mut weights = logits.to_vec();
-            exponentiate(simd, &mut weights, highest, 1.0);
-            let log_total = highest + sum(&weights).ln();
-            let top = top(logits, count).into_iter().map(|(token, logit)| (token, logit - log_total)).collect();
-            pick.logprobs = Some(Logprobs { picked: logits[pick.token as usize] - log_total, top });
+            pick.logprobs = Some(score(simd, logits, logits[pick.token as usize], count));
         }
         self.picks[row].get_or_init(|| pick);
+    }
+}
+
+#[inline(always)]
+fn score(simd: impl Simd, logits: &[f32], picked: f32, count: usize) -> Logprobs {
+    let (mut weights, highest) = (logits.to_vec(), max(logits));
+    exponentiate(simd, &mut weights, highest, 1.0);
+    let log_total = sum(&weights).ln();
+    Logprobs {
+        picked: picked - highest - log_total,
+        rank: 1 + logits.iter().map(|&logit| u32::from(logit > picked)).sum::<u32>(),
+        top: top(logits, count).into_iter().map(|(token, logit)| (token, logit - highest - log_total)).collect(),
     }
 }
 
@@ -66,13 +79,14 @@ fn top(values: &[f32], count: usize) -> Vec<(u32, f32)> {
 }
 
 #[inline(always)]
-fn sample(simd: impl Simd, logits: &[f32], highest: f32, choice: &Choice) -> Option<u32> {
-    let mut weights = logits.to_vec();
+fn sample(simd: impl Simd, mut logits: Vec<f32>, highest: f32, choice: &Choice) -> Option<u32> {
+    let mut least = highest + choice.temperature * choice.min_p.ln();
     if let Some(top_k) = choice.top_k.filter(|&top_k| top_k < logits.len()) {
-        let edge = top(logits, top_k).last()?.1;
-        drop_below(&mut weights, edge, f32::NEG_INFINITY);
+        least = least.max(top(&logits, top_k).last()?.1);
     }
-    exponentiate(simd, &mut weights, highest, choice.temperature.recip());
+    drop_below(&mut logits, least, f32::NEG_INFINITY);
+    exponentiate(simd, &mut logits, highest, choice.temperature.recip());
+    let mut weights = logits;
     if choice.top_p < 1.0 {
         let edge = nucleus_edge(&weights, choice.top_p);
         drop_below(&mut weights, edge, 0.0);

@@ -135,7 +135,7 @@ impl Backend for Reference {
         Ok(())
     }
 
-    fn pick(&mut self, logits: &Buffer, choices: &[Choice]) -> Result<Vec<Pick>> {
+    fn pick(&mut self, logits: &mut Buffer, choices: &[Choice]) -> Result<Vec<Pick>> {
         logits.rows.iter().zip(choices).map(|(row, choice)| pick::pick(row, choice)).collect()
     }
 

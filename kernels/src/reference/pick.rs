@@ -3,21 +3,35 @@
 use crate::{Choice, Error, Logprobs, Pick, Result};
 
 pub fn pick(logits: &[f32], choice: &Choice) -> Result<Pick> {
+    let mut edited = logits.to_vec();
+    choice.edits.iter().for_each(|edit| edit.apply(&mut edited));
+    let ranked = rank(&edited);
+    let token = match choice.forced {
+        _ if !edited[ranked[0]].is_finite() => return Err(Error::NotFinite),
+        Some(token) => token as usize,
+        None if choice.temperature == 0.0 => ranked[0],
+        None => sample(&edited, &ranked, choice),
+    };
+    Ok(Pick { token: token as u32, logprobs: choice.num_logprobs.map(|count| score(logits, token, count)) })
+}
+
+/// The tokens, likeliest first.
+fn rank(logits: &[f32]) -> Vec<usize> {
     let mut ranked: Vec<usize> = (0..logits.len()).collect();
     ranked.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
-    let highest = f64::from(logits[ranked[0]]);
-    if !highest.is_finite() {
-        return Err(Error::NotFinite);
-    }
-    let token = if choice.temperature == 0.0 { ranked[0] } else { sample(logits, &ranked, choice) };
+    ranked
+}
 
+fn score(logits: &[f32], picked: usize, count: usize) -> Logprobs {
+    let ranked = rank(logits);
+    let highest = f64::from(logits[ranked[0]]);
     let log_total = highest + logits.iter().map(|&logit| (f64::from(logit) - highest).exp()).sum::<f64>().ln();
     let logprob = |token: usize| (f64::from(logits[token]) - log_total) as f32;
-    let logprobs = choice.num_logprobs.map(|count| Logprobs {
-        picked: logprob(token),
+    Logprobs {
+        picked: logprob(picked),
+        rank: 1 + logits.iter().filter(|&&logit| logit > logits[picked]).count() as u32,
         top: ranked.iter().take(count).map(|&token| (token as u32, logprob(token))).collect(),
-    });
-    Ok(Pick { token: token as u32, logprobs })
+    }
 }
 
 fn sample(logits: &[f32], ranked: &[usize], choice: &Choice) -> usize {
@@ -32,7 +46,8 @@ fn sample(logits: &[f32], ranked: &[usize], choice: &Choice) -> usize {
         })
     };
 
-    let mut edge = ranked[choice.top_k.unwrap_or(usize::MAX).min(ranked.len()) - 1];
+    let likely_enough = ranked.iter().take_while(|&&token| weight(token) >= f64::from(choice.min_p)).count();
+    let mut edge = ranked[choice.top_k.unwrap_or(usize::MAX).min(likely_enough) - 1];
     if choice.top_p < 1.0 {
         let wanted = f64::from(choice.top_p) * as_likely_as(edge).map(weight).sum::<f64>();
         edge = passing(ranked, wanted.next_down()).unwrap_or(edge);

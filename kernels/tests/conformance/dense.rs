@@ -43,7 +43,10 @@ pub fn linear(backend: &mut impl Backend, layer: Linear, input: &[f32]) -> Vec<f
 
 pub fn linear_layers_match_at_ragged_sizes(mut backend: impl Backend, tolerance: f32) {
     let shapes = [(8, 5), (72, 47), (264, 130), (1416, 33)];
-    let cases = [1, 2, 3, 4, 5, 7, 16, 37, 70, 150].into_iter().flat_map(|rows| shapes.map(|shape| (rows, shape)));
+    let cases =
+        [1, 2, 3, 4, 5, 7, 11, 16, 27, 37, 70, 150].into_iter().flat_map(|rows| shapes.map(|shape| (rows, shape)));
+    // Wide enough that the largest GPU takes its large tiles.
+    let cases = cases.chain([(131, (200, 11_003))]);
     for (case, (rows, (inputs, outputs))) in cases.enumerate() {
         let precision = if case % 5 < 2 { Single } else { Half };
         let layer = Linear { inputs, outputs, dtype: DTYPES[case % 3], bias: case % 7 < 4, precision };

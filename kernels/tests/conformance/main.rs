@@ -5,10 +5,12 @@ mod cpu;
 mod dense;
 mod inputs;
 mod pick;
+mod steps;
 
+use std::io::Write;
 use std::num::NonZeroUsize;
 
-use inflight_kernels::Cpu;
+use inflight_kernels::{Cpu, Cuda, Error};
 
 /// Three threads, so that work is split unevenly.
 const THREADS: NonZeroUsize = NonZeroUsize::new(3).unwrap();
@@ -30,6 +32,8 @@ macro_rules! conformance {
                 pick::sampling_follows_temperature_top_k_and_top_p,
                 pick::sampling_matches_over_a_large_vocabulary,
                 pick::logprobs_come_from_the_unscaled_logits,
+                pick::edits_change_the_pick_and_not_its_logprob,
+                steps::decode_steps_match_as_sequences_come_and_go,
                 pick::scores_that_are_not_finite_are_an_error
             );
         }
@@ -47,3 +51,17 @@ macro_rules! conformance {
 // The CPU's tolerance is set by its f16 KV cache.
 conformance!(tuned_cpu, Some(Cpu::new(THREADS)), 2e-3);
 conformance!(portable_cpu, Some(Cpu::portable(THREADS)), 2e-3);
+// The GPU's is set by bf16, which rounds at 0.4% and does so several times in attention.
+conformance!(cuda, gpu(), 2e-2);
+
+/// The GPU, or the stand-in driver if it is on `LD_LIBRARY_PATH`.
+fn gpu() -> Option<Cuda> {
+    match Cuda::new() {
+        Err(Error::NoGpu(cause)) if std::env::var_os("INFLIGHT_REQUIRE_CUDA").is_none() => {
+            // Not `eprintln!`, which the test harness would hide.
+            writeln!(std::io::stderr(), "SKIPPED, because {cause}; `make test` runs it on the emulator").unwrap();
+            None
+        }
+        opened => Some(opened.unwrap()),
+    }
+}

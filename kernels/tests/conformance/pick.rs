@@ -1,13 +1,16 @@
 use inflight_kernels::Precision::Single;
-use inflight_kernels::{Backend, Choice, Error, Pick, Reference, Result};
+use inflight_kernels::{Backend, Choice, Error, LogitEdit, Pick, Reference, Result};
 use rand::RngExt;
 
 use crate::inputs::{assert_close, buffer, generator, values};
 
 /// Picks once from `logits` for each choice.
 fn pick(backend: &mut impl Backend, logits: &[f32], choices: &[Choice]) -> Result<Vec<Pick>> {
-    let logits = buffer(backend, &logits.repeat(choices.len()), logits.len(), Single);
-    backend.pick(&logits, choices)
+    let rows = logits.repeat(choices.len());
+    let mut buffer = buffer(backend, &rows, logits.len(), Single);
+    let picks = backend.pick(&mut buffer, choices)?;
+    assert_eq!(backend.read(&buffer)?, rows);
+    Ok(picks)
 }
 
 pub fn greedy_takes_the_lowest_id_among_equals(mut backend: impl Backend, _tolerance: f32) {
@@ -21,7 +24,7 @@ pub fn sampling_follows_temperature_top_k_and_top_p(mut backend: impl Backend, _
     // Evenly spaced draws give each token exactly its share.
     let mut counts = |draws: usize, temperature, top_k, top_p| {
         let random = |draw: usize| (draw as f32 + 0.5) / draws as f32;
-        let choice = |draw| Choice { temperature, top_k, top_p, random: random(draw), num_logprobs: None };
+        let choice = |draw| Choice { temperature, top_k, top_p, random: random(draw), ..Choice::GREEDY };
         let picks = pick(&mut backend, &logits, &(0..draws).map(choice).collect::<Vec<_>>()).unwrap();
         [0, 1, 2, 3, 4].map(|token| picks.iter().filter(|pick| pick.token == token).count())
     };
@@ -42,8 +45,9 @@ pub fn sampling_matches_over_a_large_vocabulary(mut backend: impl Backend, _tole
         temperature: [0.3, 1.0, 1.7][case % 3],
         top_k: [None, Some(1), Some(40), Some(2000)][case % 4],
         top_p: [1.0, 0.2, 0.5, 0.9, 0.99][case % 5],
+        min_p: if case % 7 < 2 { 0.05 } else { 0.0 },
         random: generator.random(),
-        num_logprobs: None,
+        ..Choice::GREEDY
     };
     let choices: Vec<Choice> = (0..60).map(choice).collect();
     let expected = pick(&mut Reference::default(), &logits, &choices).unwrap();
@@ -63,6 +67,26 @@ pub fn logprobs_come_from_the_unscaled_logits(mut backend: impl Backend, _tolera
         let (actual, expected) = (split(actual), split(expected));
         assert_eq!(actual.0, expected.0);
         assert_close(&actual.1, &expected.1, 1e-5, "log-probabilities");
+    }
+}
+
+pub fn edits_change_the_pick_and_not_its_logprob(mut backend: impl Backend, _tolerance: f32) {
+    let logits = [0.1f32, 0.6, 0.3].map(|probability| (probability * 5.0).ln());
+    let edited = |edit| Choice { edits: vec![edit], num_logprobs: Some(0), ..Choice::GREEDY };
+    // The logits are -0.69, 1.10 and 0.41.
+    let choices = [
+        edited(LogitEdit { bias: f32::NEG_INFINITY, ..LogitEdit::neutral(1) }),
+        edited(LogitEdit { repetition: 2.0, ..LogitEdit::neutral(1) }),
+        edited(LogitEdit { repetition: 2.0, penalty: 0.2, ..LogitEdit::neutral(1) }),
+        edited(LogitEdit { bias: 1.3, repetition: 0.5, ..LogitEdit::neutral(0) }),
+        edited(LogitEdit { repetition: 0.1, penalty: -1.2, ..LogitEdit::neutral(0) }),
+        Choice { forced: Some(2), temperature: 1.0, ..edited(LogitEdit::neutral(0)) },
+    ];
+    let expected = [(2, 2, 0.3f32), (1, 1, 0.6), (2, 2, 0.3), (0, 3, 0.1), (0, 3, 0.1), (2, 2, 0.3)];
+    for (pick, (token, rank, probability)) in pick(&mut backend, &logits, &choices).unwrap().into_iter().zip(expected) {
+        let logprobs = pick.logprobs.unwrap();
+        assert_eq!((pick.token, logprobs.rank), (token, rank));
+        assert_close(&[logprobs.picked], &[probability.ln()], 1e-4, token);
     }
 }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use client::{Client, joined_text};
-pub use process::{Process, engine, failure, tiny, tiny_copy};
+pub use process::{Process, assert_says, engine, failure, tiny, tiny_copy};
 pub use script::Script;
 pub use server::{END, LIMITS, Server};
 

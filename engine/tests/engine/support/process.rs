@@ -80,3 +80,8 @@ impl Deref for Process {
         &self.client
     }
 }
+
+#[track_caller]
+pub fn assert_says(log: &str, words: &str) {
+    assert!(log.contains(words), "{log:?} does not say {words:?}");
+}

@@ -120,7 +120,10 @@ impl Executor for Script {
             let token = (state.next_token)(&(0..=last).map(|at| state.slots[&span.slot(at)]).collect::<Vec<_>>());
             // The runners-up are the tokens after it, each one less likely by a factor of e.
             let top = |count: usize| (0..count as u32).map(|rank| (token + rank, -0.5 - rank as f32)).collect();
-            Pick { token, logprobs: choice.num_logprobs.map(|count| Logprobs { picked: -0.5, top: top(count) }) }
+            Pick {
+                token,
+                logprobs: choice.num_logprobs.map(|count| Logprobs { picked: -0.5, rank: 1, top: top(count) }),
+            }
         };
         Ok(batch.scored_rows.iter().zip(choices).map(pick).collect())
     }

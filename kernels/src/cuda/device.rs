@@ -1,0 +1,138 @@
+//! Finding a usable GPU, and its memory.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtr, DriverError};
+
+use crate::{Error, Result};
+
+/// CUDA 12.2, which made the PTX.
+const MIN_DRIVER_VERSION: i32 = 12_020;
+const MIN_COMPUTE_CAPABILITY: (i32, i32) = (8, 0);
+
+impl From<DriverError> for Error {
+    fn from(error: DriverError) -> Self {
+        Self::Device(format!("{:?}: {}", error.0, error.error_string().unwrap_or_default().to_string_lossy()))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Gpu {
+    pub name: String,
+    pub compute_capability: (i32, i32),
+    pub multiprocessors: usize,
+    pub clock_hertz: f64,
+    /// From the memory's clock and bus width.
+    pub peak_bytes_per_second: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Memory {
+    pub total: usize,
+    pub free: usize,
+    /// What was free when this process took the GPU.
+    pub free_at_start: usize,
+}
+
+pub struct Device {
+    pub stream: Arc<CudaStream>,
+    pub gpu: Gpu,
+    free_at_start: usize,
+}
+
+impl Device {
+    pub fn open() -> Result<Self> {
+        // SAFETY: this loads NVIDIA's library, whose initialisers ask nothing of us.
+        if !unsafe { sys::is_culib_present() } {
+            return Err(Error::NoGpu("no NVIDIA driver was found (libcuda.so.1)".into()));
+        }
+        let context = CudaContext::new(0).map_err(|error| match error.0 {
+            CUresult::CUDA_ERROR_NO_DEVICE => Error::NoGpu("the NVIDIA driver sees no GPU".into()),
+            _ => error.into(),
+        })?;
+        let mut version = 0;
+        // SAFETY: the call writes one integer.
+        unsafe { sys::cuDriverGetVersion(&raw mut version) }.result()?;
+        if version < MIN_DRIVER_VERSION {
+            let (major, minor) = (version / 1000, version % 1000 / 10);
+            return Err(Error::Unsupported(format!(
+                "the NVIDIA driver supports CUDA {major}.{minor}; 12.2 (driver 535) or later is needed"
+            )));
+        }
+        let gpu = describe(&context)?;
+        if gpu.compute_capability < MIN_COMPUTE_CAPABILITY {
+            let (name, (major, minor)) = (&gpu.name, gpu.compute_capability);
+            return Err(Error::Unsupported(format!(
+                "{name} has compute capability {major}.{minor}; 8.0 (Ampere) or later is needed"
+            )));
+        }
+        // SAFETY: all work goes to one stream, which orders it. Events would also break the recording of graphs.
+        unsafe { context.disable_event_tracking() };
+        Ok(Self { stream: context.new_stream()?, gpu, free_at_start: context.mem_get_info()?.0 })
+    }
+
+    pub fn memory(&self) -> Result<Memory> {
+        self.stream.synchronize()?;
+        let (free, total) = self.stream.context().mem_get_info()?;
+        Ok(Memory { total, free, free_at_start: self.free_at_start })
+    }
+
+    /// Left uninitialised, so that checking tools can tell a read of something never written.
+    pub fn allocate(&self, bytes: usize) -> Result<Allocation> {
+        // SAFETY: any bits are a valid `u8`.
+        let memory = unsafe { self.stream.alloc::<u8>(bytes.max(1)) }.map_err(|error| match error.0 {
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::OutOfMemory { bytes, cause: "the GPU is full".into() },
+            _ => error.into(),
+        })?;
+        let address = memory.device_ptr(&self.stream).0;
+        Ok(Allocation { memory, address })
+    }
+
+    /// Makes room for `bytes`, losing the contents if it has to grow.
+    pub fn reserve(&self, allocation: &mut Allocation, bytes: usize) -> Result<()> {
+        if bytes > allocation.memory.len() {
+            *allocation = self.allocate(bytes.next_power_of_two())?;
+        }
+        Ok(())
+    }
+
+    /// Queues a copy. The driver has read `values` by the time that this returns.
+    pub fn copy_in<T: Pod>(&self, values: &[T], to: &mut Allocation, offset_bytes: usize) -> Result<()> {
+        let bytes: &[u8] = bytemuck::cast_slice(values);
+        Ok(self.stream.memcpy_htod(bytes, &mut to.memory.slice_mut(offset_bytes..))?)
+    }
+
+    /// Waits for all queued work, and returns the first `count` values.
+    pub fn copy_out<T: Pod>(&self, from: &Allocation, count: usize) -> Result<Vec<T>> {
+        let mut values = vec![T::zeroed(); count];
+        if count > 0 {
+            let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut values);
+            self.stream.memcpy_dtoh(&from.memory.slice(..bytes.len()), bytes)?;
+        }
+        self.stream.synchronize()?;
+        Ok(values)
+    }
+}
+
+fn describe(context: &CudaContext) -> Result<Gpu> {
+    let read = |attribute| context.attribute(attribute).map(f64::from);
+    let memory_hertz = read(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)? * 1e3;
+    Ok(Gpu {
+        name: context.name()?,
+        compute_capability: context.compute_capability()?,
+        multiprocessors: read(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
+        clock_hertz: read(Attribute::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? * 1e3,
+        peak_bytes_per_second: 2.0 * memory_hertz * read(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)? / 8.0,
+    })
+}
+
+pub struct Allocation {
+    memory: CudaSlice<u8>,
+    pub address: Address,
+}
+
+/// A pointer into the GPU's memory.
+pub type Address = u64;
+pub const NULL: Address = 0;

@@ -1,0 +1,78 @@
+// Asynchronous copies into shared tiles, and the multiplication of their fragments.
+//
+// In a fragment, a lane's row is lane / 4 and its columns start at 2 * (lane % 4).
+#pragma once
+#include "common.cuh"
+
+extern __shared__ uint4 dynamic_shared[];
+
+DEVICE int fragment_row() { return lane() / 4; }
+DEVICE int fragment_column() { return lane() % 4 * 2; }
+
+// Rows of WIDTH numbers in shared memory. A row's chunks are permuted by its index, so that the eight rows which
+// ldmatrix reads at once fall in different banks.
+template <int WIDTH>
+struct SharedTile {
+    static constexpr int ROW_CHUNKS = WIDTH / CHUNK;
+    u32 start;
+
+    static DEVICE SharedTile at_row(int row) {
+        return {u32(__cvta_generic_to_shared(dynamic_shared)) + row * WIDTH * u32(sizeof(bf16))};
+    }
+
+    DEVICE u32 address(int row, int chunk) const { return start + (row * ROW_CHUNKS + (chunk ^ (row & 7))) * 16; }
+
+    // Starts copying a chunk, or zeros if it is not `present`.
+    DEVICE void copy_in(int row, int chunk, const bf16* from, bool present) const {
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                     :: "r"(address(row, chunk)), "l"(__cvta_generic_to_global(from)), "r"(present ? 16 : 0) : "memory");
+    }
+
+    // The left operand: 16 rows from `row`, 16 deep from `chunk`.
+    DEVICE void load_left(u32 (&to)[4], int row, int chunk) const {
+        load(to, address(row + lane() % 16, chunk + lane() / 16));
+    }
+
+    // Two right operands whose outputs are rows here: to[0..2] for 8 rows from `row`, to[2..4] for the next 8.
+    DEVICE void load_right(u32 (&to)[4], int row, int chunk) const {
+        load(to, address(row + lane() % 8 + lane() / 16 * 8, chunk + lane() / 8 % 2));
+    }
+
+    // Two right operands whose depth is 16 rows here: to[0..2] for `chunk`, to[2..4] for the next one.
+    DEVICE void load_right_transposed(u32 (&to)[4], int row, int chunk) const {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                     : "r"(address(row + lane() % 16, chunk + lane() / 16)) : "memory");
+    }
+
+    static DEVICE void load(u32 (&to)[4], u32 from) {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(from) : "memory");
+    }
+};
+
+// sums (16 x 8) += left (16 x 16) * right (16 x 8). sums[0..2] are in the lane's row, sums[2..4] eight rows below.
+DEVICE void multiply(float (&sums)[4], const u32 (&left)[4], u32 right_low, u32 right_high) {
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+                 : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(right_low), "r"(right_high));
+}
+
+// Runs compute(step, stage) for each step, with the next STAGES - 1 steps already being fetched by fetch(step, stage).
+template <int STAGES, typename Fetch, typename Compute>
+DEVICE void pipeline(int num_steps, Fetch fetch, Compute compute) {
+    // Every step commits a group, even an empty one, so that counting groups tells which step has landed.
+    auto start = [&](int step) {
+        if (step < num_steps) fetch(step, step % STAGES);
+        asm volatile("cp.async.commit_group;" ::: "memory");
+    };
+    UNROLL for (int step = 0; step < STAGES - 1; step++) start(step);
+#pragma unroll 1
+    for (int step = 0; step < num_steps; step++) {
+        asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
+        __syncthreads();  // this step is visible to all, and all have left the stage that is filled next
+        start(step + STAGES - 1);
+        compute(step, step % STAGES);
+    }
+}

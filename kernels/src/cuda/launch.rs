@@ -1,0 +1,73 @@
+//! Loading kernels from the embedded PTX, and queueing them.
+
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as MAX_SHARED_BYTES;
+use cudarc::driver::{CudaFunction, CudaModule, CudaStream, LaunchConfig, PushKernelArg};
+use cudarc::nvrtc::Ptx;
+
+use super::device::{Address, Device};
+use crate::Result;
+
+pub struct Module<'a> {
+    device: &'a Device,
+    module: Arc<CudaModule>,
+}
+
+impl<'a> Module<'a> {
+    pub fn load(device: &'a Device, ptx: &str) -> Result<Self> {
+        Ok(Self { device, module: device.stream.context().load_module(Ptx::from_src(ptx))? })
+    }
+
+    /// `threads` and `shared_bytes` must be what the kernel's source was written for.
+    pub fn kernel(&self, name: &str, threads: usize, shared_bytes: usize) -> Result<Kernel> {
+        let function = self.module.load_function(name)?;
+        if shared_bytes > 0 {
+            function.set_attribute(MAX_SHARED_BYTES, shared_bytes as i32)?;
+        }
+        Ok(Kernel { function, stream: Arc::clone(&self.device.stream), threads, shared_bytes })
+    }
+}
+
+pub struct Kernel {
+    function: CudaFunction,
+    stream: Arc<CudaStream>,
+    pub threads: usize,
+    shared_bytes: usize,
+}
+
+/// A kernel's parameter.
+#[derive(Clone, Copy)]
+pub enum Argument {
+    Pointer(Address),
+    Int(usize),
+    Float(f32),
+}
+
+impl Kernel {
+    /// Queues the kernel, unless the grid is empty.
+    ///
+    /// `arguments` must match its parameters. The callers check every size against the allocations.
+    pub fn launch(&self, grid: [usize; 3], arguments: &[Argument]) -> Result<()> {
+        if grid.contains(&0) {
+            return Ok(());
+        }
+        // The driver reads as many bytes as the parameter has, and these are little-endian.
+        let bits = |argument: &Argument| match *argument {
+            Argument::Pointer(address) => address,
+            Argument::Int(value) => value.min(i32::MAX as usize) as u64,
+            Argument::Float(value) => value.to_bits().into(),
+        };
+        let words: Vec<u64> = arguments.iter().map(bits).collect();
+        let mut launch = self.stream.launch_builder(&self.function);
+        words.iter().for_each(|word| _ = launch.arg(word));
+        let config = LaunchConfig {
+            grid_dim: grid.map(|blocks| blocks as u32).into(),
+            block_dim: (self.threads as u32, 1, 1),
+            shared_mem_bytes: self.shared_bytes as u32,
+        };
+        // SAFETY: each parameter has a word that outlives the call, and kernels reach only the GPU's memory.
+        unsafe { launch.launch(config) }?;
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! Weights and activations on the GPU.
+
+use half::bf16;
+
+use super::device::{Address, Allocation, Device, NULL};
+use crate::{Dtype, Error, HostMatrix, Precision, Result};
+
+/// The numbers in one 16-byte access.
+pub const CHUNK: usize = 8;
+
+/// `f32`s, padded with zeros to whole chunks.
+pub struct Vector {
+    memory: Allocation,
+    len: usize,
+}
+
+impl Vector {
+    pub fn upload(device: &Device, values: &[f32]) -> Result<Self> {
+        let mut padded = values.to_vec();
+        padded.resize(values.len().next_multiple_of(CHUNK), 0.0);
+        let mut memory = device.allocate(size_of_val(&padded[..]))?;
+        device.copy_in(&padded, &mut memory, 0)?;
+        Ok(Self { memory, len: values.len() })
+    }
+
+    /// The address, for a kernel that expects `len` numbers.
+    pub fn of_len(&self, len: usize) -> Address {
+        assert_eq!(self.len, len);
+        self.memory.address
+    }
+}
+
+/// bf16, a row for each output.
+pub struct Matrix {
+    pub memory: Allocation,
+    bias: Option<Vector>,
+    pub inputs: usize,
+    pub outputs: usize,
+}
+
+impl Matrix {
+    pub fn upload(device: &Device, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Self> {
+        let (inputs, outputs) = (parts[0].columns, parts.iter().map(|part| part.rows().len()).sum());
+        assert!(parts.iter().all(|part| part.columns == inputs));
+        if !inputs.is_multiple_of(CHUNK) {
+            return Err(Error::Unsupported(format!("a layer has {inputs} inputs; the GPU takes multiples of {CHUNK}")));
+        }
+        let (mut memory, mut offset) = (device.allocate(outputs * inputs * size_of::<bf16>())?, 0);
+        for part in parts.iter().filter(|part| !part.bytes.is_empty()) {
+            match part.dtype {
+                Dtype::Bf16 => device.copy_in(part.bytes, &mut memory, offset)?,
+                _ => device.copy_in(&part.values().map(bf16::from_f32).collect::<Vec<_>>(), &mut memory, offset)?,
+            }
+            offset += part.rows().len() * inputs * size_of::<bf16>();
+        }
+        Ok(Self { memory, bias: bias.map(|bias| Vector::upload(device, bias)).transpose()?, inputs, outputs })
+    }
+
+    pub fn bias(&self) -> Address {
+        self.bias.as_ref().map_or(NULL, |bias| bias.of_len(self.outputs))
+    }
+}
+
+/// Rows of bf16 or f32, each padded to whole chunks.
+pub struct Buffer {
+    memory: Allocation,
+    max_rows: usize,
+    pub rows: usize,
+    pub width: usize,
+    pub precision: Precision,
+}
+
+impl Buffer {
+    pub fn new(device: &Device, max_rows: usize, width: usize, precision: Precision) -> Result<Self> {
+        let number_bytes = if precision == Precision::Half { size_of::<bf16>() } else { size_of::<f32>() };
+        let memory = device.allocate(max_rows * width.next_multiple_of(CHUNK) * number_bytes)?;
+        Ok(Self { memory, max_rows, rows: 0, width, precision })
+    }
+
+    /// The address, for a kernel that expects this shape.
+    pub fn holding(&self, rows: usize, width: usize, precision: Precision) -> Address {
+        assert!(rows <= self.max_rows && (self.width, self.precision) == (width, precision));
+        self.memory.address
+    }
+
+    /// The same, for a kernel that writes the rows.
+    pub fn receiving(&mut self, rows: usize, width: usize, precision: Precision) -> Address {
+        self.rows = rows;
+        self.holding(rows, width, precision)
+    }
+
+    pub fn write(&mut self, device: &Device, values: &[f32]) -> Result<()> {
+        self.rows = values.len() / self.width;
+        let padding = std::iter::repeat_n(0.0, self.width.next_multiple_of(CHUNK) - self.width);
+        let padded = values.chunks_exact(self.width).flat_map(|row| row.iter().copied().chain(padding.clone()));
+        match self.precision {
+            Precision::Half => device.copy_in(&padded.map(bf16::from_f32).collect::<Vec<_>>(), &mut self.memory, 0),
+            Precision::Single => device.copy_in(&padded.collect::<Vec<_>>(), &mut self.memory, 0),
+        }
+    }
+
+    pub fn read(&self, device: &Device, rows: usize) -> Result<Vec<f32>> {
+        let stride = self.width.next_multiple_of(CHUNK);
+        let padded: Vec<f32> = match self.precision {
+            Precision::Half => device.copy_out(&self.memory, rows * stride)?.into_iter().map(bf16::to_f32).collect(),
+            Precision::Single => device.copy_out(&self.memory, rows * stride)?,
+        };
+        Ok(padded.chunks_exact(stride).flat_map(|row| &row[..self.width]).copied().collect())
+    }
+}

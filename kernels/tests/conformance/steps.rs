@@ -1,0 +1,57 @@
+//! A whole layer, step after step, which is when a GPU pads its batches and replays what it recorded.
+
+use inflight_kernels::Precision::{Half, Single};
+use inflight_kernels::{Backend, Batch, Dtype, Heads, HostMatrix, Reference, Rope};
+
+use crate::inputs::{assert_close, encode, norm, values};
+
+const HEADS: Heads = Heads { query: 4, kv: 2, dim: 64 };
+const WIDTH: usize = 32;
+const VOCAB: usize = 51;
+const SEQUENCES: usize = 20;
+
+/// The logits of each step.
+fn run<B: Backend>(backend: &mut B) -> Vec<Vec<f32>> {
+    let matrix = |outputs: usize, columns: usize, scale: f32| {
+        let weights: Vec<f32> = values(outputs * columns, outputs).iter().map(|value| value * scale).collect();
+        backend
+            .matrix(&[HostMatrix { dtype: Dtype::Bf16, columns, bytes: &encode(&weights, Dtype::Bf16) }], None)
+            .unwrap()
+    };
+    let (table, to_qkv) = (matrix(VOCAB, WIDTH, 1.0), matrix(HEADS.qkv_width(), WIDTH, 0.25));
+    let to_logits = matrix(VOCAB, HEADS.query_width(), 1.0);
+    let rope = Rope { frequencies: backend.vector(&values(HEADS.dim / 2, 1)).unwrap(), magnitude: 1.0 };
+    let (norm, mut cache) = (norm(backend, WIDTH, 2), backend.kv_cache(HEADS, 2 * SEQUENCES).unwrap());
+    let buffer = |width, precision| backend.buffer(SEQUENCES, width, precision).unwrap();
+    let [mut normed, mut qkv, mut attended, mut scored] =
+        [WIDTH, HEADS.qkv_width(), HEADS.query_width(), HEADS.query_width()].map(|width| buffer(width, Half));
+    let (mut residual, mut logits) = (buffer(WIDTH, Single), buffer(VOCAB, Single));
+
+    let mut lengths = [0; SEQUENCES];
+    let step = |(step, size): (usize, usize)| {
+        let mut batch = Batch { scored_rows: (0..size).collect(), ..Batch::default() };
+        for sequence in (0..size).rev() {
+            let blocks = [2 * sequence as u32 + 1, 2 * sequence as u32];
+            batch.push(&[((step * 7 + sequence) % VOCAB) as u32], lengths[sequence], &blocks);
+            lengths[sequence] += 1;
+        }
+        let operations = |device: &B| {
+            device.embed(&table, &mut residual)?;
+            device.add_norm(&mut residual, None, &norm, &mut normed)?;
+            device.linear(&normed, &to_qkv, &mut qkv)?;
+            device.rope_and_store(&mut qkv, None, &rope, &mut cache)?;
+            device.attention(&qkv, &cache, None, &mut attended)?;
+            device.gather(&attended, &mut scored)?;
+            device.linear(&scored, &to_logits, &mut logits)
+        };
+        backend.forward(&batch, operations).unwrap();
+        backend.read(&logits).unwrap()
+    };
+    [3, 4, 1, 20, 3, 17, 1, 5, 8, 2].repeat(2).into_iter().enumerate().map(step).collect()
+}
+
+pub fn decode_steps_match_as_sequences_come_and_go(mut backend: impl Backend, tolerance: f32) {
+    for (step, (actual, expected)) in run(&mut backend).iter().zip(run(&mut Reference::default())).enumerate() {
+        assert_close(actual, &expected, tolerance, step);
+    }
+}
