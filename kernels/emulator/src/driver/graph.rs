@@ -1,0 +1,57 @@
+//! Graphs: the work that a capture recorded, to be replayed in order.
+
+use std::sync::Arc;
+
+use super::context::Device;
+use super::handles::{Handle, Handles};
+use super::status::{Out, Status, give};
+use super::stream::{end_capture, forbid_capture};
+use super::work::Work;
+
+static GRAPHS: Handles<Arc<[Work]>> = Handles::new("graph");
+static EXECUTABLES: Handles<Arc<[Work]>> = Handles::new("executable graph");
+
+#[unsafe(no_mangle)]
+extern "C" fn cuStreamEndCapture(stream: Handle, out: Out<Handle>) -> Status {
+    Status::of(|| {
+        let recorded = end_capture(stream);
+        Device::current()?;
+        give(out, GRAPHS.insert(recorded?.into()))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGraphInstantiateWithFlags(out: Out<Handle>, graph: Handle, _flags: u64) -> Status {
+    Status::of(|| {
+        Device::current().and_then(|_| GRAPHS.with(graph, |work| give(out, EXECUTABLES.insert(work.clone()))))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGraphUpload(executable: Handle, stream: Handle) -> Status {
+    Status::of(|| {
+        Device::current()?;
+        EXECUTABLES.with(executable, |_| forbid_capture(stream, "cuGraphUpload"))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGraphLaunch(executable: Handle, stream: Handle) -> Status {
+    Status::of(|| {
+        let device = Device::current()?;
+        forbid_capture(stream, "cuGraphLaunch")?;
+        let recorded = EXECUTABLES.with(executable, |work| Ok(work.clone()))?;
+        device.settings.trace("cuGraphLaunch", recorded.len());
+        recorded.iter().take_while(|_| device.fault.get().is_none()).try_for_each(|work| work.run(device))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGraphDestroy(graph: Handle) -> Status {
+    Status::of(|| GRAPHS.remove(graph).map(drop))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuGraphExecDestroy(executable: Handle) -> Status {
+    Status::of(|| EXECUTABLES.remove(executable).map(drop))
+}

@@ -1,0 +1,68 @@
+//! The environment variables that shape the device, read once.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::LazyLock;
+
+use super::status::{Outcome, Status};
+
+pub struct Settings {
+    pub driver_version: u32,
+    pub num_devices: i32,
+    /// 80 for 8.0.
+    pub compute_capability: u32,
+    pub memory_bytes: usize,
+    pub fail_file: Option<PathBuf>,
+    trace: Option<File>,
+}
+
+fn variable<T: FromStr>(suffix: &str) -> Result<Option<T>, String> {
+    let name = format!("INFLIGHT_EMULATOR_{suffix}");
+    let parse = |text: String| text.parse().map_err(|_| format!("{name} cannot be {text:?}"));
+    std::env::var(&name).ok().map(parse).transpose()
+}
+
+impl Settings {
+    fn read() -> Result<Self, String> {
+        let open = |path: PathBuf| {
+            let file = File::options().append(true).create(true).open(&path);
+            file.map_err(|cause| format!("cannot open the trace {}: {cause}", path.display()))
+        };
+        Ok(Self {
+            driver_version: variable("DRIVER_VERSION")?.unwrap_or(12020),
+            num_devices: variable("DEVICES")?.unwrap_or(1),
+            compute_capability: variable("COMPUTE_CAPABILITY")?.unwrap_or(80),
+            memory_bytes: variable("MEMORY_BYTES")?.unwrap_or(2 << 30),
+            fail_file: variable("FAIL_FILE")?,
+            trace: variable("TRACE")?.map(open).transpose()?,
+        })
+    }
+
+    pub fn get() -> Outcome<&'static Self> {
+        static SETTINGS: LazyLock<Outcome<Settings>> =
+            LazyLock::new(|| Settings::read().map_err(|cause| Status::InvalidValue.loudly_because(cause)));
+        SETTINGS.as_ref().map_err(|&status| status)
+    }
+
+    /// The most shared memory that a block can opt in to.
+    pub fn max_shared_bytes(&self) -> usize {
+        1024 * match self.compute_capability {
+            80 | 87 => 163,
+            90..120 => 227,
+            ..80 => 64,
+            _ => 99,
+        }
+    }
+
+    pub fn trace(&self, call: &str, subject: impl Display) {
+        // One write, so that the lines of different threads do not mix.
+        if let Some(Err(cause)) =
+            self.trace.as_ref().map(|mut file| file.write_all(format!("{call} {subject}\n").as_bytes()))
+        {
+            eprintln!("inflight-emulator: cannot write the trace: {cause}");
+        }
+    }
+}

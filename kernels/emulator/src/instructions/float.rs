@@ -1,0 +1,90 @@
+//! Single-precision arithmetic. The approximate functions are computed to full precision.
+
+use std::cmp::Ordering::{self, Equal, Greater, Less};
+
+use super::Decoded;
+use super::operands::Operands;
+
+/// A GPU makes one NaN, which is positive. An x86 makes a negative one, and a kernel that orders by bits would notice.
+#[inline(always)]
+pub fn canonical(value: f32) -> f32 {
+    if value.is_nan() { f32::from_bits(0x7fff_ffff) } else { value }
+}
+
+fn flush_subnormal(value: f32) -> f32 {
+    if value.is_subnormal() { 0f32.copysign(value) } else { value }
+}
+
+pub fn decode(opcode: &[&str], operands: &mut Operands) -> Decoded {
+    let [form @ .., "f32"] = opcode else { return None };
+    Some(match *form {
+        ["add"] | ["add", "rn"] => operands.binary(|a: f32, b: f32| canonical(a + b)),
+        ["sub"] | ["sub", "rn"] => operands.binary(|a: f32, b: f32| canonical(a - b)),
+        ["mul"] | ["mul", "rn"] => operands.binary(|a: f32, b: f32| canonical(a * b)),
+        ["fma", "rn"] => operands.ternary(|a: f32, b, c| canonical(a.mul_add(b, c))),
+        ["div", "rn" | "full"] => operands.binary(|a: f32, b: f32| canonical(a / b)),
+        // It multiplies by a reciprocal, which is zero for a divisor above 2^126.
+        ["div", "approx"] => operands
+            .binary(|a: f32, b: f32| canonical(if b.recip().is_subnormal() { a * 0f32.copysign(b) } else { a / b })),
+        ["neg"] => operands.unary(|a: f32| -a),
+        ["abs"] => operands.unary(f32::abs),
+        ["copysign"] => operands.binary(|sign: f32, magnitude: f32| magnitude.copysign(sign)),
+        // Equal numbers differ at most in the sign of zero, and there -0 is the lesser.
+        ["min"] => {
+            operands.binary(
+                |a: f32, b: f32| if a == b { f32::from_bits(a.to_bits() | b.to_bits()) } else { canonical(a.min(b)) },
+            )
+        }
+        ["max"] => {
+            operands.binary(
+                |a: f32, b: f32| if a == b { f32::from_bits(a.to_bits() & b.to_bits()) } else { canonical(a.max(b)) },
+            )
+        }
+        ["setp", test] => {
+            let accepted = outcomes(test)?;
+            let [less, equal, greater, unordered] =
+                [Some(Less), Some(Equal), Some(Greater), None].map(|outcome| accepted.contains(&outcome));
+            operands.binary(move |a: f32, b: f32| {
+                less & (a < b) | equal & (a == b) | greater & (a > b) | unordered & (a.is_nan() | b.is_nan())
+            })
+        }
+        [name @ ("rcp" | "sqrt"), "rn"] | [name, "approx"] => {
+            let function = function(name)?;
+            operands.unary(move |a| canonical(function(a)))
+        }
+        [name, "approx", "ftz"] => {
+            let function = function(name)?;
+            operands.unary(move |a| canonical(flush_subnormal(function(flush_subnormal(a)))))
+        }
+        _ => return None,
+    })
+}
+
+fn function(name: &str) -> Option<fn(f32) -> f32> {
+    Some(match name {
+        "ex2" => f32::exp2,
+        "lg2" => f32::log2,
+        "sin" => f32::sin,
+        "cos" => f32::cos,
+        "rcp" => f32::recip,
+        "sqrt" => f32::sqrt,
+        "rsqrt" => |a| a.sqrt().recip(),
+        _ => return None,
+    })
+}
+
+/// The outcomes of a comparison that make a test true. None is the outcome with a NaN, which a final `u` accepts.
+fn outcomes(test: &str) -> Option<Vec<Option<Ordering>>> {
+    let ordered: &[Ordering] = match test.strip_suffix('u').unwrap_or(test) {
+        "eq" => &[Equal],
+        "ne" => &[Less, Greater],
+        "lt" => &[Less],
+        "le" => &[Less, Equal],
+        "gt" => &[Greater],
+        "ge" => &[Greater, Equal],
+        _ if test == "num" => &[Less, Equal, Greater],
+        _ if test == "nan" => return Some(vec![None]),
+        _ => return None,
+    };
+    Some(ordered.iter().copied().map(Some).chain(test.ends_with('u').then_some(None)).collect())
+}

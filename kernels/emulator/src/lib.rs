@@ -1,0 +1,19 @@
+//! A stand-in CUDA driver for tests. It runs PTX on the CPU and reports what a GPU would get wrong in silence.
+//!
+//! `ptx` parses the text, `instructions` turns each statement into a closure over 32 lanes, and `kernel` runs those
+//! block by block against `memory`, which does the checking. `driver` exports it all as the calls of `libcuda.so`.
+
+mod block;
+mod driver;
+mod fault;
+mod instructions;
+mod kernel;
+mod lock;
+mod memory;
+mod ptx;
+mod registers;
+mod warp;
+
+pub use fault::{Fault, FaultKind};
+pub use kernel::{Kernel, Module, Shape};
+pub use memory::Heap;

@@ -1,0 +1,140 @@
+//! The bytes of one global allocation, and which of them have been written.
+//!
+//! Both start as zeroed memory that the system maps only when it is touched, and whole pages are marked without
+//! touching either. So a gigabyte costs next to nothing until it is used, even after it is filled with zeros.
+
+use std::ops::Range;
+
+use crate::fault::{Checked, Fault, FaultKind};
+
+const PAGE_BYTES: usize = 4096;
+const MARKS_IN_WORD: usize = u64::BITS as usize;
+
+#[derive(Clone, Copy, Default)]
+struct Page {
+    all_written: bool,
+    may_be_nonzero: bool,
+}
+
+pub struct Allocation {
+    bytes: Vec<u8>,
+    pages: Vec<Page>,
+    /// A bit for each byte of the pages that are not `all_written`.
+    written: Vec<u64>,
+}
+
+/// Cuts a range at the multiples of `step`.
+fn pieces(range: Range<usize>, step: usize) -> impl Iterator<Item = Range<usize>> {
+    (range.start / step..range.end.div_ceil(step))
+        .map(move |index| range.start.max(index * step)..range.end.min((index + 1) * step))
+        .filter(|piece| !piece.is_empty())
+}
+
+/// The word of `written` that holds a short range, and the range's bits in it.
+#[inline(always)]
+fn marks(range: &Range<usize>) -> (usize, u64) {
+    (range.start / MARKS_IN_WORD, !0 >> (MARKS_IN_WORD - range.len()) << (range.start % MARKS_IN_WORD))
+}
+
+impl Allocation {
+    pub fn new(num_bytes: usize) -> Self {
+        Self {
+            bytes: vec![0; num_bytes],
+            pages: vec![Page::default(); num_bytes.div_ceil(PAGE_BYTES)],
+            written: vec![0; num_bytes.div_ceil(MARKS_IN_WORD)],
+        }
+    }
+
+    /// A thread's read. Being aligned, it lies within one page and one word of marks.
+    #[inline(always)]
+    pub fn load(&self, offset: i64, num_bytes: usize) -> Checked<&[u8]> {
+        let range = self.range(offset, num_bytes)?;
+        if !self.pages[range.start / PAGE_BYTES].all_written {
+            self.check_marks(&range)?;
+        }
+        Ok(&self.bytes[range])
+    }
+
+    /// A thread's write, aligned like its reads.
+    #[inline(always)]
+    pub fn store(&mut self, offset: i64, bytes: &[u8]) -> Checked {
+        let range = self.range(offset, bytes.len())?;
+        let (word, bits) = marks(&range);
+        self.written[word] |= bits;
+        self.pages[range.start / PAGE_BYTES].may_be_nonzero = true;
+        self.bytes[range].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    pub fn read(&self, offset: i64, num_bytes: usize) -> Checked<&[u8]> {
+        let range = self.range(offset, num_bytes)?;
+        for piece in pieces(range.clone(), PAGE_BYTES) {
+            if !self.pages[piece.start / PAGE_BYTES].all_written {
+                pieces(piece, MARKS_IN_WORD).try_for_each(|short| self.check_marks(&short))?;
+            }
+        }
+        Ok(&self.bytes[range])
+    }
+
+    pub fn write(&mut self, offset: i64, bytes: &[u8]) -> Checked {
+        let range = self.range(offset, bytes.len())?;
+        for piece in pieces(range.clone(), PAGE_BYTES) {
+            self.mark_written(piece).may_be_nonzero = true;
+        }
+        self.bytes[range].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    pub fn fill(&mut self, offset: i64, num_bytes: usize, byte: u8) -> Checked {
+        for piece in pieces(self.range(offset, num_bytes)?, PAGE_BYTES) {
+            let page = self.mark_written(piece.clone());
+            page.may_be_nonzero |= byte != 0;
+            if page.may_be_nonzero {
+                self.bytes[piece].fill(byte);
+            }
+        }
+        Ok(())
+    }
+
+    fn mark_written(&mut self, piece_of_page: Range<usize>) -> &mut Page {
+        let page = &mut self.pages[piece_of_page.start / PAGE_BYTES];
+        page.all_written |= piece_of_page.len() == PAGE_BYTES;
+        if !page.all_written {
+            for (word, bits) in pieces(piece_of_page, MARKS_IN_WORD).map(|short| marks(&short)) {
+                self.written[word] |= bits;
+            }
+        }
+        page
+    }
+
+    #[inline(always)]
+    fn check_marks(&self, short: &Range<usize>) -> Checked {
+        let (word, bits) = marks(short);
+        match bits & !self.written[word] {
+            0 => Ok(()),
+            missing => Err(self.never_written(word * MARKS_IN_WORD + missing.trailing_zeros() as usize)),
+        }
+    }
+
+    #[inline(always)]
+    fn range(&self, offset: i64, num_bytes: usize) -> Checked<Range<usize>> {
+        let start = offset as usize;
+        match start.checked_add(num_bytes) {
+            Some(end) if end <= self.bytes.len() => Ok(start..end),
+            _ => Err(self.outside(offset, num_bytes)),
+        }
+    }
+
+    #[cold]
+    fn never_written(&self, offset: usize) -> Box<Fault> {
+        let size = self.bytes.len();
+        FaultKind::Uninitialised.because(format!("a read of byte {offset} of a global allocation of {size} bytes"))
+    }
+
+    #[cold]
+    fn outside(&self, offset: i64, num_bytes: usize) -> Box<Fault> {
+        let size = self.bytes.len();
+        FaultKind::OutOfBounds
+            .because(format!("{num_bytes} bytes at offset {offset} of a global allocation of {size} bytes"))
+    }
+}
