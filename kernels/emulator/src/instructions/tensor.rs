@@ -4,11 +4,13 @@
 //! A's four registers are its tiles at (0, 0), (8, 0), (0, 8) and (8, 8). B's two are its transpose's, at depths 0
 //! and 8. The sums lie like a tile with each number in a register of its own: two for rows 0 to 7, two for the rest.
 
+use std::hint::black_box;
+
 use super::Decoded;
 use super::float::canonical;
 use super::operands::{Operands, elements};
 use crate::ptx::Operand;
-use crate::registers::{ALL_LANES, Register, Row, Value, row_of};
+use crate::registers::{ALL_LANES, Register, Registers, Row, Value, row_of};
 use crate::warp::{Action, vectorised};
 
 const SIDE: usize = 8;
@@ -82,15 +84,19 @@ fn mma(operands: &mut Operands) -> Result<Action, String> {
         #[inline(always)]
         move |warp, _| {
             let registers = &mut *warp.registers;
+            let left = [widen(registers, a[0]), widen(registers, a[1]), widen(registers, a[2]), widen(registers, a[3])];
+            let right = [by_depth(&widen(registers, b[0])), by_depth(&widen(registers, b[1]))];
+            // Kept in memory, each number of A is one broadcast load. Otherwise they are shuffled out, far slower.
+            let (left, right) = (black_box(&left), black_box(&right));
             let mut sums = [registers.read(c[0]), registers.read(c[1]), registers.read(c[2]), registers.read(c[3])];
-            for depth in 0..2 {
-                let right = by_depth(&registers.read(b[depth]));
-                for (half, sums) in sums.as_chunks_mut().0.iter_mut().enumerate() {
-                    accumulate(sums, &registers.read(a[2 * depth + half]), &right);
-                }
+            for (half, [even, odd]) in sums.as_chunks_mut().0.iter_mut().enumerate() {
+                let products = multiply([&left[half], &left[half + 2]], right);
+                let products = black_box(&products);
+                *even = row_of(|lane| canonical(even[lane] + products[lane / PAIRS][lane % PAIRS]));
+                *odd = row_of(|lane| canonical(odd[lane] + products[lane / PAIRS][PAIRS + lane % PAIRS]));
             }
-            for (&out, sums) in d.iter().zip(&sums) {
-                registers.write(out, ALL_LANES, row_of(|lane| canonical(sums[lane])));
+            for (&out, sums) in d.iter().zip(sums) {
+                registers.write(out, ALL_LANES, sums);
             }
             Ok(())
         },
@@ -98,30 +104,41 @@ fn mma(operands: &mut Operands) -> Result<Action, String> {
     Ok(Action::RunTogether(None, operation))
 }
 
+/// The first and the second number of each lane's pair.
+type Pairs = [Row<f32>; 2];
+/// Each row has its even columns and then its odd ones, as the two registers of the sums do.
+type Tile = [[f32; SIDE]; SIDE];
+
 #[inline(always)]
-fn widen(pair: u32, which: usize) -> f32 {
-    f32::from_bits(if which == 0 { pair << 16 } else { pair & 0xffff_0000 })
+fn widen(registers: &Registers, register: Register<u32>) -> Pairs {
+    let pairs = registers.read(register);
+    [row_of(|lane| f32::from_bits(pairs[lane] << 16)), row_of(|lane| f32::from_bits(pairs[lane] & 0xffff_0000))]
 }
 
-/// One tile of B as `[depth][column % 2][column / 2]`, which is the order of a row of the sums.
+/// One tile of B, a row for each depth.
 #[inline(always)]
-fn by_depth(tile: &Row<u32>) -> [[[f32; PAIRS]; 2]; SIDE] {
-    let mut numbers = [[[0.0; PAIRS]; 2]; SIDE];
-    for (depth, row) in numbers.iter_mut().enumerate() {
+fn by_depth(pairs: &Pairs) -> Tile {
+    let mut tile = Tile::default();
+    for (depth, row) in tile.iter_mut().enumerate() {
         for column in 0..SIDE {
-            row[column % 2][column / 2] = widen(tile[column * PAIRS + depth / 2], depth % 2);
+            row[column % 2 * PAIRS + column / 2] = pairs[depth % 2][column * PAIRS + depth / 2];
         }
     }
-    numbers
+    tile
 }
 
-/// Adds the product of two tiles to the even and the odd columns of eight rows.
+/// Eight rows of A times B. Products of bf16 are exact in f32, so only the additions round.
 #[inline(always)]
-fn accumulate(sums: &mut [Row<f32>; 2], left: &Row<u32>, right: &[[[f32; PAIRS]; 2]; SIDE]) {
-    for (depth, right) in right.iter().enumerate() {
-        let left = row_of(|lane| widen(left[lane / PAIRS * PAIRS + depth / 2], depth % 2));
-        for (sums, right) in sums.iter_mut().zip(right) {
-            *sums = row_of(|lane| sums[lane] + left[lane] * right[lane % PAIRS]);
+fn multiply(left: [&Pairs; 2], right: &[Tile; 2]) -> Tile {
+    let mut products = Tile::default();
+    for (depth, right) in right.as_flattened().iter().enumerate() {
+        let left = &left[depth / SIDE][depth % 2];
+        for (row, products) in products.iter_mut().enumerate() {
+            let factor = left[row * PAIRS + depth % SIDE / 2];
+            for (product, right) in products.iter_mut().zip(right) {
+                *product += factor * right;
+            }
         }
     }
+    products
 }
