@@ -1,5 +1,6 @@
 //! Finding a usable GPU, and its memory.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -104,12 +105,12 @@ impl Device {
         Ok(self.stream.memcpy_htod(bytes, &mut to.memory.slice_mut(offset_bytes..))?)
     }
 
-    /// Waits for all queued work, and returns the first `count` values.
-    pub fn copy_out<T: Pod>(&self, from: &Allocation, count: usize) -> Result<Vec<T>> {
-        let mut values = vec![T::zeroed(); count];
-        if count > 0 {
-            let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut values);
-            self.stream.memcpy_dtoh(&from.memory.slice(..bytes.len()), bytes)?;
+    /// Waits for all queued work, and returns the values at these indices.
+    pub fn copy_out<T: Pod>(&self, from: &Allocation, indices: Range<usize>) -> Result<Vec<T>> {
+        let mut values = vec![T::zeroed(); indices.len()];
+        if !values.is_empty() {
+            let source = from.memory.slice(indices.start * size_of::<T>()..indices.end * size_of::<T>());
+            self.stream.memcpy_dtoh(&source, bytemuck::cast_slice_mut::<T, u8>(&mut values))?;
         }
         self.stream.synchronize()?;
         Ok(values)

@@ -59,7 +59,7 @@ impl Picker {
             self.kernel.launch([choices.len(), 1, 1], &arguments)?;
         }
         // A step that picks nothing waits too: the next one is then scheduled on what is true when it starts.
-        let results: Vec<u32> = device.copy_out(&self.results, choices.len() * result_words)?;
+        let results: Vec<u32> = device.copy_out(&self.results, 0..choices.len() * result_words)?;
         let read = |(result, choice): (&[u32], &Choice)| {
             let scored = |index: usize| (result[1 + 2 * index], f32::from_bits(result[2 + 2 * index]));
             let logprobs = num_logprobs(choice).map(|count| Logprobs {

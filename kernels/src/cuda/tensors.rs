@@ -99,12 +99,16 @@ impl Buffer {
         }
     }
 
+    /// Row by row, since the padding was never written.
     pub fn read(&self, device: &Device, rows: usize) -> Result<Vec<f32>> {
-        let stride = self.width.next_multiple_of(CHUNK);
-        let padded: Vec<f32> = match self.precision {
-            Precision::Half => device.copy_out(&self.memory, rows * stride)?.into_iter().map(bf16::to_f32).collect(),
-            Precision::Single => device.copy_out(&self.memory, rows * stride)?,
-        };
-        Ok(padded.chunks_exact(stride).flat_map(|row| &row[..self.width]).copied().collect())
+        let mut values = Vec::new();
+        for start in (0..rows).map(|row| row * self.width.next_multiple_of(CHUNK)) {
+            let row = start..start + self.width;
+            match self.precision {
+                Precision::Half => values.extend(device.copy_out(&self.memory, row)?.into_iter().map(bf16::to_f32)),
+                Precision::Single => values.extend(device.copy_out::<f32>(&self.memory, row)?),
+            }
+        }
+        Ok(values)
     }
 }
