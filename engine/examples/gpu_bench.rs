@@ -109,7 +109,7 @@ impl Bench {
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    let config = args.model.map_or_else(llama_3_8b, |folder| ModelFolder(folder).config())?;
+    let config = args.model.map_or_else(llama_3_8b, |folder| ModelFolder(folder).config(&Default::default()))?;
     let cuda = Cuda::new()?;
     let gpu = cuda.gpu().clone();
     let peak_flops = args.peak_tflops.map_or(nominal_flops(&gpu), |tflops| tflops * 1e12);

@@ -8,13 +8,14 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::Notify;
 
 use crate::clock::Clock;
 
 /// The body of `GET /load`.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Load {
     /// Inference requests accepted and not yet fully answered.
     pub server_load: usize,
@@ -31,6 +32,20 @@ pub struct Load {
     pub request_seconds_total: f64,
     pub draining: bool,
     pub started_at: Timestamp,
+}
+
+#[derive(Clone, Copy)]
+pub struct QueueLimits {
+    /// Running and waiting together.
+    pub sequences: usize,
+    pub prompt_tokens: usize,
+}
+
+/// Which of the [`QueueLimits`] a call would pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum QueueLimit {
+    Sequences,
+    PromptTokens,
 }
 
 pub struct LoadCounter {
@@ -60,11 +75,30 @@ impl LoadCounter {
         })
     }
 
-    /// Counts one sequence as waiting.
-    pub fn enqueue(self: &Arc<Self>, prompt_tokens: usize) -> Arc<SequenceShare> {
-        let share = SequenceShare { counter: Arc::clone(self), prompt_tokens, phase: Mutex::new(Phase::Uncounted) };
-        share.enter(Phase::Waiting);
-        Arc::new(share)
+    /// Counts a call's sequences as waiting, given the length of each one's prompt: all of them, or none.
+    pub fn enqueue(
+        self: &Arc<Self>,
+        prompts: &[usize],
+        limits: QueueLimits,
+    ) -> Result<Vec<Arc<SequenceShare>>, QueueLimit> {
+        let prompt_tokens: usize = prompts.iter().sum();
+        self.update(|load| {
+            if load.running + load.waiting + prompts.len() > limits.sequences {
+                return Err(QueueLimit::Sequences);
+            }
+            if load.waiting_prompt_tokens + prompt_tokens > limits.prompt_tokens {
+                return Err(QueueLimit::PromptTokens);
+            }
+            load.waiting += prompts.len();
+            load.waiting_prompt_tokens += prompt_tokens;
+            Ok(())
+        })?;
+        let share = |&prompt_tokens| SequenceShare {
+            counter: Arc::clone(self),
+            prompt_tokens,
+            phase: Mutex::new(Phase::Waiting),
+        };
+        Ok(prompts.iter().map(share).map(Arc::new).collect())
     }
 
     pub fn set_kv_cache_usage(&self, usage: f64) {
@@ -106,7 +140,6 @@ impl Drop for LoadGuard {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Phase {
-    Uncounted,
     Waiting,
     Running,
     /// Final.

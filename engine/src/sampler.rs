@@ -1,18 +1,30 @@
 //! Turns a request's sampling settings into the [`Choice`] that the device carries out for each token.
 
-use inflight_kernels::Choice;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use inflight_kernels::{Choice, LogitEdit};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
 /// Below this, dividing by the temperature loses all precision, and the outcome is greedy anyway.
 const MIN_TEMPERATURE: f32 = 1e-5;
+/// Finite, so that even a request which rules out every token leaves one to pick.
+const RULED_OUT: f32 = -1e9;
 
 #[derive(Clone, Debug)]
 pub struct SamplingParams {
     pub temperature: f32,
     pub top_p: f32,
     pub top_k: Option<usize>,
-    pub seed: Option<u64>,
+    pub min_p: f32,
+    /// On tokens that the reply has so far: once, and for each time.
+    pub presence_penalty: f32,
+    pub frequency_penalty: f32,
+    /// On tokens of the prompt and of the reply.
+    pub repetition_penalty: f32,
+    pub logit_bias: Arc<[(u32, f32)]>,
+    pub seed: u64,
     pub num_logprobs: Option<usize>,
 }
 
@@ -20,16 +32,80 @@ pub struct SamplingParams {
 pub struct Sampler {
     params: SamplingParams,
     generator: Xoshiro256PlusPlus,
+    /// The biases, and the penalties that the tokens so far have earned.
+    edits: BTreeMap<u32, LogitEdit>,
+    /// How often the reply has each token. Empty unless there is a penalty.
+    counts: BTreeMap<u32, u32>,
 }
 
 impl Sampler {
-    pub fn new(params: SamplingParams) -> Self {
-        Self { generator: Xoshiro256PlusPlus::seed_from_u64(params.seed.unwrap_or_else(rand::random)), params }
+    pub fn new(params: SamplingParams, prompt: &[u32]) -> Self {
+        let mut edits = BTreeMap::new();
+        params.logit_bias.iter().for_each(|&(token, bias)| edit(&mut edits, token).bias = bias);
+        if params.repetition_penalty != 1.0 {
+            prompt.iter().for_each(|&token| edit(&mut edits, token).repetition = params.repetition_penalty);
+        }
+        Self { generator: Xoshiro256PlusPlus::seed_from_u64(params.seed), params, edits, counts: BTreeMap::new() }
     }
 
-    pub fn next_choice(&mut self) -> Choice {
-        let SamplingParams { temperature, top_p, top_k, num_logprobs, .. } = self.params;
+    pub fn next_choice(&mut self, ruled_out: impl Iterator<Item = u32>) -> Choice {
+        let SamplingParams { temperature, top_p, top_k, min_p, num_logprobs, .. } = self.params;
         let temperature = if temperature < MIN_TEMPERATURE { 0.0 } else { temperature };
-        Choice { temperature, top_k, top_p, random: self.generator.random(), num_logprobs, ..Choice::GREEDY }
+        let mut edits: Vec<LogitEdit> = self.edits.values().copied().collect();
+        for token in ruled_out {
+            let banned = LogitEdit { bias: RULED_OUT, ..LogitEdit::neutral(token) };
+            match edits.binary_search_by_key(&token, |edit| edit.token) {
+                Ok(index) => edits[index] = banned,
+                Err(index) => edits.insert(index, banned),
+            }
+        }
+        Choice { temperature, top_k, top_p, min_p, random: self.generator.random(), num_logprobs, edits, forced: None }
+    }
+
+    pub fn record(&mut self, token: u32) {
+        let SamplingParams { presence_penalty, frequency_penalty, repetition_penalty, .. } = self.params;
+        if (presence_penalty, frequency_penalty, repetition_penalty) != (0.0, 0.0, 1.0) {
+            let count = self.counts.entry(token).and_modify(|count| *count += 1).or_insert(1);
+            let edit = edit(&mut self.edits, token);
+            (edit.repetition, edit.penalty) =
+                (repetition_penalty, presence_penalty + frequency_penalty * *count as f32);
+        }
+    }
+}
+
+fn edit(edits: &mut BTreeMap<u32, LogitEdit>, token: u32) -> &mut LogitEdit {
+    edits.entry(token).or_insert(LogitEdit::neutral(token))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_repetition_penalty_counts_the_prompt() {
+        let params = SamplingParams {
+            temperature: 1.0,
+            top_p: 1.0,
+            top_k: None,
+            min_p: 0.0,
+            presence_penalty: 0.5,
+            frequency_penalty: 0.25,
+            repetition_penalty: 2.0,
+            logit_bias: [(3, 7.0), (4, 1.0)].into(),
+            seed: 0,
+            num_logprobs: None,
+        };
+        let mut sampler = Sampler::new(params, &[1, 2, 2]);
+        [2, 3, 3].into_iter().for_each(|token| sampler.record(token));
+        let edits = sampler.next_choice([4, 0, 4].into_iter()).edits;
+        let edits: Vec<_> = edits.iter().map(|edit| (edit.token, edit.bias, edit.repetition, edit.penalty)).collect();
+        let expected = [
+            (0, RULED_OUT, 1.0, 0.0),
+            (1, 0.0, 2.0, 0.0),
+            (2, 0.0, 2.0, 0.75),
+            (3, 7.0, 2.0, 1.0),
+            (4, RULED_OUT, 1.0, 0.0),
+        ];
+        assert_eq!(edits, expected);
     }
 }

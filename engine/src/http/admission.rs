@@ -13,7 +13,7 @@ use http_body::{Frame, SizeHint};
 
 use super::Api;
 use super::error::ApiError;
-use crate::load::LoadGuard;
+use crate::load::{LoadGuard, QueueLimit, QueueLimits};
 
 #[derive(Clone, Copy)]
 pub struct Arrival(pub Instant);
@@ -22,9 +22,26 @@ pub async fn admit(State(api): State<Arc<Api>>, mut request: Request, next: Next
     if let Some(cause) = api.engine.failure() {
         return Err(ApiError::unavailable(cause));
     }
+    // A full queue is refused before its body is read. Submitting checks again, with the call's real size.
+    if api.engine.load.read().requests >= api.queue_limits().sequences {
+        return Err(queue_full(&api, QueueLimit::Sequences));
+    }
     let guard = api.engine.load.accept().ok_or_else(|| ApiError::unavailable("this server is shutting down"))?;
     request.extensions_mut().insert(Arrival(api.engine.clock.now()));
     Ok(next.run(request).await.map(|body| Body::new(CountedBody { body, _guard: guard })))
+}
+
+pub fn queue_full(api: &Api, limit: QueueLimit) -> ApiError {
+    api.engine.metrics.calls.record_rejection(limit);
+    let QueueLimits { sequences, prompt_tokens } = api.queue_limits();
+    ApiError::unavailable(match limit {
+        QueueLimit::Sequences => {
+            format!("the queue has no room: it takes {sequences} sequences (--max-num-queued-reqs)")
+        }
+        QueueLimit::PromptTokens => {
+            format!("the queue has no room: it takes {prompt_tokens} tokens (--max-num-queued-tokens)")
+        }
+    })
 }
 
 struct CountedBody {

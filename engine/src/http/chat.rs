@@ -1,13 +1,15 @@
 //! `POST /v1/chat/completions`.
 
 use inflight_kernels::Pick;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::Api;
+use super::checks::{count_within, encode_prompt};
 use super::error::ApiError;
 use super::json::JsonBody;
-use super::params::{Prompts, encode};
+use super::params::{MAX_LOGPROBS, Prompts};
 use super::reply::Route;
 use crate::text::Tokenizer;
 
@@ -15,52 +17,71 @@ const STANDARD_ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "
 
 pub struct Chat;
 
-#[derive(Deserialize)]
-struct ChatParams {
+#[derive(Deserialize, JsonSchema)]
+pub struct Conversation {
+    /// Each has a `role`, and a `content` that is a string or a list of text parts.
     messages: Vec<Map<String, Value>>,
-    max_tokens: Option<i64>,
-    max_completion_tokens: Option<i64>,
-    logprobs: Option<bool>,
-    top_logprobs: Option<i64>,
     add_generation_prompt: Option<bool>,
-    add_special_tokens: Option<bool>,
+    /// Further variables for the chat template.
     chat_template_kwargs: Option<Map<String, Value>>,
 }
 
-impl Route for Chat {
-    const ID_PREFIX: &str = "chatcmpl";
-    const OBJECT: &str = "chat.completion";
-    const CHUNK_OBJECT: &str = "chat.completion.chunk";
-
-    fn prompts(body: &JsonBody, api: &Api) -> Result<Prompts, ApiError> {
-        let params: ChatParams = body.parse()?;
-        let num_logprobs = match (params.logprobs.unwrap_or(false), params.top_logprobs.unwrap_or(0)) {
-            (true, count) => Some(count),
-            (false, 0) => None,
-            (false, _) => return Err(ApiError::invalid("top_logprobs", "top_logprobs needs logprobs to be true")),
-        };
-        if params.messages.is_empty() {
+impl Conversation {
+    pub fn render(self, api: &Api) -> Result<String, ApiError> {
+        if self.messages.is_empty() {
             return Err(ApiError::invalid("messages", "messages is empty"));
         }
-        let messages = params.messages.into_iter().enumerate().map(|(index, message)| for_template(index, message));
-        let mut variables = params.chat_template_kwargs.unwrap_or_default();
+        let messages = self.messages.into_iter().enumerate().map(|(index, message)| for_template(index, message));
+        let mut variables = api.model.template_variables.clone();
+        variables.extend(self.chat_template_kwargs.unwrap_or_default());
         variables.insert("messages".into(), messages.collect::<Result<_, _>>()?);
-        variables.insert("add_generation_prompt".into(), params.add_generation_prompt.unwrap_or(true).into());
+        variables.insert("add_generation_prompt".into(), self.add_generation_prompt.unwrap_or(true).into());
         // transformers passes these as None, and templates test them with `is not none`.
         variables.extend(["tools", "documents"].map(|name| (name.into(), Value::Null)));
 
         let template = api.model.chat_template.as_ref().map_err(|cause| ApiError::invalid("messages", cause))?;
-        let text = template.render(&variables).map_err(|error| ApiError::invalid("messages", error.to_string()))?;
-        Ok(Prompts {
-            param: "messages",
-            // The template writes the special tokens itself.
-            tokens: vec![encode("messages", &text, params.add_special_tokens.unwrap_or(false), api)?],
-            max_tokens: match params.max_completion_tokens {
-                Some(count) => ("max_completion_tokens", Some(count)),
-                None => ("max_tokens", params.max_tokens),
-            },
-            num_logprobs: ("top_logprobs", num_logprobs),
-        })
+        template.render(&variables).map_err(|error| ApiError::invalid("messages", error.to_string()))
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct ChatParams {
+    max_completion_tokens: Option<i64>,
+    /// The older name of `max_completion_tokens`.
+    max_tokens: Option<i64>,
+    logprobs: Option<bool>,
+    top_logprobs: Option<i64>,
+    /// False by default, since the template writes them itself.
+    add_special_tokens: Option<bool>,
+    #[schemars(skip)]
+    echo: Option<bool>,
+}
+
+impl Route for Chat {
+    const NAME: &str = "chat";
+    const ID_PREFIX: &str = "chatcmpl";
+    const OBJECT: &str = "chat.completion";
+    const CHUNK_OBJECT: &str = "chat.completion.chunk";
+    const PROMPT_IN_CHOICE: bool = false;
+
+    fn prompts(body: &JsonBody, api: &Api) -> Result<Prompts, ApiError> {
+        let params: ChatParams = body.parse()?;
+        if params.echo == Some(true) {
+            return Err(ApiError::unsupported("echo"));
+        }
+        let top_logprobs = count_within("top_logprobs", params.top_logprobs, 0..=MAX_LOGPROBS)?.unwrap_or(0);
+        let num_logprobs = params.logprobs.unwrap_or(false).then_some(top_logprobs);
+        if num_logprobs.is_none() && top_logprobs > 0 {
+            return Err(ApiError::invalid("top_logprobs", "top_logprobs needs logprobs to be true"));
+        }
+        let length = |param, count| count_within(param, count, 1..=api.engine.limits.max_model_len);
+        let max_tokens = match params.max_completion_tokens {
+            None => length("max_tokens", params.max_tokens)?,
+            count => length("max_completion_tokens", count)?,
+        };
+        let text = body.parse::<Conversation>()?.render(api)?;
+        let tokens = vec![encode_prompt("messages", &text, params.add_special_tokens.unwrap_or(false), api)?];
+        Ok(Prompts { param: "messages", tokens, max_tokens, num_logprobs, echo: None })
     }
 
     fn opening(index: usize) -> Option<Value> {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 pub struct ApiError {
     status: StatusCode,
     kind: &'static str,
-    message: String,
+    pub message: String,
     param: Option<String>,
 }
 
@@ -28,6 +28,10 @@ impl ApiError {
     /// A well-formed parameter has a value that cannot be served.
     pub fn invalid(param: &str, message: impl Into<String>) -> Self {
         Self { kind: "BadRequestError", param: Some(param.into()), ..Self::status(StatusCode::BAD_REQUEST, message) }
+    }
+
+    pub fn unsupported(param: &str) -> Self {
+        Self::invalid(param, format!("{param} is not supported here; leave it out"))
     }
 
     pub fn unknown_model(asked: &str, served: &[String]) -> Self {

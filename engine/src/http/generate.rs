@@ -1,124 +1,101 @@
-//! The handler behind both inference routes: submit, then answer whole or as a stream.
+//! The handler behind both inference routes: prepare, submit, then answer whole or as a stream.
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::extract::State;
-use axum::response::sse::{Event, Sse};
+use axum::http::HeaderMap;
+use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
-use futures::{Stream, StreamExt, stream};
-use serde_json::Value;
+use futures::{StreamExt, stream};
 
 use super::Api;
-use super::admission::Arrival;
+use super::admission::{Arrival, queue_full};
+use super::call::Call;
 use super::error::ApiError;
+use super::headers::{self, REQUEST_ID};
 use super::json::JsonBody;
 use super::params::{Params, StreamOptions};
-use super::reply::{Draft, Envelope, Route};
-use crate::runner::Generation;
+use super::reply::{Draft, Echo, Envelope, Route};
+use super::unsupported::refuse_unsupported;
+use crate::runner::Request;
+
+const MAX_REQUEST_ID_BYTES: usize = 256;
+
+struct Prepared {
+    envelope: Envelope,
+    requests: Vec<Request>,
+    drafts: Vec<Draft>,
+    stream: Option<StreamOptions>,
+}
 
 pub async fn generate<R: Route>(
     State(api): State<Arc<Api>>,
     Extension(Arrival(arrival_time)): Extension<Arrival>,
+    request_headers: HeaderMap,
     body: JsonBody,
 ) -> Result<Response, ApiError> {
-    let prepared = api.prepare(body.num_bytes(), move |api| {
-        let id = format!("{}-{:016x}", R::ID_PREFIX, rand::random::<u64>());
-        let params = Params::parse(&body, api)?;
-        let requests = params.requests(R::prompts(&body, api)?, api, &id, arrival_time)?;
-        Ok((id, params, requests))
-    });
-    let (id, params, requests) = prepared.await?;
-    let envelope = Envelope {
-        id,
-        created: jiff::Timestamp::now().as_second(),
-        model: api.model.names[0].clone(),
-        num_choices: requests.len(),
-        prompt_tokens: requests.iter().step_by(params.choices_per_prompt()).map(|request| request.prompt.len()).sum(),
-        return_metrics: api.always_return_metrics || params.return_metrics.unwrap_or(false),
+    let load_format = headers::load_format(&request_headers);
+    let prepared = api.prepare(body.num_bytes(), move |api| prepare::<R>(&body, &request_headers, arrival_time, api));
+    let Prepared { envelope, requests, drafts, stream } = prepared.await?;
+    let generation = api.engine.submit(requests, api.queue_limits()).map_err(|limit| queue_full(&api, limit))?;
+    let call = Call::new(Arc::clone(&api), envelope, generation, drafts);
+    let mut response = match stream {
+        None => Json(call.whole::<R>().await?).into_response(),
+        Some(options) => {
+            let data = call.chunks::<R>(options).map(|chunk| chunk.unwrap_or_else(|error| error.body()).to_string());
+            let data = data.chain(stream::iter(["[DONE]".to_owned()]));
+            let events = Sse::new(data.map(|data| Ok::<_, Infallible>(Event::default().data(data))));
+            match api.options.sse_keep_alive_interval.into() {
+                0 => events.into_response(),
+                seconds => events.keep_alive(KeepAlive::new().interval(Duration::from_secs(seconds))).into_response(),
+            }
+        }
     };
-    let drafts = requests.iter().map(|_| Draft::default()).collect();
-    let call = Call { generation: api.engine.submit(requests), num_open: envelope.num_choices, drafts, envelope, api };
-    if params.stream.unwrap_or(false) {
-        let chunks = call.chunks::<R>(params.stream_options.unwrap_or_default());
-        let data = chunks.map(|chunk| chunk.unwrap_or_else(|error| error.body()).to_string());
-        let events = data.chain(stream::iter(["[DONE]".to_owned()])).map(|data| Event::default().data(data));
-        Ok(Sse::new(events.map(Ok::<_, Infallible>)).into_response())
-    } else {
-        Ok(Json(call.whole::<R>().await?).into_response())
-    }
+    response.headers_mut().extend(load_format.and_then(|format| headers::load_report(format, &api.engine.load.read())));
+    Ok(response)
 }
 
-struct Call {
-    api: Arc<Api>,
-    envelope: Envelope,
-    generation: Generation,
-    drafts: Vec<Draft>,
-    num_open: usize,
-}
-
-impl Call {
-    /// Adds the next token to its choice and returns that choice's index, or `None` when all are finished.
-    async fn advance(&mut self) -> Result<Option<usize>, ApiError> {
-        if self.num_open == 0 {
-            return Ok(None);
+fn prepare<R: Route>(body: &JsonBody, headers: &HeaderMap, arrival: Instant, api: &Api) -> Result<Prepared, ApiError> {
+    let started = api.engine.clock.now();
+    let params: Params = body.parse()?;
+    api.model.answers_to(params.model.as_deref())?;
+    refuse_unsupported(&body.parse()?)?;
+    let given_id = headers.get(REQUEST_ID).and_then(|id| id.to_str().ok()).or(params.request_id.as_deref());
+    let id = match given_id.filter(|id| !id.is_empty()) {
+        Some(id) if id.len() > MAX_REQUEST_ID_BYTES => {
+            return Err(ApiError::invalid(
+                "request_id",
+                format!("a request id has at most {MAX_REQUEST_ID_BYTES} bytes"),
+            ));
         }
-        let event = tokio::select! {
-            biased;
-            event = self.generation.next() => event.ok_or_else(|| ApiError::internal("the engine has stopped"))?,
-            () = self.api.cut_off.cancelled() => {
-                return Err(ApiError::unavailable("this server shut down before the reply was complete"));
-            }
-        };
-        let draft = &mut self.drafts[event.index];
-        draft.push(event.output.map_err(ApiError::internal)?);
-        self.num_open -= usize::from(draft.is_finished());
-        Ok(Some(event.index))
-    }
+        Some(id) => format!("{}-{id}", R::ID_PREFIX),
+        None => format!("{}-{:016x}", R::ID_PREFIX, rand::random::<u64>()),
+    };
+    let prompts = R::prompts(body, api)?;
+    let requests = params.requests((body, headers), &prompts, (&id, arrival), api)?;
+    api.engine.metrics.calls.record_render(R::NAME, api.engine.clock.now() - started);
 
-    fn choice<R: Route>(&mut self, index: usize, streamed: bool) -> Value {
-        self.drafts[index].take::<R>(index, streamed, &self.envelope, &self.api.engine.tokenizer)
-    }
-
-    async fn whole<R: Route>(mut self) -> Result<Value, ApiError> {
-        while self.advance().await?.is_some() {}
-        let choices = (0..self.drafts.len()).map(|index| self.choice::<R>(index, false)).collect();
-        let mut reply = self.envelope.wrap(R::OBJECT, choices);
-        reply["usage"] = self.envelope.usage(&self.drafts);
-        reply["metrics"] = self.envelope.metrics(&self.drafts).into();
-        Ok(reply)
-    }
-
-    /// A chunk for each token. An error is the last item.
-    fn chunks<R: Route>(mut self, options: StreamOptions) -> impl Stream<Item = Result<Value, ApiError>> {
-        let final_usage = options.include_usage.unwrap_or(false);
-        let running_usage = final_usage && options.continuous_usage_stats.unwrap_or(false);
-        async_stream::try_stream! {
-            let mut opened = vec![false; self.drafts.len()];
-            while let Some(index) = self.advance().await? {
-                // Sent with the first token and not before, since clients time the first chunk.
-                let is_first = !std::mem::replace(&mut opened[index], true);
-                if let Some(opening) = is_first.then(|| R::opening(index)).flatten() {
-                    yield self.chunk::<R>(vec![opening], running_usage, false);
-                }
-                let choice = self.choice::<R>(index, true);
-                yield self.chunk::<R>(vec![choice], running_usage, self.num_open == 0 && !final_usage);
-            }
-            if final_usage {
-                yield self.chunk::<R>(Vec::new(), true, true);
-            }
-        }
-    }
-
-    fn chunk<R: Route>(&self, choices: Vec<Value>, with_usage: bool, is_last: bool) -> Value {
-        let mut chunk = self.envelope.wrap(R::CHUNK_OBJECT, choices);
-        if with_usage {
-            chunk["usage"] = self.envelope.usage(&self.drafts);
-        }
-        if is_last && let Some(metrics) = self.envelope.metrics(&self.drafts) {
-            chunk["metrics"] = metrics;
-        }
-        chunk
-    }
+    let choices_per_prompt = requests.len() / prompts.tokens.len();
+    let echo = |(index, request): (usize, &Request)| {
+        let text = prompts.echo.as_ref()?[index / choices_per_prompt].clone();
+        Some(Echo { text, first_token: request.prompt[0], is_all: prompts.max_tokens == Some(0) })
+    };
+    Ok(Prepared {
+        envelope: Envelope {
+            id,
+            created: jiff::Timestamp::now().as_second(),
+            model: api.model.names[0].clone(),
+            num_choices: requests.len(),
+            choices_per_prompt,
+            prompt_tokens: prompts.tokens.iter().map(Vec::len).sum(),
+            return_metrics: api.options.enable_per_request_metrics || params.return_metrics.unwrap_or(false),
+            return_cached_tokens: api.options.enable_prompt_tokens_details,
+        },
+        drafts: requests.iter().enumerate().map(echo).map(Draft::new).collect(),
+        requests,
+        stream: params.stream.unwrap_or(false).then(|| params.stream_options.unwrap_or_default()),
+    })
 }

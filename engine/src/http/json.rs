@@ -1,11 +1,14 @@
 //! Reading request bodies, with errors that name the field.
 
+use std::sync::Arc;
+
 use axum::body::Bytes;
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::error::Category;
 
+use super::Api;
 use super::error::ApiError;
 
 pub const MAX_BODY_BYTES: usize = 16 << 20;
@@ -13,11 +16,15 @@ pub const MAX_BODY_BYTES: usize = 16 << 20;
 /// JSON whatever the Content-Type says, since `curl -d` calls it a form.
 pub struct JsonBody(Bytes);
 
-impl<S: Send + Sync> FromRequest<S> for JsonBody {
+impl FromRequest<Arc<Api>> for JsonBody {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
-        Bytes::from_request(request, state).await.map(Self).map_err(|rejection| match rejection.status() {
+    async fn from_request(request: Request, api: &Arc<Api>) -> Result<Self, ApiError> {
+        let patience = api.client_timeout();
+        let too_slow =
+            |_| ApiError::status(StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive in {patience:?}"));
+        let body = tokio::time::timeout(patience, Bytes::from_request(request, api)).await.map_err(too_slow)?;
+        body.map(Self).map_err(|rejection| match rejection.status() {
             status @ StatusCode::PAYLOAD_TOO_LARGE => {
                 ApiError::status(status, format!("the request body is larger than {} MiB", MAX_BODY_BYTES >> 20))
             }

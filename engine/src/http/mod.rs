@@ -1,21 +1,30 @@
 //! The HTTP API.
 //!
-//! An inference request passes `admission`, which counts it. `chat` or `completions` reads its prompts, `params`
-//! checks the rest, and `generate` submits it and answers in the shapes of `reply`. `probes` answers everything
-//! that must not wait for the model.
+//! An inference request passes `auth`, then `admission`, which counts it. `chat` or `completions` reads its prompts,
+//! `params` and `sampling` check the rest, `generate` submits it, and `call` answers in the shapes of `reply`.
+//! `probes` answers everything that must not wait for the model.
 
 mod admission;
+mod auth;
+mod call;
 mod chat;
+mod checks;
 mod completions;
 mod error;
 mod generate;
+mod headers;
 mod json;
+mod openapi;
 mod params;
 mod probes;
 mod reply;
+mod routes;
+mod sampling;
 mod server;
 mod state;
-mod timings;
+mod tokenize;
+mod unsupported;
 
-pub use server::serve;
+pub use sampling::Sampling;
+pub use server::Server;
 pub use state::{Api, ServedModel};

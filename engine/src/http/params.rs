@@ -1,125 +1,95 @@
 //! The parameters that chat and completions share, checked and turned into the runner's requests.
 
-use std::collections::HashMap;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
+use axum::http::HeaderMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
-use serde_json::value::RawValue;
 
 use super::Api;
+use super::checks::{count_within, known_tokens, servable_prompt};
 use super::error::ApiError;
 use super::json::JsonBody;
+use super::sampling::Sampling;
+use crate::cli::SchedulingPolicy;
 use crate::runner::{Request, StopConditions};
 use crate::sampler::SamplingParams;
+use crate::telemetry::CallInfo;
 
-const MAX_N: i64 = 128;
+const MAX_N: usize = 128;
 /// Prompts times `n`.
 pub const MAX_CHOICES: usize = 2048;
-const MAX_LOGPROBS: i64 = 20;
+pub const MAX_LOGPROBS: usize = 20;
 const MAX_STOPS: usize = 256;
 const MAX_STOP_BYTES: usize = 1024;
-
-/// Parameters of OpenAI's or vLLM's that would change the reply and are not implemented, each with the JSON values
-/// that ask for nothing. Ignoring one would give a wrong answer that looks right.
-const UNSUPPORTED: &[(&str, &[&str])] = &[
-    ("allowed_token_ids", &[]),
-    ("bad_words", &["[]"]),
-    ("best_of", &["1"]),
-    ("cache_salt", &[]),
-    ("chat_template", &[]),
-    ("continue_final_message", &["false"]),
-    ("documents", &["[]"]),
-    ("echo", &["false"]),
-    ("frequency_penalty", &["0"]),
-    ("functions", &["[]"]),
-    ("guided_choice", &[]),
-    ("guided_grammar", &[]),
-    ("guided_json", &[]),
-    ("guided_regex", &[]),
-    ("logit_bias", &["{}"]),
-    ("min_p", &["0"]),
-    ("min_tokens", &["0"]),
-    ("presence_penalty", &["0"]),
-    ("priority", &["0"]),
-    ("prompt_embeds", &[]),
-    ("prompt_logprobs", &[]),
-    ("repetition_penalty", &["1"]),
-    ("response_format", &[r#"{"type": "text"}"#]),
-    ("return_token_ids", &["false"]),
-    ("return_tokens_as_token_ids", &["false"]),
-    ("structured_outputs", &[]),
-    ("suffix", &[r#""""#]),
-    ("tool_choice", &[r#""none""#, r#""auto""#]),
-    ("tools", &["[]"]),
-    ("truncate_prompt_tokens", &[]),
-    ("use_beam_search", &["false"]),
-];
+/// Choices times biased tokens, each of which is kept for each choice.
+const MAX_BIASES: usize = 1 << 20;
 
 /// Null means the same as absent throughout.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 pub struct Params {
-    model: Option<String>,
+    pub model: Option<String>,
+    /// Choices for each prompt.
     n: Option<i64>,
-    temperature: Option<f32>,
-    top_p: Option<f32>,
-    top_k: Option<i64>,
     seed: Option<i128>,
+    /// The reply cannot stop before it has this many tokens.
+    min_tokens: Option<i64>,
     stop: Option<Stop>,
     stop_token_ids: Option<Vec<u32>>,
     include_stop_str_in_output: Option<bool>,
     ignore_eos: Option<bool>,
     skip_special_tokens: Option<bool>,
+    /// Scores the prompt's own tokens, with this many of the likeliest beside each.
+    pub prompt_logprobs: Option<i64>,
+    /// Lower runs first, under `--scheduling-policy priority`.
+    priority: Option<i64>,
+    /// Only requests with the same salt share cached prefixes.
+    cache_salt: Option<String>,
+    /// Becomes part of the reply's id. The X-Request-Id header takes precedence.
+    pub request_id: Option<String>,
     pub stream: Option<bool>,
     pub stream_options: Option<StreamOptions>,
+    /// Adds the `metrics` object, with every inter-token latency.
     pub return_metrics: Option<bool>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a string or a list of strings")]
 enum Stop {
     One(String),
     Many(Vec<String>),
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 pub struct StreamOptions {
     pub include_usage: Option<bool>,
     pub continuous_usage_stats: Option<bool>,
 }
 
-/// The parameters that the two routes name differently, each with the name that it was given under.
+/// What the two routes each read in their own way.
 pub struct Prompts {
+    /// The parameter that they came from.
     pub param: &'static str,
     pub tokens: Vec<Vec<u32>>,
-    /// `None` runs to the end of the context.
-    pub max_tokens: (&'static str, Option<i64>),
-    pub num_logprobs: (&'static str, Option<i64>),
+    /// `None` leaves it to the model's default, and then to the context.
+    pub max_tokens: Option<usize>,
+    pub num_logprobs: Option<usize>,
+    /// Each prompt's text, if the reply is to begin with it.
+    pub echo: Option<Vec<String>>,
 }
 
 impl Params {
-    pub fn parse(body: &JsonBody, api: &Api) -> Result<Self, ApiError> {
-        let params: Self = body.parse()?;
-        if let Some(model) = params.model.as_ref().filter(|model| !model.is_empty() && !api.model.names.contains(model))
-        {
-            return Err(ApiError::unknown_model(model, &api.model.names));
-        }
-        refuse_unsupported(&body.parse()?)?;
-        Ok(params)
-    }
-
     /// `n` sequences for each prompt, in the order of the reply's choices.
     pub fn requests(
         &self,
-        prompts: Prompts,
+        (body, headers): (&JsonBody, &HeaderMap),
+        prompts: &Prompts,
+        (id, arrival_time): (&str, Instant),
         api: &Api,
-        id: &str,
-        arrival_time: Instant,
     ) -> Result<Vec<Request>, ApiError> {
         let max_model_len = api.engine.limits.max_model_len;
-        let n = within(("n", self.n), 1..=MAX_N)?.unwrap_or(1);
+        let n = count_within("n", self.n, 1..=MAX_N)?.unwrap_or(1);
         let num_choices = prompts.tokens.len() * n;
         if num_choices > MAX_CHOICES {
             return Err(ApiError::invalid(
@@ -127,20 +97,44 @@ impl Params {
                 format!("{num_choices} choices in one call; the most is {MAX_CHOICES}"),
             ));
         }
-        let max_tokens = within(prompts.max_tokens, 1..=max_model_len as i64)?.unwrap_or(max_model_len);
-        let sampling = self.sampling(within(prompts.num_logprobs, 0..=MAX_LOGPROBS)?)?;
+        let sampling = body.parse::<Sampling>()?.resolve(&api.model.sampling_defaults, api.model.vocab_size)?;
+        if sampling.logit_bias.len() * num_choices > MAX_BIASES {
+            return Err(ApiError::invalid(
+                "logit_bias",
+                format!("all choices together take at most {MAX_BIASES} biases"),
+            ));
+        }
+        // Echoing alone still takes one step.
+        let max_tokens = prompts.max_tokens.or(api.model.default_max_tokens).unwrap_or(max_model_len).max(1);
         let stop = self.stop_conditions(max_tokens, api)?;
+        let (prompt_logprobs, priority) = (self.prompt_logprobs(prompts)?, self.priority(api)?);
+        let seed = self.seed.map_or_else(|| api.next_seed(), |seed| seed as u64);
+        let cache_salt = self.cache_salt.as_ref().map(|salt| blake3::hash(salt.as_bytes()));
+        let header = |name: &str| Some((name.to_owned(), headers.get(name)?.to_str().ok()?.to_owned()));
+        let call = Arc::new(CallInfo {
+            arrived_at: SystemTime::now() - (api.engine.clock.now() - arrival_time),
+            trace_headers: ["traceparent", "tracestate"].into_iter().filter_map(header).collect(),
+            n,
+            temperature: sampling.temperature,
+            top_p: sampling.top_p,
+        });
 
         let mut requests = Vec::with_capacity(num_choices);
-        for prompt in prompts.tokens {
-            check_prompt(prompts.param, &prompt, api)?;
-            for repeat in 0..n as u64 {
+        for (index, prompt) in (0..).zip(&prompts.tokens) {
+            servable_prompt(prompts.param, prompt, api)?;
+            // With a seed each prompt gets what it would get alone. Without one, no two may share their draws.
+            let first_seed = seed.wrapping_add(if self.seed.is_some() { 0 } else { index * n as u64 });
+            for seed in (0..n as u64).map(|repeat| first_seed.wrapping_add(repeat)) {
                 requests.push(Request {
                     id: if num_choices == 1 { id.to_owned() } else { format!("{id}-{}", requests.len()) },
                     arrival_time,
-                    sampling: SamplingParams { seed: sampling.seed.map(|seed| seed.wrapping_add(repeat)), ..sampling },
-                    stop: StopConditions { max_tokens: max_tokens.min(max_model_len - prompt.len()), ..stop.clone() },
+                    call: Arc::clone(&call),
                     prompt: prompt.clone(),
+                    prompt_logprobs,
+                    priority,
+                    cache_salt,
+                    sampling: SamplingParams { seed, num_logprobs: prompts.num_logprobs, ..sampling.clone() },
+                    stop: StopConditions { max_tokens: max_tokens.min(max_model_len - prompt.len()), ..stop.clone() },
                     skip_special_tokens: self.skip_special_tokens.unwrap_or(true),
                 });
             }
@@ -148,22 +142,19 @@ impl Params {
         Ok(requests)
     }
 
-    pub fn choices_per_prompt(&self) -> usize {
-        self.n.map_or(1, |n| n as usize)
+    fn prompt_logprobs(&self, prompts: &Prompts) -> Result<Option<usize>, ApiError> {
+        let asked = count_within("prompt_logprobs", self.prompt_logprobs, 0..=MAX_LOGPROBS)?;
+        if asked.is_some() && self.stream == Some(true) {
+            return Err(ApiError::invalid("prompt_logprobs", "prompt_logprobs cannot be streamed"));
+        }
+        Ok(asked.or(prompts.num_logprobs.filter(|_| prompts.echo.is_some())))
     }
 
-    fn sampling(&self, num_logprobs: Option<usize>) -> Result<SamplingParams, ApiError> {
-        let (temperature, top_p) = (self.temperature.unwrap_or(1.0), self.top_p.unwrap_or(1.0));
-        if !(temperature >= 0.0 && temperature.is_finite()) {
-            return Err(ApiError::invalid("temperature", format!("temperature must be 0 or more, not {temperature}")));
+    fn priority(&self, api: &Api) -> Result<i64, ApiError> {
+        match self.priority.unwrap_or(0) {
+            priority if priority == 0 || api.options.scheduling_policy == SchedulingPolicy::Priority => Ok(priority),
+            _ => Err(ApiError::invalid("priority", "priority needs a server with --scheduling-policy priority")),
         }
-        if !(top_p > 0.0 && top_p <= 1.0) {
-            return Err(ApiError::invalid("top_p", format!("top_p must be above 0 and at most 1, not {top_p}")));
-        }
-        // Both -1 and 0 mean the whole vocabulary.
-        let top_k = within(("top_k", self.top_k.map(|k| if k == -1 { 0 } else { k })), 0..=i64::from(u32::MAX))?;
-        let (top_k, seed) = (top_k.filter(|&k| k > 0), self.seed.map(|seed| seed as u64));
-        Ok(SamplingParams { temperature, top_p, top_k, seed, num_logprobs })
     }
 
     fn stop_conditions(&self, max_tokens: usize, api: &Api) -> Result<StopConditions, ApiError> {
@@ -180,72 +171,16 @@ impl Params {
         if tokens.len() > MAX_STOPS {
             return Err(ApiError::invalid("stop_token_ids", format!("stop_token_ids takes at most {MAX_STOPS} ids")));
         }
+        known_tokens("stop_token_ids", tokens.iter().copied(), api.model.vocab_size)?;
+        let ignore_eos = self.ignore_eos.unwrap_or(false);
         Ok(StopConditions {
+            min_tokens: count_within("min_tokens", self.min_tokens, 0..=max_tokens)?.unwrap_or(0),
             max_tokens,
-            end_tokens: if self.ignore_eos.unwrap_or(false) {
-                Arc::default()
-            } else {
-                Arc::clone(&api.model.end_tokens)
-            },
+            end_tokens: if ignore_eos { Arc::default() } else { Arc::clone(&api.model.end_tokens) },
             tokens: tokens.into(),
             // Forms send an empty string for a field that was left blank.
             strings: strings.iter().filter(|string| !string.is_empty()).cloned().collect(),
             include_stop: self.include_stop_str_in_output.unwrap_or(false),
         })
     }
-}
-
-fn refuse_unsupported(fields: &HashMap<String, &RawValue>) -> Result<(), ApiError> {
-    let read =
-        |json: &str| serde_json::from_str(json).map(|value: Value| value.as_f64().map_or(value, Value::from)).ok();
-    for (name, neutral) in UNSUPPORTED {
-        let Some(given) = fields.get(*name).map(|given| read(given.get())) else { continue };
-        if !neutral.iter().chain(&["null"]).any(|neutral| read(neutral) == given) {
-            return Err(ApiError::invalid(name, format!("{name} is not supported by this server; leave it out")));
-        }
-    }
-    Ok(())
-}
-
-fn within((param, value): (&str, Option<i64>), range: RangeInclusive<i64>) -> Result<Option<usize>, ApiError> {
-    match value {
-        Some(value) if !range.contains(&value) => Err(ApiError::invalid(
-            param,
-            format!("{param} must be from {} to {}, not {value}", range.start(), range.end()),
-        )),
-        _ => Ok(value.map(|value| value as usize)),
-    }
-}
-
-/// Tokenizes a prompt, unless its length alone rules it out.
-pub fn encode(param: &str, text: &str, add_special_tokens: bool, api: &Api) -> Result<Vec<u32>, ApiError> {
-    let tokenizer = &api.engine.tokenizer;
-    check_length("at least ", tokenizer.fewest_tokens(text), api)?;
-    tokenizer
-        .encode(text, add_special_tokens)
-        .map_err(|error| ApiError::invalid(param, format!("cannot tokenize: {error}")))
-}
-
-fn check_prompt(param: &str, prompt: &[u32], api: &Api) -> Result<(), ApiError> {
-    let vocab_size = api.model.vocab_size;
-    if prompt.is_empty() {
-        return Err(ApiError::invalid(param, "the prompt is empty"));
-    }
-    if let Some(token) = prompt.iter().find(|&&token| token as usize >= vocab_size) {
-        return Err(ApiError::invalid(param, format!("token id {token} is outside the vocabulary of {vocab_size}")));
-    }
-    check_length("", prompt.len(), api)
-}
-
-fn check_length(qualifier: &str, num_tokens: usize, api: &Api) -> Result<(), ApiError> {
-    let limit = api.engine.limits.max_model_len;
-    if num_tokens < limit {
-        return Ok(());
-    }
-    // Client libraries recognise this error by the words "maximum context length".
-    let message = format!(
-        "the prompt has {qualifier}{num_tokens} tokens; this model's maximum context length is {limit} tokens, \
-         the reply included (--max-model-len)"
-    );
-    Err(ApiError::invalid("input_tokens", message))
 }

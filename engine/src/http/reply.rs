@@ -1,20 +1,24 @@
 //! The shape of a reply: what chat and completions share, and the [`Route`] that holds what they do not.
 
 use inflight_kernels::Pick;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::Api;
 use super::error::ApiError;
 use super::json::JsonBody;
 use super::params::Prompts;
-use super::timings::timings;
 use crate::runner::{Ending, Output};
+use crate::telemetry::timings;
 use crate::text::Tokenizer;
 
 pub trait Route: 'static {
+    /// Its `request_type` in the metrics.
+    const NAME: &str;
     const ID_PREFIX: &str;
     const OBJECT: &str;
     const CHUNK_OBJECT: &str;
+    /// Whether `prompt_logprobs` stands in each choice or once in the reply.
+    const PROMPT_IN_CHOICE: bool;
 
     fn prompts(body: &JsonBody, api: &Api) -> Result<Prompts, ApiError>;
     /// The choice that opens a stream, if this route has one.
@@ -31,9 +35,12 @@ pub struct Envelope {
     pub created: i64,
     pub model: String,
     pub num_choices: usize,
-    /// Each prompt counts once, whatever `n` is.
+    /// Each prompt's choices follow one another.
+    pub choices_per_prompt: usize,
+    /// Each prompt counts once, however many choices it has.
     pub prompt_tokens: usize,
     pub return_metrics: bool,
+    pub return_cached_tokens: bool,
 }
 
 impl Envelope {
@@ -43,11 +50,17 @@ impl Envelope {
 
     pub fn usage(&self, drafts: &[Draft]) -> Value {
         let completion_tokens: usize = drafts.iter().map(|draft| draft.num_tokens).sum();
-        json!({
+        let mut usage = json!({
             "prompt_tokens": self.prompt_tokens,
             "total_tokens": self.prompt_tokens + completion_tokens,
             "completion_tokens": completion_tokens,
-        })
+        });
+        let cached = |draft: &Draft| Some(draft.ending.as_ref()?.stats.num_cached_tokens);
+        let cached: Option<usize> = drafts.iter().step_by(self.choices_per_prompt).map(cached).sum();
+        if let Some(cached_tokens) = cached.filter(|_| self.return_cached_tokens) {
+            usage["prompt_tokens_details"] = json!({"cached_tokens": cached_tokens});
+        }
+        usage
     }
 
     /// The reply's own `metrics`. With several choices each carries its own instead.
@@ -59,23 +72,49 @@ impl Envelope {
     }
 }
 
+/// A prompt that its reply repeats.
+pub struct Echo {
+    pub text: String,
+    pub first_token: u32,
+    /// `max_tokens` was 0, so the one token that the step made is not wanted.
+    pub is_all: bool,
+}
+
 /// One choice, as far as it has been generated and not yet sent.
 #[derive(Default)]
 pub struct Draft {
+    echo: Option<Echo>,
     text: String,
-    /// Kept only when they carry log-probabilities.
+    /// Kept only when log-probabilities were asked for.
     picks: Vec<Pick>,
+    prompt_picks: Option<Vec<Pick>>,
     text_offset: usize,
-    num_tokens: usize,
+    pub num_tokens: usize,
     ending: Option<Box<Ending>>,
 }
 
 impl Draft {
+    pub fn new(echo: Option<Echo>) -> Self {
+        Self { echo, ..Self::default() }
+    }
+
     pub fn push(&mut self, output: Output) {
-        self.text += &output.text;
-        self.picks.extend(output.pick.logprobs.is_some().then_some(output.pick));
+        let Output { pick, text, prompt_picks, ending } = output;
+        (self.prompt_picks, self.ending) = (self.prompt_picks.take().or(prompt_picks), ending);
+        if let Some(echo) = self.echo.take() {
+            self.text = echo.text;
+            if pick.logprobs.is_some() {
+                // Nothing comes before the first token, so it has no score.
+                self.picks.push(Pick { token: echo.first_token, logprobs: None });
+                self.picks.extend(self.prompt_picks.iter().flatten().cloned());
+            }
+            if echo.is_all {
+                return;
+            }
+        }
+        self.text += &text;
+        self.picks.extend(pick.logprobs.is_some().then_some(pick));
         self.num_tokens += 1;
-        self.ending = output.ending;
     }
 
     pub fn is_finished(&self) -> bool {
@@ -94,16 +133,38 @@ impl Draft {
         let picks = std::mem::take(&mut self.picks);
         let logprobs = (!picks.is_empty()).then(|| R::logprobs(&picks, &mut self.text_offset, tokenizer));
         let ending = self.ending.as_deref();
+        let reason =
+            |ending: &Ending| if self.num_tokens == 0 { "length" } else { ending.stats.finish_reason.as_str() };
         let mut choice = json!({
             "index": index,
             content_field: content,
             "logprobs": logprobs,
-            "finish_reason": ending.map(|ending| ending.stats.finish_reason.as_str()),
+            "finish_reason": ending.map(reason),
             "stop_reason": ending.map(|ending| &ending.stop_cause),
         });
         if let Some(ending) = ending.filter(|_| envelope.return_metrics && envelope.num_choices > 1) {
             choice["metrics"] = timings(&ending.stats);
         }
+        if R::PROMPT_IN_CHOICE && !streamed {
+            choice["prompt_logprobs"] = self.prompt_logprobs(tokenizer).into();
+        }
         choice
+    }
+
+    /// For each token of the prompt but the first, its own score and the likeliest tokens', by token id.
+    pub fn prompt_logprobs(&self, tokenizer: &Tokenizer) -> Option<Value> {
+        let position = |pick: &Pick| {
+            let logprobs = pick.logprobs.as_ref()?;
+            let ranked = logprobs.top.iter().zip(1..).map(|(&(token, logprob), rank)| (token, logprob, rank));
+            let entries = [(pick.token, logprobs.picked, logprobs.rank)].into_iter().chain(ranked);
+            let entry = |(token, logprob, rank): (u32, f32, u32)| {
+                (
+                    token.to_string(),
+                    json!({"logprob": logprob, "rank": rank, "decoded_token": tokenizer.token_text(token)}),
+                )
+            };
+            Some(entries.map(entry).collect::<Map<_, _>>())
+        };
+        Some([None].into_iter().chain(self.prompt_picks.as_ref()?.iter().map(position)).collect())
     }
 }

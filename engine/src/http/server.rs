@@ -1,76 +1,90 @@
-//! The routes, and the server's life from listening to drained.
+//! Connections, and the server's life from listening to drained.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Result;
 use axum::Router;
-use axum::extract::DefaultBodyLimit;
-use axum::http::{Method, StatusCode, Uri};
-use axum::routing::{get, post};
-use axum::serve::ListenerExt;
+use axum::serve::Listener;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
-use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
+use tokio::task::JoinSet;
+use tokio_io_timeout::TimeoutWriter;
 use tracing::{info, warn};
 
-use super::chat::Chat;
-use super::completions::Completions;
-use super::error::ApiError;
-use super::generate::generate;
-use super::json::MAX_BODY_BYTES;
-use super::{Api, admission, probes};
+use super::{Api, routes};
 
-/// For the last bytes to leave, once every reply is complete.
+/// For the last bytes to leave once the drain is out of time.
 const FLUSH_TIME: Duration = Duration::from_secs(2);
 
-fn router(api: Arc<Api>) -> Router {
-    let refuse = |status: StatusCode| {
-        move |method: Method, uri: Uri| async move { ApiError::status(status, format!("no route for {method} {uri}")) }
-    };
-    let counted = || axum::middleware::from_fn_with_state(Arc::clone(&api), admission::admit);
-    Router::new()
-        .route("/v1/chat/completions", post(generate::<Chat>).route_layer(counted()))
-        .route("/v1/completions", post(generate::<Completions>).route_layer(counted()))
-        .route("/v1/models", get(probes::models))
-        .route("/health", get(probes::health))
-        .route("/ready", get(probes::ready))
-        .route("/load", get(probes::load))
-        .route("/metrics", get(probes::metrics))
-        .fallback(refuse(StatusCode::NOT_FOUND))
-        .method_not_allowed_fallback(refuse(StatusCode::METHOD_NOT_ALLOWED))
-        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .with_state(api)
+pub struct Server {
+    api: Arc<Api>,
+    router: Router,
 }
 
-/// Serves until `stop`, then lets open requests finish until `deadline`, which is first polled after `stop`.
-/// Probes are answered throughout.
-pub async fn serve(
-    listener: TcpListener,
-    api: Api,
-    stop: impl Future<Output = ()>,
-    deadline: impl Future<Output = ()>,
-) -> std::io::Result<()> {
-    let (api, drained) = (Arc::new(api), CancellationToken::new());
-    // Without this a token can wait 40 ms for the previous one's acknowledgement.
-    let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
-    let server =
-        axum::serve(listener, router(Arc::clone(&api))).with_graceful_shutdown(drained.clone().cancelled_owned());
-    let server = tokio::spawn(server.into_future());
-
-    stop.await;
-    let open = || api.engine.load.read().server_load;
-    info!("draining {} open requests", open());
-    tokio::select! {
-        biased;
-        () = api.engine.load.drain() => {}
-        () = deadline => {
-            warn!("out of time; ending {} open requests with an error", open());
-            api.cut_off.cancel();
-        }
+impl Server {
+    pub fn new(api: Api) -> Result<Self> {
+        let api = Arc::new(api);
+        Ok(Self { router: routes::router(&api)?, api })
     }
-    drained.cancel();
-    match timeout(FLUSH_TIME, server).await {
-        Ok(stopped) => stopped?,
-        Err(_) => Ok(()),
+
+    /// Serves until `stop`, then lets open requests finish until `deadline`, which is first polled after `stop`.
+    /// Probes are answered throughout.
+    pub async fn run(
+        self,
+        mut listener: TcpListener,
+        stop: impl Future<Output = ()>,
+        deadline: impl Future<Output = ()>,
+    ) {
+        let (api, graceful, mut connections) = (&self.api, GracefulShutdown::new(), JoinSet::new());
+        let accept = async {
+            loop {
+                // This one waits out errors such as having too many files open.
+                let (stream, _) = Listener::accept(&mut listener).await;
+                // Without this a token can wait 40 ms for the previous one's acknowledgement.
+                let _ = stream.set_nodelay(true);
+                let mut stream = TimeoutWriter::new(stream);
+                stream.set_timeout(Some(api.client_timeout()));
+                let connection = http1::Builder::new()
+                    .timer(TokioTimer::new())
+                    .header_read_timeout(api.client_timeout())
+                    .serve_connection(TokioIo::new(Box::pin(stream)), TowerToHyperService::new(self.router.clone()));
+                connections.spawn(graceful.watch(connection));
+                while connections.try_join_next().is_some() {}
+            }
+        };
+        let deadline = futures::FutureExt::shared(async {
+            deadline.await;
+            warn!("out of time; ending {} open requests with an error", api.engine.load.read().server_load);
+            api.cut_off.cancel();
+        });
+        let drain = async {
+            stop.await;
+            info!("draining {} open requests", api.engine.load.read().server_load);
+            tokio::select! {
+                biased;
+                () = api.engine.load.drain() => {}
+                () = deadline.clone() => {}
+            }
+        };
+        tokio::select! {
+            () = accept => {}
+            () = drain => {}
+        }
+        drop(listener);
+        // A large reply may still be on its way to a slow reader.
+        let out_of_time = async {
+            deadline.await;
+            tokio::time::sleep(FLUSH_TIME).await;
+        };
+        tokio::select! {
+            biased;
+            () = graceful.shutdown() => {}
+            () = out_of_time => {}
+        }
+        connections.shutdown().await;
     }
 }

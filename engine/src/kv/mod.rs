@@ -6,13 +6,15 @@ mod pool;
 mod prefix;
 
 use self::pool::BlockPool;
-use self::prefix::{BlockHash, PrefixIndex};
+pub use self::prefix::BlockHash;
+use self::prefix::PrefixIndex;
 
 pub type BlockId = u32;
 
 /// One sequence's blocks.
-#[derive(Default)]
 pub struct BlockTable {
+    /// Blocks are shared only between tables with the same salt.
+    salt: Option<BlockHash>,
     blocks: Vec<BlockId>,
     /// A hash for each full block of the sequence's tokens. They outlive a preemption.
     hashes: Vec<BlockHash>,
@@ -20,6 +22,10 @@ pub struct BlockTable {
 }
 
 impl BlockTable {
+    pub fn new(salt: Option<BlockHash>) -> Self {
+        Self { salt, blocks: Vec::new(), hashes: Vec::new(), num_published: 0 }
+    }
+
     pub fn blocks(&self) -> &[BlockId] {
         &self.blocks
     }
@@ -43,12 +49,12 @@ impl KvBlocks {
     }
 
     /// Gives an empty table blocks for all of `tokens`, or none. Returns how many tokens are already computed.
-    pub fn allocate(&mut self, table: &mut BlockTable, tokens: &[u32]) -> Option<usize> {
+    pub fn allocate(&mut self, table: &mut BlockTable, tokens: &[u32], reuse: bool) -> Option<usize> {
         // The last token is always recomputed: its logits pick the next one.
         let reusable = &tokens[..tokens.len() - 1];
         let mut cached = Vec::new();
-        if let Some(index) = &self.index {
-            prefix::extend_hashes(&mut table.hashes, reusable, self.block_tokens);
+        if let Some(index) = self.index.as_ref().filter(|_| reuse) {
+            prefix::extend_hashes(&mut table.hashes, table.salt, reusable, self.block_tokens);
             cached.extend(table.hashes.iter().map_while(|hash| index.find(hash)));
         }
         let shared = cached.iter().filter(|&&block| self.pool.is_held(block)).count();
@@ -76,7 +82,7 @@ impl KvBlocks {
     /// Offers the full blocks of `computed` to later sequences.
     pub fn publish(&mut self, table: &mut BlockTable, computed: &[u32]) {
         let Some(index) = &mut self.index else { return };
-        prefix::extend_hashes(&mut table.hashes, computed, self.block_tokens);
+        prefix::extend_hashes(&mut table.hashes, table.salt, computed, self.block_tokens);
         let num_full = computed.len() / self.block_tokens;
         for full in table.num_published..num_full {
             index.insert(table.hashes[full], table.blocks[full]);

@@ -8,9 +8,10 @@ use super::BlockId;
 pub type BlockHash = blake3::Hash;
 
 /// Adds the hashes of the full blocks of `tokens` that `hashes` lacks.
-pub fn extend_hashes(hashes: &mut Vec<BlockHash>, tokens: &[u32], block_tokens: usize) {
+pub fn extend_hashes(hashes: &mut Vec<BlockHash>, salt: Option<BlockHash>, tokens: &[u32], block_tokens: usize) {
     for block in tokens.chunks_exact(block_tokens).skip(hashes.len()) {
-        let mut hasher = blake3::Hasher::new_keyed(hashes.last().map_or(&[0; 32], BlockHash::as_bytes));
+        let mut hasher =
+            blake3::Hasher::new_keyed(hashes.last().or(salt.as_ref()).map_or(&[0; 32], BlockHash::as_bytes));
         block.iter().for_each(|token| _ = hasher.update(&token.to_le_bytes()));
         hashes.push(hasher.finalize());
     }

@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 
 use super::ModelConfig;
 use crate::text::{Tokenizer, TokenizerConfig};
@@ -40,9 +41,15 @@ struct WeightsIndex {
 }
 
 impl ModelFolder {
-    pub fn config(&self) -> Result<ModelConfig> {
-        let raw = self.json(CONFIG)?.with_context(|| format!("{} has no {CONFIG}", self.0.display()))?;
-        ModelConfig::from_json(raw).with_context(|| format!("cannot serve {}", self.0.join(CONFIG).display()))
+    pub fn config(&self, overrides: &Map<String, Value>) -> Result<ModelConfig> {
+        let mut fields: Map<_, _> =
+            self.json(CONFIG)?.with_context(|| format!("{} has no {CONFIG}", self.0.display()))?;
+        fields.extend(overrides.clone());
+        ModelConfig::from_json(fields.into()).with_context(|| format!("cannot serve {}", self.0.join(CONFIG).display()))
+    }
+
+    pub fn generation_config(&self) -> Result<Map<String, Value>> {
+        Ok(self.json(GENERATION_CONFIG)?.unwrap_or_default())
     }
 
     pub fn has_tokenizer(&self) -> bool {

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClient, HFError, HFRepository, RepoTypeModel};
 use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::{Map, Value};
 use tracing::{info, warn};
 
 use super::ModelFolder;
@@ -28,6 +29,7 @@ pub struct Hub {
     pub cache: Option<PathBuf>,
     pub token: Option<String>,
     pub offline: bool,
+    pub config_overrides: Map<String, Value>,
 }
 
 impl Hub {
@@ -63,7 +65,7 @@ impl Hub {
         let current = tokio::time::timeout(patience, repo.snapshot(revision)).await;
         let folder = match (current.unwrap_or_else(|_| Err(anyhow!("no answer in {patience:?}"))), cached) {
             (Ok(current), Some(cached)) if current.0 == cached.0 => Ok(cached),
-            (Ok(current), _) => repo.fill(&current).await.map(|()| current),
+            (Ok(current), _) => repo.fill(&current, &self.config_overrides).await.map(|()| current),
             (Err(error), Some(cached)) => {
                 warn!("serving the cached {model}, because the hub could not confirm it: {error:#}");
                 Ok(cached)
@@ -94,10 +96,10 @@ impl Repo {
         Ok(ModelFolder(config.parent().context("the cache has no snapshot folder")?.into()))
     }
 
-    async fn fill(&self, folder: &ModelFolder) -> Result<()> {
+    async fn fill(&self, folder: &ModelFolder, config_overrides: &Map<String, Value>) -> Result<()> {
         if self.needs == Needs::Everything {
             // A model that cannot be served is refused before its gigabytes are fetched.
-            folder.config()?;
+            folder.config(config_overrides)?;
         }
         // All files come from one commit, even if the branch moves meanwhile.
         let commit = folder.0.file_name().unwrap_or_default().to_string_lossy();

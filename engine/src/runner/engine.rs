@@ -3,16 +3,17 @@ use std::sync::{Arc, OnceLock, mpsc};
 use anyhow::Result;
 use inflight_kernels::BLOCK_TOKENS;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio_util::sync::CancellationToken;
 
 use super::sequence::Sequence;
-use super::thread::{RecordSink, Runner, Submission};
+use super::thread::{Runner, Submission};
 use super::{Event, Request};
 use crate::clock::Clock;
 use crate::kv::KvBlocks;
-use crate::load::{LoadCounter, Phase, SequenceShare};
+use crate::load::{LoadCounter, Phase, QueueLimit, QueueLimits, SequenceShare};
 use crate::model::Executor;
-use crate::scheduler::Scheduler;
-use crate::telemetry::{MetricLabels, Metrics};
+use crate::scheduler::{Scheduler, SequenceOptions};
+use crate::telemetry::{MetricLabels, Metrics, RecordSink};
 use crate::text::Tokenizer;
 
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +45,7 @@ pub struct Engine {
     pub metrics: Arc<Metrics>,
     intake: mpsc::Sender<Vec<Submission>>,
     failure: Arc<OnceLock<String>>,
+    stopped: CancellationToken,
 }
 
 impl Engine {
@@ -71,8 +73,18 @@ impl Engine {
             sinks,
             failure: Arc::clone(&failure),
         };
-        std::thread::Builder::new().name("runner".into()).spawn(move || runner.run(&submissions))?;
-        Ok(Self { limits, clock, tokenizer, load, metrics, intake, failure })
+        let stopped = CancellationToken::new();
+        let on_exit = stopped.clone().drop_guard();
+        std::thread::Builder::new().name("runner".into()).spawn(move || {
+            let _on_exit = on_exit;
+            runner.run(&submissions);
+        })?;
+        Ok(Self { limits, clock, tokenizer, load, metrics, intake, failure, stopped })
+    }
+
+    /// Completes when the thread has stopped and its sinks are flushed.
+    pub fn stopped(&self) -> impl Future<Output = ()> + use<> {
+        self.stopped.clone().cancelled_owned()
     }
 
     /// Why the model can serve no more, if it cannot.
@@ -81,18 +93,20 @@ impl Engine {
     }
 
     /// Queues the sequences of one call. They count as waiting from this moment.
-    pub fn submit(&self, requests: Vec<Request>) -> Generation {
+    pub fn submit(&self, requests: Vec<Request>, limits: QueueLimits) -> Result<Generation, QueueLimit> {
+        let prompt_lengths: Vec<usize> = requests.iter().map(|request| request.prompt.len()).collect();
+        let (shares, now) = (self.load.enqueue(&prompt_lengths, limits)?, self.clock.now());
         let (sender, events) = unbounded_channel();
-        let now = self.clock.now();
-        let shares: Vec<_> = requests.iter().map(|request| self.load.enqueue(request.prompt.len())).collect();
         let submissions = requests.into_iter().zip(&shares).enumerate().map(|(index, (request, share))| {
             let (tokenizer, share) = (Arc::clone(&self.tokenizer), Arc::clone(share));
             let sequence = Sequence::new(&request, index, tokenizer, share, sender.clone(), now);
-            Submission { sequence, prompt: request.prompt }
+            let Request { prompt, priority, cache_salt, prompt_logprobs, .. } = request;
+            let options = SequenceOptions { priority, cache_salt, scores_prompt: prompt_logprobs.is_some() };
+            Submission { sequence, prompt, options }
         });
         // If the thread is gone the submissions are dropped, which closes `events`.
         let _ = self.intake.send(submissions.collect());
-        Generation { events, shares }
+        Ok(Generation { events, shares })
     }
 }
 

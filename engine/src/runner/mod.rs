@@ -10,4 +10,3 @@ mod thread;
 
 pub use engine::{Engine, EngineParts, Generation, Limits};
 pub use request::{Ending, Event, Output, Request, StopCause, StopConditions};
-pub use thread::RecordSink;

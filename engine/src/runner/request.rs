@@ -6,13 +6,19 @@ use serde::Serialize;
 
 use crate::sampler::SamplingParams;
 use crate::stats::FinishedRequestStats;
+use crate::telemetry::CallInfo;
 
 /// One sequence to generate, already checked against the model's limits.
 #[derive(Clone)]
 pub struct Request {
     pub id: String,
     pub arrival_time: Instant,
+    pub call: Arc<CallInfo>,
     pub prompt: Vec<u32>,
+    /// Asks for the score of each token of the prompt, with this many of the likeliest.
+    pub prompt_logprobs: Option<usize>,
+    pub priority: i64,
+    pub cache_salt: Option<blake3::Hash>,
     pub sampling: SamplingParams,
     pub stop: StopConditions,
     pub skip_special_tokens: bool,
@@ -20,6 +26,8 @@ pub struct Request {
 
 #[derive(Clone)]
 pub struct StopConditions {
+    /// No token or string stops the sequence within this many tokens.
+    pub min_tokens: usize,
     /// At least 1, and within the context together with the prompt.
     pub max_tokens: usize,
     /// The model's own, or none under `ignore_eos`.
@@ -48,6 +56,8 @@ pub struct Event {
 pub struct Output {
     pub pick: Pick,
     pub text: String,
+    /// With the first token, if they were asked for: the prompt's tokens from its second on.
+    pub prompt_picks: Option<Vec<Pick>>,
     pub ending: Option<Box<Ending>>,
 }
 

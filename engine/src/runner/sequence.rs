@@ -1,24 +1,45 @@
 //! What the runner keeps for one sequence: its timeline, its text, and the way back to its client.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
+use inflight_kernels::{Choice, Pick};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::{Event, Output, Request, StopCause, StopConditions};
 use crate::load::SequenceShare;
 use crate::sampler::Sampler;
+use crate::scheduler::Pending;
 use crate::stats::{FinishReason, RequestStateStats};
+use crate::telemetry::CallInfo;
 use crate::text::{IncrementalDecoder, StopScanner, Tokenizer};
 
 pub struct Sequence {
     pub stats: RequestStateStats,
-    pub sampler: Sampler,
+    pub call: Arc<CallInfo>,
     pub share: Arc<SequenceShare>,
     pub client: Client,
+    /// `Some` from the start until the first token, if the prompt is to be scored.
+    pub prompt_scores: Option<PromptScores>,
+    sampler: Sampler,
     stop: StopConditions,
     decoder: IncrementalDecoder,
     scanner: StopScanner,
+}
+
+pub struct PromptScores {
+    pub num_logprobs: usize,
+    /// The pick at each position is the token after it.
+    pub picks: Vec<Pick>,
+}
+
+impl PromptScores {
+    /// Which of the next `num_tokens` pending tokens are followed by a prompt token that has no score yet. A
+    /// preempted prompt is computed again, but not scored again.
+    pub fn unscored(&self, pending: &Pending, num_tokens: usize) -> Range<usize> {
+        self.picks.len() - pending.first_position..num_tokens.min(pending.tokens.len() - 1)
+    }
 }
 
 pub struct Client {
@@ -52,10 +73,13 @@ impl Sequence {
         events: UnboundedSender<Event>,
         now: Instant,
     ) -> Self {
-        let Request { id, arrival_time, prompt, sampling, stop, skip_special_tokens } = request;
+        let Request { id, arrival_time, call, prompt, prompt_logprobs, sampling, stop, skip_special_tokens, .. } =
+            request;
         Self {
             stats: RequestStateStats::new(id.clone(), prompt.len(), stop.max_tokens, *arrival_time, now),
-            sampler: Sampler::new(sampling.clone()),
+            call: Arc::clone(call),
+            prompt_scores: prompt_logprobs.map(|num_logprobs| PromptScores { num_logprobs, picks: Vec::new() }),
+            sampler: Sampler::new(sampling.clone(), prompt),
             share,
             client: Client { index, events },
             stop: stop.clone(),
@@ -64,8 +88,14 @@ impl Sequence {
         }
     }
 
+    pub fn next_choice(&mut self) -> Choice {
+        let too_early = self.stats.num_generation_tokens() < self.stop.min_tokens;
+        self.sampler.next_choice(self.stop.end_tokens.iter().chain(&*self.stop.tokens).copied().filter(|_| too_early))
+    }
+
     /// The text that `token` releases, and whether it ends the sequence. `stats` must have recorded it.
     pub fn read_token(&mut self, token: u32) -> (String, Option<Stopped>) {
+        self.sampler.record(token);
         let stop = |cause| Some(Stopped { reason: FinishReason::Stop, cause });
         let mut stopped = if self.stop.end_tokens.contains(&token) {
             stop(None)
@@ -83,7 +113,8 @@ impl Sequence {
             piece += &self.decoder.flush();
         }
 
-        let (mut text, stop_string) = self.scanner.push(&piece);
+        let may_stop = self.stats.num_generation_tokens() > self.stop.min_tokens;
+        let (mut text, stop_string) = if may_stop { self.scanner.push(&piece) } else { (piece, None) };
         if let Some(string) = stop_string {
             stopped = stop(Some(StopCause::Text(string)));
         } else if stopped.is_some() {

@@ -14,15 +14,14 @@ use super::{Ending, Output};
 use crate::clock::Clock;
 use crate::load::{LoadCounter, Phase};
 use crate::model::Executor;
-use crate::scheduler::{Scheduler, SequenceId, Step};
+use crate::scheduler::{Scheduler, SequenceId, SequenceOptions, Step};
 use crate::stats::{FinishReason, FinishedRequestStats};
-use crate::telemetry::Metrics;
-
-pub type RecordSink = Box<dyn FnMut(&FinishedRequestStats) + Send>;
+use crate::telemetry::{Metrics, RecordSink};
 
 pub struct Submission {
     pub sequence: Sequence,
     pub prompt: Vec<u32>,
+    pub options: SequenceOptions,
 }
 
 pub struct Runner {
@@ -64,9 +63,9 @@ impl Runner {
     }
 
     fn take_in(&mut self, submissions: Vec<Submission>) {
-        for Submission { sequence, prompt } in submissions {
+        for Submission { sequence, prompt, options } in submissions {
             self.next_id += 1;
-            self.scheduler.add(self.next_id, prompt);
+            self.scheduler.add(self.next_id, prompt, options);
             self.sequences.insert(self.next_id, sequence);
         }
     }
@@ -87,7 +86,11 @@ impl Runner {
 
         let mut picks = picks.into_iter();
         for (id, num_tokens) in step.chunks {
-            let pick = if num_tokens == self.scheduler.pending(id).tokens.len() { picks.next() } else { None };
+            let pending = self.scheduler.pending(id);
+            if let Some(scores) = &mut sequence(&mut self.sequences, id).prompt_scores {
+                scores.picks.extend(picks.by_ref().take(scores.unscored(&pending, num_tokens).len()));
+            }
+            let pick = if num_tokens == pending.tokens.len() { picks.next() } else { None };
             self.scheduler.advance(id, num_tokens, pick.as_ref().map(|pick| pick.token));
             if let Some(pick) = pick {
                 self.emit(id, pick, now);
@@ -120,9 +123,17 @@ impl Runner {
         for &(id, num_tokens) in &step.chunks {
             let pending = self.scheduler.pending(id);
             let rows = batch.push(&pending.tokens[..num_tokens], pending.first_position, pending.blocks);
+            let sequence = sequence(&mut self.sequences, id);
+            if let Some(scores) = &sequence.prompt_scores {
+                for offset in scores.unscored(&pending, num_tokens) {
+                    batch.scored_rows.push(rows.start + offset);
+                    let (forced, num_logprobs) = (Some(pending.tokens[offset + 1]), Some(scores.num_logprobs));
+                    choices.push(Choice { forced, num_logprobs, ..Choice::GREEDY });
+                }
+            }
             if num_tokens == pending.tokens.len() {
                 batch.scored_rows.push(rows.end - 1);
-                choices.push(sequence(&mut self.sequences, id).sampler.next_choice());
+                choices.push(sequence.next_choice());
             }
         }
         (batch, choices)
@@ -132,17 +143,15 @@ impl Runner {
         let sequence = sequence(&mut self.sequences, id);
         let latency = sequence.stats.record_token(now);
         self.metrics.record_token(latency, &sequence.stats);
+        let prompt_picks = sequence.prompt_scores.take().map(|scores| scores.picks);
         match sequence.read_token(pick.token) {
-            (text, None) => sequence.client.send(Ok(Output { pick, text, ending: None })),
+            (text, None) => sequence.client.send(Ok(Output { pick, text, prompt_picks, ending: None })),
             (text, Some(stopped)) => {
                 // A client that left during this step never sees the end.
                 let reason = if sequence.client.is_gone() { FinishReason::Abort } else { stopped.reason };
                 let (client, stats) = self.finish(id, reason, now);
-                client.send(Ok(Output {
-                    pick,
-                    text,
-                    ending: Some(Box::new(Ending { stop_cause: stopped.cause, stats })),
-                }));
+                let ending = Some(Box::new(Ending { stop_cause: stopped.cause, stats }));
+                client.send(Ok(Output { pick, text, prompt_picks, ending }));
             }
         }
     }
@@ -155,7 +164,7 @@ impl Runner {
         sequence.share.enter(Phase::Released);
         let record = sequence.stats.finish(reason, now);
         self.metrics.record_finished(&record);
-        self.sinks.iter_mut().for_each(|sink| sink(&record));
+        self.sinks.iter_mut().for_each(|sink| sink(&record, &sequence.call));
         (sequence.client, record)
     }
 }

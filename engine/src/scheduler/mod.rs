@@ -1,18 +1,34 @@
 //! Decides what each step computes.
 //!
 //! There is no prefill phase and no decode phase: each sequence's computed tokens catch up with its known tokens,
-//! oldest sequence first, under one token budget. A sequence that has caught up gets a new token.
+//! most urgent and then oldest first, under one token budget. A sequence that has caught up gets a new token.
 
 #[cfg(test)]
 mod tests;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap};
 
-use crate::kv::{BlockId, BlockTable, KvBlocks};
+use crate::kv::{BlockHash, BlockId, BlockTable, KvBlocks};
 
+/// Must rise with the order of arrival.
 pub type SequenceId = u64;
 
+/// Each needs a row of logits as wide as the vocabulary, so a step takes only this many.
+pub const MAX_SCORED_PROMPT_TOKENS: usize = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub struct SequenceOptions {
+    /// Lower runs first.
+    pub priority: i64,
+    pub cache_salt: Option<BlockHash>,
+    /// Every token of the prompt needs logits, which the prefix cache does not keep.
+    pub scores_prompt: bool,
+}
+
 struct Sequence {
+    priority: i64,
+    /// Until the first token is generated.
+    scores_prompt: bool,
     tokens: Vec<u32>,
     num_computed_tokens: usize,
     table: BlockTable,
@@ -40,8 +56,9 @@ pub struct Scheduler {
     max_num_batched_tokens: usize,
     kv: KvBlocks,
     sequences: HashMap<SequenceId, Sequence>,
-    waiting: VecDeque<SequenceId>,
-    running: Vec<SequenceId>,
+    /// Both hold a priority with each id, which makes their order the order of service.
+    waiting: BTreeSet<(i64, SequenceId)>,
+    running: Vec<(i64, SequenceId)>,
 }
 
 impl Scheduler {
@@ -55,35 +72,41 @@ impl Scheduler {
         self.kv.usage()
     }
 
-    pub fn add(&mut self, id: SequenceId, prompt: Vec<u32>) {
-        self.sequences.insert(id, Sequence { tokens: prompt, num_computed_tokens: 0, table: BlockTable::default() });
-        self.waiting.push_back(id);
+    pub fn add(&mut self, id: SequenceId, prompt: Vec<u32>, options: SequenceOptions) {
+        let SequenceOptions { priority, cache_salt, scores_prompt } = options;
+        let table = BlockTable::new(cache_salt);
+        self.sequences.insert(id, Sequence { priority, scores_prompt, tokens: prompt, num_computed_tokens: 0, table });
+        self.waiting.insert((priority, id));
     }
 
     pub fn remove(&mut self, id: SequenceId) {
         let Some(mut sequence) = self.sequences.remove(&id) else { return };
         self.kv.free(&mut sequence.table);
-        match self.running.iter().position(|&other| other == id) {
-            Some(index) => _ = self.running.remove(index),
-            None => self.waiting.retain(|&other| other != id),
+        if !self.waiting.remove(&(sequence.priority, id)) {
+            self.running.retain(|&(_, other)| other != id);
         }
     }
 
     pub fn schedule(&mut self) -> Step {
         let mut step = Step::default();
-        let mut budget = self.max_num_batched_tokens;
+        let (mut budget, mut scoring_budget) = (self.max_num_batched_tokens, MAX_SCORED_PROMPT_TOKENS);
+        self.running.sort_unstable();
         let mut next = 0;
         while budget > 0 && (next < self.running.len() || self.admit(&mut step)) {
-            let id = self.running[next];
+            let (_, id) = self.running[next];
             let sequence = self.sequences.get_mut(&id).expect("queued sequences exist");
-            if self.kv.grow(&mut sequence.table, sequence.tokens.len()) {
-                let num_tokens = budget.min(sequence.tokens.len() - sequence.num_computed_tokens);
-                step.chunks.push((id, num_tokens));
-                budget -= num_tokens;
-                next += 1;
-            } else {
-                self.preempt_newest(&mut step);
+            if !self.kv.grow(&mut sequence.table, sequence.tokens.len()) {
+                self.preempt_last(&mut step);
+                continue;
             }
+            let mut num_tokens = budget.min(sequence.tokens.len() - sequence.num_computed_tokens);
+            if sequence.scores_prompt {
+                num_tokens = num_tokens.min(scoring_budget);
+                scoring_budget -= num_tokens;
+            }
+            step.chunks.extend((num_tokens > 0).then_some((id, num_tokens)));
+            budget -= num_tokens;
+            next += 1;
         }
         step
     }
@@ -100,28 +123,30 @@ impl Scheduler {
         sequence.num_computed_tokens += num_tokens;
         self.kv.publish(&mut sequence.table, &sequence.tokens[..sequence.num_computed_tokens]);
         sequence.tokens.extend(new_token);
+        sequence.scores_prompt &= new_token.is_none();
     }
 
     /// Starts the first waiting sequence. It takes blocks for its whole prompt at once: admitting a prompt that
     /// cannot finish would only get it preempted.
     fn admit(&mut self, step: &mut Step) -> bool {
         let has_room = step.preempted.is_empty() && self.running.len() < self.max_num_seqs;
-        let Some(&id) = self.waiting.front().filter(|_| has_room) else { return false };
+        let Some(&(_, id)) = self.waiting.first().filter(|_| has_room) else { return false };
         let sequence = self.sequences.get_mut(&id).expect("queued sequences exist");
-        let Some(num_cached_tokens) = self.kv.allocate(&mut sequence.table, &sequence.tokens) else { return false };
+        let allocated = self.kv.allocate(&mut sequence.table, &sequence.tokens, !sequence.scores_prompt);
+        let Some(num_cached_tokens) = allocated else { return false };
         sequence.num_computed_tokens = num_cached_tokens;
-        self.running.extend(self.waiting.pop_front());
+        self.running.extend(self.waiting.pop_first());
         step.admitted.push((id, num_cached_tokens));
         true
     }
 
-    /// The newest has the least to lose, and the oldest can then always finish.
-    fn preempt_newest(&mut self, step: &mut Step) {
-        let id = self.running.pop().expect("the sequence that needs a block is running");
+    /// The last in the order of service gives way, so the first can always finish.
+    fn preempt_last(&mut self, step: &mut Step) {
+        let (priority, id) = self.running.pop().expect("the sequence that needs a block is running");
         let sequence = self.sequences.get_mut(&id).expect("queued sequences exist");
         self.kv.free(&mut sequence.table);
         sequence.num_computed_tokens = 0;
-        self.waiting.push_front(id);
+        self.waiting.insert((priority, id));
         step.preempted.push(id);
     }
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use inflight_kernels::BLOCK_TOKENS;
 
-use crate::cli::CapacityArgs;
+use crate::cli::{CapacityArgs, ContextLength};
 use crate::model::ModelConfig;
 use crate::runner::Limits;
 
@@ -17,6 +17,8 @@ pub struct Capacity {
     pub max_model_len: usize,
     pub max_num_seqs: usize,
     pub max_num_batched_tokens: usize,
+    /// Whether a small cache shortens the context instead of being refused.
+    fit_context: bool,
     block_bytes: usize,
     chosen_blocks: Option<usize>,
     prefix_caching: bool,
@@ -24,18 +26,22 @@ pub struct Capacity {
 
 impl Capacity {
     pub fn new(args: &CapacityArgs, config: &ModelConfig, defaults: Defaults) -> Result<Self> {
-        let (max_model_len, trained) =
-            (args.max_model_len.map_or(config.max_positions, usize::from), config.max_positions);
+        let trained = config.max_positions;
+        let max_model_len = match args.max_model_len {
+            Some(ContextLength::Tokens(tokens)) => tokens.get(),
+            Some(ContextLength::WhatFits) | None => trained,
+        };
         ensure!(max_model_len <= trained, "--max-model-len is {max_model_len}, but this model takes {trained} tokens");
         let max_num_seqs = args.max_num_seqs.map_or(defaults.max_num_seqs, usize::from);
         let budget = args.max_num_batched_tokens.map_or(defaults.max_num_batched_tokens.max(max_num_seqs), usize::from);
         let block_bytes = config.kv_block_bytes();
-        let by_bytes = args.kv_cache_memory_bytes.map(|size| size.as_u64() as usize / block_bytes);
+        let by_bytes = args.kv_cache_memory_bytes.map(|size| size.get() / block_bytes);
         Ok(Self {
             max_model_len,
             // Every running sequence takes a token of each step.
             max_num_seqs: max_num_seqs.min(budget),
             max_num_batched_tokens: budget,
+            fit_context: matches!(args.max_model_len, Some(ContextLength::WhatFits)),
             block_bytes,
             chosen_blocks: args.num_gpu_blocks_override.map(usize::from).or(by_bytes),
             prefix_caching: !args.no_enable_prefix_caching,
@@ -53,7 +59,7 @@ impl Capacity {
         let num_blocks = self.chosen_blocks.unwrap_or(default_bytes / self.block_bytes);
         ensure!(u32::try_from(num_blocks).is_ok(), "a KV cache of {num_blocks} blocks is too large");
         ensure!(
-            num_blocks * BLOCK_TOKENS >= self.max_model_len,
+            num_blocks * BLOCK_TOKENS >= self.max_model_len || (self.fit_context && num_blocks > 0),
             "the KV cache holds {} tokens, less than one context of {}; lower --max-model-len, or give the cache {} \
              (--kv-cache-memory-bytes)",
             num_blocks * BLOCK_TOKENS,
@@ -65,6 +71,7 @@ impl Capacity {
 
     pub fn limits(&self, num_blocks: usize) -> Limits {
         let Self { max_model_len, max_num_seqs, max_num_batched_tokens, prefix_caching, .. } = *self;
+        let max_model_len = max_model_len.min(num_blocks * BLOCK_TOKENS);
         Limits { max_model_len, max_num_seqs, max_num_batched_tokens, num_blocks, prefix_caching }
     }
 }

@@ -12,6 +12,7 @@ use super::capacity::{Capacity, Defaults};
 use crate::cli::{CapacityArgs, Device};
 use crate::model::{Decoder, DecoderLimits, Executor, ModelConfig, Weights};
 use crate::runner::Limits;
+use crate::scheduler::MAX_SCORED_PROMPT_TOKENS;
 
 const GPU_DEFAULTS: Defaults = Defaults { max_num_seqs: 256, max_num_batched_tokens: 2048 };
 /// The driver needs a little for itself later on, for graphs among other things.
@@ -94,7 +95,10 @@ fn start<B: Backend>(
     capacity: &Capacity,
     num_blocks: impl FnOnce(&B) -> Result<usize>,
 ) -> Result<Loaded> {
-    let sizes = DecoderLimits { max_rows: capacity.max_num_batched_tokens, max_scored_rows: capacity.max_num_seqs };
+    let sizes = DecoderLimits {
+        max_rows: capacity.max_num_batched_tokens,
+        max_scored_rows: capacity.max_num_seqs + MAX_SCORED_PROMPT_TOKENS,
+    };
     let (mut decoder, num_blocks) = Decoder::load(backend, config, weights, sizes, num_blocks)?;
     let mut batch = Batch { scored_rows: vec![0], ..Batch::default() };
     batch.push(&[0], 0, &[0]);

@@ -2,26 +2,31 @@
 
 mod capacity;
 mod device;
+mod served_model;
 mod signals;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
+use inflight_kernels::Cuda;
 use tokio::net::TcpSocket;
 use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 use tracing::{info, warn};
 
 use self::signals::Signals;
-use crate::cli::{Cli, Command, LoadFormat, ModelArgs, ServeArgs};
+use crate::cli::{Cli, Command, ListenArgs, LoadFormat, ModelArgs, RecordArgs, ServeArgs};
 use crate::clock::Clock;
-use crate::http::{Api, ServedModel};
+use crate::http::{Api, Server};
 use crate::model::hub::{Hub, Needs};
 use crate::model::{ModelFolder, Weights};
 use crate::runner::{Engine, EngineParts};
-use crate::text::{ChatTemplate, Tokenizer};
+use crate::telemetry::{RecordSink, log_sink, span_sink};
+use crate::text::Tokenizer;
 
+/// For the runner to finish its step and send the last spans and log lines.
+const LAST_RECORDS_TIME: Duration = Duration::from_secs(3);
 /// HTTP is light next to the model, which should have the cores.
 const MAX_HTTP_THREADS: usize = 4;
 /// A burst must reach the count, not be dropped by the kernel before it.
@@ -45,27 +50,48 @@ pub fn run(cli: Cli) -> Result<()> {
 }
 
 fn hub(args: &ModelArgs) -> Hub {
-    let ModelArgs { revision, download_dir, hf_token, offline, .. } = args;
-    Hub { revision: revision.clone(), cache: download_dir.clone(), token: hf_token.clone(), offline: *offline }
+    // The token's older name, which many manifests for vLLM still set.
+    let token = || ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"].into_iter().find_map(|name| std::env::var(name).ok());
+    Hub {
+        revision: args.revision.clone(),
+        cache: args.download_dir.clone(),
+        token: args
+            .hf_token
+            .clone()
+            .or_else(token)
+            .map(|token| token.trim().to_owned())
+            .filter(|token| !token.is_empty()),
+        offline: args.offline,
+        config_overrides: args.hf_overrides.clone().unwrap_or_default(),
+    }
 }
 
 async fn serve(args: ServeArgs) -> Result<()> {
     let started = Instant::now();
     let signals = Signals::listen()?;
-    let shutdown_timeout = Duration::from_secs(args.shutdown_timeout.into());
+    let ListenArgs { host, port, shutdown_timeout } = &args.listen;
+    let shutdown_timeout = Duration::from_secs((*shutdown_timeout).into());
+    ensure!(args.api.api_key.iter().all(|key| !key.trim().is_empty()), "an API key is empty (--api-key, VLLM_API_KEY)");
+    // Each open request is a file, and containers often start with room for 1,024.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        warn!("cannot raise the limit on open files: {error}");
+    }
     // Bound now, so that a taken port fails before the download. Connections are refused until it listens.
-    let cannot_listen = format!("cannot listen on {} port {}", args.host, args.port);
-    let socket = bind(&args.host, args.port).await.context(cannot_listen.clone())?;
+    let cannot_listen = format!("cannot listen on {host} port {port}");
+    let socket = bind(host, *port).await.context(cannot_listen.clone())?;
     let api = tokio::select! {
         api = load(args) => api?,
         () = signals.next() => return Ok(()),
     };
-    let listener = socket.listen(LISTEN_BACKLOG).context(cannot_listen)?;
-    info!("serving {} after {:.2?} on http://{}", api.model.names[0], started.elapsed(), listener.local_addr()?);
+    let (name, stopped) = (api.model.names[0].clone(), api.engine.stopped());
+    let (server, listener) = (Server::new(api)?, socket.listen(LISTEN_BACKLOG).context(cannot_listen)?);
+    info!("serving {name} after {:.2?} on http://{}", started.elapsed(), listener.local_addr()?);
 
     // A second signal is someone at a terminal who does not want to wait.
-    let deadline = async { _ = tokio::time::timeout(shutdown_timeout, signals.next()).await };
-    Ok(crate::http::serve(listener, api, signals.next(), deadline).await?)
+    let deadline = async { _ = timeout(shutdown_timeout, signals.next()).await };
+    server.run(listener, signals.next(), deadline).await;
+    let _ = timeout(LAST_RECORDS_TIME, stopped).await;
+    Ok(())
 }
 
 async fn bind(host: &str, port: u16) -> Result<TcpSocket> {
@@ -79,59 +105,47 @@ async fn bind(host: &str, port: u16) -> Result<TcpSocket> {
 async fn load(args: ServeArgs) -> Result<Api> {
     // Before the download, which a GPU that cannot be used would waste.
     let gpu = spawn_blocking(move || device::choose(args.device)).await??;
-    let (hub, root) = (hub(&args.model), args.model.name().to_owned());
-    let is_dummy = args.load_format == LoadFormat::Dummy;
-    let folder = hub.locate(&root, if is_dummy { Needs::NoWeights } else { Needs::Everything }).await?;
+    let hub = hub(&args.model);
+    let needs = if args.load_format == LoadFormat::Dummy { Needs::NoWeights } else { Needs::Everything };
+    let folder = hub.locate(args.model.name(), needs).await?;
     let text_folder = match &args.tokenizer {
-        Some(name) => Hub { revision: "main".into(), ..hub }.locate(name, Needs::NoWeights).await?,
+        Some(name) => Hub { revision: args.tokenizer_revision.clone(), ..hub }.locate(name, Needs::NoWeights).await?,
         None => folder.clone(),
     };
-    let config = folder.config()?;
-    let (vocab_size, mut end_tokens) = (config.vocab_size, folder.end_tokens()?);
-    let chat_template = chat_template(args.chat_template.as_deref(), &text_folder)?;
-    let end_text = text_folder.tokenizer_config()?.special_tokens().remove("eos_token");
+    spawn_blocking(move || assemble(args, gpu, &folder, &text_folder)).await?
+}
 
-    let tokenizer = spawn_blocking(move || {
+fn assemble(args: ServeArgs, gpu: Option<Cuda>, folder: &ModelFolder, text_folder: &ModelFolder) -> Result<Api> {
+    let config = folder.config(&args.model.hf_overrides.clone().unwrap_or_default())?;
+    let is_dummy = args.load_format == LoadFormat::Dummy;
+    if is_dummy {
+        warn!("the weights are random (--load-format dummy), so replies mean nothing");
+    }
+    let weights = if is_dummy { Weights::random(&config) } else { Weights::open(folder)? };
+    let tokenizer = || {
         if is_dummy && !text_folder.has_tokenizer() {
-            Tokenizer::of_numbers(vocab_size)
+            Tokenizer::of_numbers(config.vocab_size)
         } else {
             text_folder.tokenizer()
         }
+    };
+    let (loaded, tokenizer) = std::thread::scope(|scope| {
+        let tokenizer = scope.spawn(tokenizer);
+        (device::load(gpu, &config, &weights, &args.capacity), tokenizer.join())
     });
-    let loading = spawn_blocking(move || {
-        if is_dummy {
-            warn!("the weights are random (--load-format dummy), so replies mean nothing");
-        }
-        let weights = if is_dummy { Weights::random(&config) } else { Weights::open(&folder)? };
-        device::load(gpu, &config, &weights, &args.capacity)
-    });
-    let (executor, limits) = loading.await??;
-    let tokenizer = Arc::new(tokenizer.await??);
-    end_tokens.extend(end_text.and_then(|text| tokenizer.token_id(&text)));
+    let ((executor, limits), tokenizer) = (loaded?, tokenizer.map_err(|_| anyhow!("the tokenizer is damaged"))??);
 
-    let names = if args.served_model_name.is_empty() { vec![root.clone()] } else { args.served_model_name };
-    let (model_name, clock) = (names[0].clone(), Clock::system());
-    let engine = Engine::start(EngineParts { model_name, executor, tokenizer, limits, clock, sinks: Vec::new() })?;
-    let model = ServedModel { names, root, vocab_size, end_tokens: end_tokens.into_iter().collect(), chat_template };
-    let mut api = Api::new(engine, model);
-    api.always_return_metrics = args.enable_per_request_metrics;
-    Ok(api)
+    let model = served_model::describe(&args, (folder, text_folder), &tokenizer, config.vocab_size)?;
+    let model_name = model.names[0].clone();
+    let sinks = sinks(&args.records, &model_name)?;
+    let parts =
+        EngineParts { model_name, executor, tokenizer: Arc::new(tokenizer), limits, clock: Clock::system(), sinks };
+    Ok(Api::new(Engine::start(parts)?, model, args.api))
 }
 
-/// A template that the user named must work. A model whose own is missing or broken can still serve completions.
-fn chat_template(given: Option<&str>, folder: &ModelFolder) -> Result<Result<ChatTemplate, String>> {
-    let compile = |source: &str| ChatTemplate::new(source, folder.tokenizer_config()?.special_tokens());
-    match given {
-        Some(source) if source.contains('{') && !Path::new(source).exists() => Ok(Ok(compile(source)?)),
-        Some(file) => {
-            let source =
-                std::fs::read_to_string(file).with_context(|| format!("cannot read --chat-template {file}"))?;
-            Ok(Ok(compile(source.trim_start_matches('\u{feff}'))?))
-        }
-        None => {
-            let own = folder.chat_template()?.context("this model has no chat template").and_then(|own| compile(&own));
-            let own = own.map_err(|error| format!("{error:#}; use /v1/completions, or start with --chat-template"));
-            Ok(own.inspect_err(|cause| warn!("{cause}")))
-        }
-    }
+fn sinks(args: &RecordArgs, model_name: &str) -> Result<Vec<RecordSink>> {
+    let every_gap = args.record_inter_token_latencies;
+    let spans = |endpoint| span_sink(endpoint, &args.otlp_traces_protocol, model_name.into(), every_gap);
+    let spans = args.otlp_traces_endpoint.as_deref().map(spans).transpose()?;
+    Ok(spans.into_iter().chain(args.enable_log_requests.then(|| log_sink(model_name.into(), every_gap))).collect())
 }

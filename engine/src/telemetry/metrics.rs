@@ -1,33 +1,61 @@
 use std::collections::HashMap;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use prometheus::core::Metric;
 use prometheus::{Gauge, Histogram, IntCounter, Registry, Result, TextEncoder};
+use regex::Regex;
 use serde::Serialize;
 
-use super::buckets::{self, INTER_TOKEN, PREEMPTIONS, REQUEST_TIME, STEP_TOKENS, TIME_TO_FIRST_TOKEN};
+use super::buckets::{self, FINE, INTER_TOKEN, PREEMPTIONS, REQUEST_TIME, STEP_TOKENS, TIME_TO_FIRST_TOKEN};
+use super::calls::CallMetrics;
 use super::family::Family;
 use crate::load::{Load, LoadCounter};
 use crate::stats::{FinishedRequestStats, RequestStateStats, TokenLatency};
 
-/// A gauge's name, its help, and how it is read from the load.
-type LoadGauge = (&'static str, &'static str, fn(&Load) -> f64);
+type ReadLoad = fn(&Load) -> f64;
 
-const LOAD_GAUGES: [LoadGauge; 5] = [
-    ("vllm:num_requests_running", "Sequences in the running batch.", |load| load.running as f64),
-    ("vllm:num_requests_waiting", "Sequences waiting to run.", |load| load.waiting as f64),
-    ("vllm:num_requests_total", "Sequences running or waiting.", |load| (load.running + load.waiting) as f64),
-    ("vllm:kv_cache_usage_perc", "Share of the KV cache in use, from 0 to 1.", |load| load.kv_cache_usage),
-    ("inflight_requests", "Requests in flight: the figure that scaling uses.", |load| load.requests as f64),
-];
+#[rustfmt::skip]
+fn load_gauges(engine: &Family) -> Result<Vec<(Gauge, ReadLoad)>> {
+    let by_reason = |reason| engine.with("reason", reason).gauge("vllm:num_requests_waiting_by_reason", "Sequences waiting, by cause.");
+    Ok(vec![
+        (engine.gauge("vllm:num_requests_running", "Sequences in the running batch.")?, |load| load.running as f64),
+        (engine.gauge("vllm:num_requests_waiting", "Sequences waiting to run.")?, |load| load.waiting as f64),
+        (by_reason("capacity")?, |load| load.waiting as f64),
+        (engine.gauge("vllm:num_requests_total", "Sequences running or waiting.")?,
+            |load| (load.running + load.waiting) as f64),
+        (engine.gauge("vllm:kv_cache_usage_perc", "Share of the KV cache in use, from 0 to 1.")?,
+            |load| load.kv_cache_usage),
+        (engine.gauge("inflight_requests", "Requests in flight: the figure that scaling uses.")?,
+            |load| load.requests as f64),
+    ])
+}
+
+fn prompt_counters(engine: &Family) -> Result<[PromptCounter; 5]> {
+    let from = |source| {
+        engine.with("source", source).counter("vllm:prompt_tokens_by_source_total", "Prompt tokens, by source.")
+    };
+    let on_device = engine.with("source", "device");
+    Ok([
+        (engine.counter("vllm:prompt_tokens_total", "Prompt tokens, cached ones included.")?, |all, _| all),
+        (engine.counter("vllm:prompt_tokens_cached_total", "Prompt tokens from the cache.")?, |_, cached| cached),
+        (on_device.counter("vllm:prompt_tokens_cached_by_source_total", "The same, by cache.")?, |_, cached| cached),
+        (from("local_compute")?, |all, cached| all - cached),
+        (from("local_cache_hit")?, |_, cached| cached),
+    ])
+}
 
 /// A histogram's name, its help, its edges (`None` for token counts), and how it is read from a record.
 type RecordHistogram = (&'static str, &'static str, Option<&'static [f64]>, ReadRecord);
 type ReadRecord = fn(&FinishedRequestStats) -> Option<f64>;
 
 #[rustfmt::skip]
-const RECORD_HISTOGRAMS: [RecordHistogram; 11] = [
+const RECORD_HISTOGRAMS: [RecordHistogram; 13] = [
+    ("inflight_request_queue_time_seconds", "From queued to first scheduled.",
+        Some(FINE), |record| seconds(Some(record.queued_time))),
+    ("inflight_request_max_inter_token_latency_seconds", "A request's worst gap between tokens.",
+        Some(FINE), |record| seconds(record.inter_token_latencies.iter().copied().max())),
     ("vllm:e2e_request_latency_seconds", "From arrival to the end.",
         Some(REQUEST_TIME), |record| seconds(Some(record.e2e_latency))),
     ("vllm:request_queue_time_seconds", "From queued to first scheduled.",
@@ -64,17 +92,40 @@ pub struct MetricLabels {
     pub prefix_caching: bool,
 }
 
+/// The bucket label with a whole number, which Python writes as `1.0` and queries match by its text.
+static WHOLE_EDGE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#",le="(\d+)"\}"#).expect("a valid pattern"));
+
+/// vLLM's histogram of something, and our finer one.
+struct Latency {
+    coarse: Histogram,
+    fine: Histogram,
+}
+
+impl Latency {
+    fn new(family: &Family, [coarse, fine]: [&str; 2], help: &str, edges: &[f64]) -> Result<Self> {
+        Ok(Self { coarse: family.histogram(coarse, help, edges)?, fine: family.histogram(fine, help, FINE)? })
+    }
+
+    fn observe(&self, latency: Duration) {
+        self.coarse.observe(latency.as_secs_f64());
+        self.fine.observe(latency.as_secs_f64());
+    }
+}
+
+/// A counter of prompt tokens, and how many of a prompt's tokens and of its cached ones it counts.
+type PromptCounter = (IntCounter, fn(usize, usize) -> usize);
+
 pub struct Metrics {
+    pub(crate) calls: CallMetrics,
     registry: Registry,
     /// Locked for a scrape, so that one scrape's gauges all come from one reading.
-    load_gauges: Mutex<Vec<Gauge>>,
+    load_gauges: Mutex<Vec<(Gauge, ReadLoad)>>,
     record_histograms: Vec<Histogram>,
     finished: HashMap<&'static str, IntCounter>,
-    time_to_first_token: Histogram,
-    inter_token_latency: Histogram,
+    time_to_first_token: Latency,
+    inter_token_latency: Latency,
     step_tokens: Histogram,
-    prompt_tokens: IntCounter,
-    cached_prompt_tokens: IntCounter,
+    prompt_tokens: [PromptCounter; 5],
     generation_tokens: IntCounter,
     /// Tokens looked up and tokens found; `None` when prefix caching is off.
     prefix_lookups: Option<(IntCounter, IntCounter)>,
@@ -84,9 +135,10 @@ pub struct Metrics {
 impl Metrics {
     pub fn new(labels: &MetricLabels) -> Result<Self> {
         let registry = Registry::new();
-        let engine = Family::new(&registry).with("engine", 0);
-        let model = engine.with("model_name", &labels.model_name);
-        engine
+        let model = Family::new(&registry).with("model_name", &labels.model_name);
+        let engine = model.with("engine", 0);
+        Family::new(&registry)
+            .with("engine", 0)
             .with("block_size", labels.block_size)
             .with("num_gpu_blocks", labels.num_blocks)
             .with("enable_prefix_caching", if labels.prefix_caching { "True" } else { "False" })
@@ -95,35 +147,34 @@ impl Metrics {
 
         let token_counts = buckets::one_two_five(labels.max_model_len);
         let record_histogram =
-            |&(name, help, edges, _): &RecordHistogram| model.histogram(name, help, edges.unwrap_or(&token_counts));
+            |&(name, help, edges, _): &RecordHistogram| engine.histogram(name, help, edges.unwrap_or(&token_counts));
         let finished = |reason| {
-            let family = model.with("finished_reason", reason);
+            let family = engine.with("finished_reason", reason);
             Ok((reason, family.counter("vllm:request_success_total", "Requests that ended, by reason.")?))
         };
         let prefix_lookups = (
-            model.counter("vllm:prefix_cache_queries_total", "Tokens looked up in the prefix cache.")?,
-            model.counter("vllm:prefix_cache_hits_total", "Tokens found in the prefix cache.")?,
+            engine.counter("vllm:prefix_cache_queries_total", "Tokens looked up in the prefix cache.")?,
+            engine.counter("vllm:prefix_cache_hits_total", "Tokens found in the prefix cache.")?,
         );
+        let first_token = ["vllm:time_to_first_token_seconds", "inflight_time_to_first_token_seconds"];
+        let gaps = ["vllm:inter_token_latency_seconds", "inflight_inter_token_latency_seconds"];
         Ok(Self {
-            load_gauges: Mutex::new(LOAD_GAUGES.iter().map(|row| model.gauge(row.0, row.1)).collect::<Result<_>>()?),
+            calls: CallMetrics::new(&model, &engine, &token_counts)?,
+            load_gauges: Mutex::new(load_gauges(&engine)?),
             record_histograms: RECORD_HISTOGRAMS.iter().map(record_histogram).collect::<Result<_>>()?,
             finished: ["stop", "length", "abort", "error"].into_iter().map(finished).collect::<Result<_>>()?,
-            time_to_first_token: model.histogram(
-                "vllm:time_to_first_token_seconds",
+            time_to_first_token: Latency::new(
+                &engine,
+                first_token,
                 "From arrival to the first token.",
                 TIME_TO_FIRST_TOKEN,
             )?,
-            inter_token_latency: model.histogram(
-                "vllm:inter_token_latency_seconds",
-                "Each gap between two tokens of a request.",
-                INTER_TOKEN,
-            )?,
-            step_tokens: model.histogram("vllm:iteration_tokens_total", "Tokens computed in a step.", STEP_TOKENS)?,
-            prompt_tokens: model.counter("vllm:prompt_tokens_total", "Prompt tokens, cached ones included.")?,
-            cached_prompt_tokens: model.counter("vllm:prompt_tokens_cached_total", "Prompt tokens from the cache.")?,
-            generation_tokens: model.counter("vllm:generation_tokens_total", "Tokens generated.")?,
+            inter_token_latency: Latency::new(&engine, gaps, "Each gap between two tokens of a request.", INTER_TOKEN)?,
+            step_tokens: engine.histogram("vllm:iteration_tokens_total", "Tokens computed in a step.", STEP_TOKENS)?,
+            prompt_tokens: prompt_counters(&engine)?,
+            generation_tokens: engine.counter("vllm:generation_tokens_total", "Tokens generated.")?,
             prefix_lookups: labels.prefix_caching.then_some(prefix_lookups),
-            preemptions: model.counter("vllm:num_preemptions_total", "Sequences preempted for lack of KV blocks.")?,
+            preemptions: engine.counter("vllm:num_preemptions_total", "Sequences preempted for lack of KV blocks.")?,
             registry,
         })
     }
@@ -132,14 +183,15 @@ impl Metrics {
     pub fn render(&self, load: &LoadCounter) -> Result<String> {
         let gauges = self.load_gauges.lock();
         let load = load.read();
-        gauges.iter().zip(LOAD_GAUGES).for_each(|(gauge, (.., read))| gauge.set(read(&load)));
-        TextEncoder::new().encode_to_string(&self.registry.gather())
+        gauges.iter().for_each(|(gauge, read)| gauge.set(read(&load)));
+        let text = TextEncoder::new().encode_to_string(&self.registry.gather())?;
+        Ok(WHOLE_EDGE.replace_all(&text, r#",le="$1.0"}"#).into_owned())
     }
 
     pub fn latencies(&self) -> Latencies {
         Latencies {
-            time_to_first_token_seconds: BucketCounts::of(&self.time_to_first_token),
-            inter_token_latency_seconds: BucketCounts::of(&self.inter_token_latency),
+            time_to_first_token_seconds: BucketCounts::of(&self.time_to_first_token.fine),
+            inter_token_latency_seconds: BucketCounts::of(&self.inter_token_latency.fine),
         }
     }
 
@@ -164,11 +216,12 @@ impl Metrics {
         self.generation_tokens.inc();
         match latency {
             TokenLatency::First(wait) => {
-                self.time_to_first_token.observe(wait.as_secs_f64());
-                self.prompt_tokens.inc_by(stats.num_prompt_tokens() as u64);
-                self.cached_prompt_tokens.inc_by(stats.num_cached_tokens() as u64);
+                self.time_to_first_token.observe(wait);
+                for (counter, count) in &self.prompt_tokens {
+                    counter.inc_by(count(stats.num_prompt_tokens(), stats.num_cached_tokens()) as u64);
+                }
             }
-            TokenLatency::Gap(gap) => self.inter_token_latency.observe(gap.as_secs_f64()),
+            TokenLatency::Gap(gap) => self.inter_token_latency.observe(gap),
         }
     }
 

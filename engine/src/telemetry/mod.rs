@@ -1,7 +1,15 @@
-//! What the engine tells monitoring. Every metric name is in `metrics`, and every bucket edge in `buckets`.
+//! What the engine tells monitoring.
+//!
+//! Every metric's name is in `metrics` or `calls`, and every bucket edge in `buckets`. Each finished sequence's
+//! `record` can also leave as a log line, or through `otlp` as a span.
 
 mod buckets;
+mod calls;
 mod family;
 mod metrics;
+mod otlp;
+mod record;
 
 pub use metrics::{BucketCounts, Latencies, MetricLabels, Metrics};
+pub use otlp::span_sink;
+pub use record::{CallInfo, RecordSink, log_sink, timings};

@@ -63,6 +63,11 @@ impl Tokenizer {
         text.strip_prefix(&self.lead.1).unwrap_or(&text).to_owned()
     }
 
+    /// A token as the vocabulary spells it.
+    pub fn token_piece(&self, token: u32) -> Option<String> {
+        self.inner.id_to_token(token)
+    }
+
     pub fn token_id(&self, token: &str) -> Option<u32> {
         self.inner.token_to_id(token)
     }

@@ -140,3 +140,10 @@ async fn a_device_error_fails_the_open_request_and_the_health_check() {
     assert_eq!(process.get("/health").await.status(), 503);
     assert_eq!(process.counts().await, [0, 0, 0]);
 }
+
+#[tokio::test]
+async fn a_prompts_own_logprobs_are_within_0_15_of_transformers() {
+    let Some(mut command) = emulated(tiny("qwen3")) else { return };
+    let worst = crate::sampling::worst_prompt_difference(&Process::start(&mut command).await, "qwen3").await;
+    assert!(worst < 0.15, "off by {worst}");
+}

@@ -17,7 +17,7 @@ async fn a_draining_server_refuses_new_requests_and_finishes_the_open_ones() {
 
     server.script.resume();
     assert_eq!(stream.rest().await.len(), 100);
-    (&mut server.task).await.unwrap().unwrap();
+    (&mut server.task).await.unwrap();
 }
 
 #[tokio::test]
@@ -30,7 +30,7 @@ async fn past_the_deadline_a_stream_ends_in_an_error_event_even_if_the_model_is_
     server.deadline.cancel();
     let rest = stream.rest().await;
     assert_eq!(rest.iter().map(|chunk| &chunk["error"]["code"]).collect::<Vec<_>>(), [503]);
-    (&mut server.task).await.unwrap().unwrap();
+    (&mut server.task).await.unwrap();
 }
 
 /// The chunks that follow a SIGTERM at the fifth of `max_tokens` tokens.

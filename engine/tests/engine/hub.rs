@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::extract::{Path, State};
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{IntoResponse, Response};
+use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio::process::Command;
 
-use crate::support::{Process, assert_says, engine, failure, tiny_copy};
+use crate::support::{Process, assert_says, engine, eventually, failure, tiny_copy};
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
 
@@ -22,6 +24,8 @@ enum Mood {
     Silent,
     /// Announces the weights, then sends an error page in their place.
     Garbling,
+    /// Sends the start of the weights and no more.
+    Stalling,
 }
 
 struct Hub {
@@ -62,6 +66,10 @@ async fn file(
         }
         Mood::Silent => std::future::pending().await,
         Mood::Garbling if method == Method::GET && name.ends_with(".safetensors") => "try later".into_response(),
+        Mood::Stalling if method == Method::GET && name.ends_with(".safetensors") => {
+            let start = stream::iter([std::io::Result::Ok(vec![0; 1000])]);
+            Body::from_stream(start.chain(stream::pending())).into_response()
+        }
         _ => match std::fs::read(hub.files.path().join(&name)) {
             Ok(bytes) => ([("x-repo-commit", COMMIT), ("etag", &format!("\"{name}\""))], bytes).into_response(),
             Err(_) => StatusCode::NOT_FOUND.into_response(),
@@ -90,13 +98,31 @@ async fn a_gated_model_asks_for_a_token_and_a_missing_one_says_so() {
     let hub = Hub::start(Mood::Gated).await;
     assert_says(&failure(&mut hub.engine("owner/tiny")).await, "set HF_TOKEN");
     assert_says(&failure(&mut hub.engine("owner/other")).await, "no such model");
-    Process::start(hub.engine("owner/tiny").env("HF_TOKEN", "letmein")).await;
+    for name in ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"] {
+        let hub = Hub::start(Mood::Gated).await;
+        Process::start(hub.engine("owner/tiny").env(name, "letmein\n")).await;
+    }
 }
 
 #[tokio::test]
 async fn a_bad_download_does_not_poison_the_cache() {
     let hub = Hub::start(Mood::Garbling).await;
     assert_says(&failure(&mut hub.engine("owner/tiny")).await, "arrived with 9 of");
+    *hub.mood.lock() = Mood::Up;
+    Process::start(&mut hub.engine("owner/tiny")).await;
+}
+
+#[tokio::test]
+async fn a_download_that_is_killed_halfway_does_not_poison_the_cache() {
+    let hub = Hub::start(Mood::Stalling).await;
+    let mut child = hub.engine("owner/tiny").spawn().unwrap();
+    let blobs = hub.cache.path().join("hub/models--owner--tiny/blobs");
+    let is_partial = |entry: std::fs::DirEntry| entry.file_name().to_string_lossy().contains("-of-");
+    eventually("a partial file", async || blobs.read_dir().is_ok_and(|entries| entries.flatten().any(is_partial)))
+        .await;
+    child.kill().await.unwrap();
+
+    assert_says(&failure(hub.engine("owner/tiny").env("HF_HUB_OFFLINE", "1")).await, "HF_HUB_OFFLINE is set");
     *hub.mood.lock() = Mood::Up;
     Process::start(&mut hub.engine("owner/tiny")).await;
 }

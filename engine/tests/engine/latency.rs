@@ -64,9 +64,14 @@ async fn no_gap_is_lost_or_reordered_on_the_way_to_the_record_the_reply_and_the_
         let label = format!("le=\"{edge}\"");
         assert_eq!(server.labelled_metric("vllm:inter_token_latency_seconds_bucket", &label).await, count);
     }
+    assert_seconds(server.metric("inflight_request_max_inter_token_latency_seconds_sum").await, 0.101);
+    assert_eq!(server.labelled_metric("inflight_inter_token_latency_seconds_bucket", r#"le="0.004""#).await, 4.0);
     let load: Value = server.get("/load?latency=true").await.json().await.unwrap();
     let buckets = &load["latency"]["inter_token_latency_seconds"];
-    assert_eq!((&buckets["le"][1], &buckets["counts"][1], &buckets["count"]), (&json!(0.025), &json!(25), &json!(101)));
+    assert_eq!(
+        (&buckets["le"][12], &buckets["counts"][12], &buckets["count"]),
+        (&json!(0.025), &json!(25), &json!(101))
+    );
     assert_eq!(load["latency"]["time_to_first_token_seconds"]["count"], 1);
 }
 
@@ -126,7 +131,7 @@ async fn a_preemption_is_one_long_gap_and_loses_no_token() {
 async fn a_character_split_over_four_tokens_arrives_whole_with_a_gap_for_each_token() {
     for tokenizer in [tokenizers::byte_level, tokenizers::byte_fallback] {
         let script = Script::saying("🙂é!").taking(&[5; 8]);
-        let server = Server::custom(script, LIMITS, tokenizer(), |api| api.always_return_metrics = true).await;
+        let server = Server::custom(script, LIMITS, tokenizer(), &["--enable-per-request-metrics"]).await;
         let chunks = server.stream(json!({"prompt": "x:"})).await.rest().await;
         let pieces: Vec<_> = chunks.iter().map(|chunk| &chunk["choices"][0]["text"]).collect();
         assert_eq!(pieces, ["", "", "", "🙂", "", "é", "!", ""]);

@@ -3,12 +3,17 @@
 mod api;
 mod cuda;
 mod drain;
+mod flags;
+mod guards;
 mod hub;
 mod latency;
 mod load;
 mod models;
 mod real_model;
+mod records;
 mod refusals;
+mod sampling;
 mod startup;
 mod support;
 mod text;
+mod vllm_surface;

@@ -17,7 +17,7 @@ pub struct Case {
 
 #[derive(Deserialize)]
 pub struct Step {
-    token: u32,
+    pub token: u32,
     pub likeliest: Vec<(String, f64)>,
 }
 

@@ -30,6 +30,14 @@ impl Client {
         self.http.post(self.url(route(body))).json(body).send().await.unwrap()
     }
 
+    pub async fn post_with(&self, body: &Value, header: (&str, &str)) -> Response {
+        self.http.post(self.url(route(body))).header(header.0, header.1).json(body).send().await.unwrap()
+    }
+
+    pub async fn post_to(&self, path: &str, body: Value) -> Value {
+        self.http.post(self.url(path)).json(&body).send().await.unwrap().json().await.unwrap()
+    }
+
     pub async fn reply(&self, body: Value) -> Value {
         let response = self.post(&body).await;
         let (status, reply) = (response.status(), response.json().await.unwrap());

@@ -14,7 +14,7 @@ use super::{Client, data};
 pub fn engine(model: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_inflight-engine"));
     command.arg("serve").arg(model).args(["--host", "127.0.0.1", "--port", "0", "--device", "cpu"]);
-    command.env_remove("RUST_LOG").stderr(Stdio::piped()).kill_on_drop(true);
+    command.env_remove("RUST_LOG").stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     command
 }
 

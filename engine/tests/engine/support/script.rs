@@ -117,7 +117,8 @@ impl Executor for Script {
         state.slots.extend(positions.iter().map(|(span, position)| span.slot(*position)).zip(batch.tokens.clone()));
         let pick = |(&row, choice): (&usize, &Choice)| {
             let (span, last) = positions[row];
-            let token = (state.next_token)(&(0..=last).map(|at| state.slots[&span.slot(at)]).collect::<Vec<_>>());
+            let history: Vec<u32> = (0..=last).map(|at| state.slots[&span.slot(at)]).collect();
+            let token = choice.forced.unwrap_or_else(|| (state.next_token)(&history));
             // The runners-up are the tokens after it, each one less likely by a factor of e.
             let top = |count: usize| (0..count as u32).map(|rank| (token + rank, -0.5 - rank as f32)).collect();
             Pick {

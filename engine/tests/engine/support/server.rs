@@ -3,7 +3,9 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use inflight_engine::http::{Api, ServedModel, serve};
+use clap::Parser;
+use inflight_engine::cli::ApiArgs;
+use inflight_engine::http::{self, Api, ServedModel};
 use inflight_engine::runner::{Engine, EngineParts, Limits};
 use inflight_engine::stats::FinishedRequestStats;
 use inflight_engine::text::{ChatTemplate, Tokenizer};
@@ -20,14 +22,14 @@ pub const LIMITS: Limits =
 
 const TEMPLATE: &str = "{% for message in messages %}\
     {% if message.role == 'narrator' %}{{ raise_exception('no narrators here') }}{% endif %}\
-    [{{ message.role }}]{{ message.content }}{% endfor %}{% if add_generation_prompt %}:{% endif %}";
+    [{{ message.role }}]{{ message.content }}{% endfor %}{{ suffix }}{% if add_generation_prompt %}:{% endif %}";
 
 pub struct Server {
     client: Client,
     pub script: Script,
     pub stop: CancellationToken,
     pub deadline: CancellationToken,
-    pub task: JoinHandle<std::io::Result<()>>,
+    pub task: JoinHandle<()>,
     records: Arc<Mutex<Vec<FinishedRequestStats>>>,
 }
 
@@ -37,10 +39,14 @@ impl Server {
     }
 
     pub async fn limited(script: Script, limits: Limits) -> Self {
-        Self::custom(script, limits, tokenizers::byte_level(), |_| {}).await
+        Self::custom(script, limits, tokenizers::byte_level(), &[]).await
     }
 
-    pub async fn custom(script: Script, limits: Limits, tokenizer: Tokenizer, adjust: impl FnOnce(&mut Api)) -> Self {
+    pub async fn with_flags(script: Script, flags: &[&str]) -> Self {
+        Self::custom(script, LIMITS, tokenizers::byte_level(), flags).await
+    }
+
+    pub async fn custom(script: Script, limits: Limits, tokenizer: Tokenizer, flags: &[&str]) -> Self {
         let records = Arc::new(Mutex::new(Vec::new()));
         let sink = Arc::clone(&records);
         let engine = Engine::start(EngineParts {
@@ -49,7 +55,7 @@ impl Server {
             tokenizer: Arc::new(tokenizer),
             limits,
             clock: script.clock(),
-            sinks: vec![Box::new(move |record| sink.lock().push(record.clone()))],
+            sinks: vec![Box::new(move |record, _| sink.lock().push(record.clone()))],
         });
         let model = ServedModel {
             names: vec!["scripted".into(), "alias".into()],
@@ -57,14 +63,17 @@ impl Server {
             vocab_size: 258,
             end_tokens: [END].into(),
             chat_template: Ok(ChatTemplate::new(TEMPLATE, Default::default()).unwrap()),
+            template_variables: Default::default(),
+            sampling_defaults: Default::default(),
+            default_max_tokens: None,
         };
-        let mut api = Api::new(engine.unwrap(), model);
-        adjust(&mut api);
+        let options = ApiArgs::parse_from(["test"].iter().chain(flags));
+        let server = http::Server::new(Api::new(engine.unwrap(), model, options)).unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let client = Client::new(listener.local_addr().unwrap());
         let (stop, deadline) = (CancellationToken::new(), CancellationToken::new());
         let task =
-            tokio::spawn(serve(listener, api, stop.clone().cancelled_owned(), deadline.clone().cancelled_owned()));
+            tokio::spawn(server.run(listener, stop.clone().cancelled_owned(), deadline.clone().cancelled_owned()));
         Self { client, script, stop, deadline, task, records }
     }
 

@@ -1,0 +1,253 @@
+//! The command line. Flags that vLLM has keep vLLM's names, and `vllm` deals with those that we lack.
+
+mod values;
+mod vllm;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::{Result, anyhow};
+use clap::builder::FalseyValueParser;
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use serde_json::{Map, Value};
+
+pub use self::values::ContextLength;
+
+type JsonObject = Map<String, Value>;
+
+#[derive(Parser)]
+#[command(name = "inflight-engine", version, about, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+impl Cli {
+    /// Exits by itself after printing help, or a mistake in one of our own flags.
+    pub fn from_process() -> Result<Self> {
+        let arguments =
+            std::env::args_os().map(|text| text.into_string().map_err(|text| anyhow!("{text:?} is not UTF-8")));
+        Ok(Self::parse_from(vllm::translate(arguments.collect::<Result<Vec<_>>>()?)?))
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Serve a model over HTTP
+    Serve(Box<ServeArgs>),
+    /// Fetch a model into the hub cache and print its folder
+    Download(ModelArgs),
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+pub struct ModelArgs {
+    /// A hub id such as HuggingFaceTB/SmolLM2-135M-Instruct, or a folder
+    #[arg(value_name = "MODEL", required_unless_present = "model")]
+    model_tag: Option<String>,
+    /// The same as MODEL
+    #[arg(long, conflicts_with = "model_tag")]
+    model: Option<String>,
+    /// A branch, tag or commit on the hub
+    #[arg(long, default_value = "main")]
+    pub revision: String,
+    /// The hub cache [default: $HF_HUB_CACHE, or hub/ in $HF_HOME]
+    #[arg(long)]
+    pub download_dir: Option<PathBuf>,
+    /// A token for gated and private models [default: $HF_TOKEN]
+    #[arg(long)]
+    pub hf_token: Option<String>,
+    /// Use only the hub cache
+    #[arg(long, env = "HF_HUB_OFFLINE", value_parser = FalseyValueParser::new())]
+    pub offline: bool,
+    /// Fields to replace in the model's config.json
+    #[arg(long, value_name = "JSON", value_parser = values::json::<JsonObject>)]
+    pub hf_overrides: Option<JsonObject>,
+}
+
+impl ModelArgs {
+    pub fn name(&self) -> &str {
+        self.model_tag.as_deref().or(self.model.as_deref()).unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Device {
+    /// A GPU if there is one, and otherwise the CPU
+    Auto,
+    Cpu,
+    /// The first visible NVIDIA GPU
+    Cuda,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum LoadFormat {
+    /// The model's safetensors
+    #[value(alias = "safetensors")]
+    Auto,
+    /// Random weights in the config's shapes, for timing
+    Dummy,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum GenerationConfig {
+    /// The model's generation_config.json
+    Auto,
+    /// Neutral values, whatever the model suggests
+    Vllm,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum SchedulingPolicy {
+    /// First come, first served
+    Fcfs,
+    /// The lowest `priority` first, and then first come
+    Priority,
+}
+
+#[derive(Args)]
+pub struct ServeArgs {
+    #[command(flatten)]
+    pub model: ModelArgs,
+    /// The names that requests may use; replies and metrics carry the first [default: MODEL]
+    #[arg(long, num_args = 1.., action = ArgAction::Set, value_name = "NAME")]
+    pub served_model_name: Vec<String>,
+    /// Take the tokenizer and chat template from this hub id or folder
+    #[arg(long)]
+    pub tokenizer: Option<String>,
+    /// The revision of --tokenizer
+    #[arg(long, default_value = "main", requires = "tokenizer")]
+    pub tokenizer_revision: String,
+    /// A Jinja file, or the template itself, in place of the model's
+    #[arg(long)]
+    pub chat_template: Option<String>,
+    /// Variables for the chat template, beneath a request's chat_template_kwargs
+    #[arg(long, value_name = "JSON", value_parser = values::json::<JsonObject>)]
+    pub default_chat_template_kwargs: Option<JsonObject>,
+    /// Where the sampling parameters that a request leaves out come from
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    pub generation_config: GenerationConfig,
+    /// Defaults to put above those, such as {"temperature": 0.5}
+    #[arg(long, value_name = "JSON", value_parser = values::json::<JsonObject>)]
+    pub override_generation_config: Option<JsonObject>,
+    /// Where the model runs
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    pub device: Device,
+    /// Where the weights come from
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    pub load_format: LoadFormat,
+
+    #[command(flatten)]
+    pub capacity: CapacityArgs,
+    #[command(flatten)]
+    pub listen: ListenArgs,
+    #[command(flatten)]
+    pub api: ApiArgs,
+    #[command(flatten)]
+    pub records: RecordArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Capacity")]
+pub struct CapacityArgs {
+    /// The most tokens in a prompt and its reply together; auto is what the KV cache holds [default: the model's]
+    #[arg(long, value_parser = values::context_length, allow_negative_numbers = true, value_name = "TOKENS")]
+    pub max_model_len: Option<ContextLength>,
+    /// The most sequences that run at once [default: 256 on a GPU, 16 on a CPU]
+    #[arg(long, value_name = "COUNT")]
+    pub max_num_seqs: Option<NonZeroUsize>,
+    /// The most tokens computed in one step [default: 2048 on a GPU, 256 on a CPU]
+    #[arg(long, value_parser = values::count, value_name = "TOKENS")]
+    pub max_num_batched_tokens: Option<NonZeroUsize>,
+    /// The share of the GPU's memory to use; the KV cache gets what the model leaves of it
+    #[arg(long, default_value_t = 0.92, value_parser = values::share, value_name = "SHARE")]
+    pub gpu_memory_utilization: f64,
+    /// The size of the KV cache, such as 512MiB [default on a CPU: 2GiB or one context, within the memory limit]
+    #[arg(long, value_parser = values::bytes, value_name = "BYTES")]
+    pub kv_cache_memory_bytes: Option<NonZeroUsize>,
+    /// The size of the KV cache in blocks of 16 tokens
+    #[arg(long, value_name = "BLOCKS")]
+    pub num_gpu_blocks_override: Option<NonZeroUsize>,
+    /// Reuse the KV blocks of prompts that begin alike (the default)
+    #[arg(long, overrides_with = "no_enable_prefix_caching")]
+    enable_prefix_caching: bool,
+    /// Compute every prompt in full
+    #[arg(long)]
+    pub no_enable_prefix_caching: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Server")]
+pub struct ListenArgs {
+    /// The address to listen on; :: takes IPv6 too
+    #[arg(long, default_value = "0.0.0.0")]
+    pub host: String,
+    /// The port to listen on
+    #[arg(long, default_value_t = 8000)]
+    pub port: u16,
+    /// How long open requests get to finish after SIGTERM
+    #[arg(long, default_value_t = 300, value_name = "SECONDS")]
+    pub shutdown_timeout: u32,
+}
+
+/// A parser too, so that a test can write its settings as flags.
+#[derive(Parser)]
+#[command(next_help_heading = "API", about = None, long_about = None)]
+pub struct ApiArgs {
+    /// Keys, any of which opens the routes under /v1
+    #[arg(long, num_args = 1.., env = "VLLM_API_KEY", hide_env_values = true, value_name = "KEY")]
+    pub api_key: Vec<String>,
+    /// The origins from which browsers may call
+    #[arg(long, default_value = r#"["*"]"#, value_name = "JSON", value_parser = values::json::<Box<[String]>>)]
+    pub allowed_origins: Box<[String]>,
+    /// A prefix under which every route answers too
+    #[arg(long)]
+    pub root_path: Option<String>,
+    /// Refuse with 503 beyond this many sequences, running and waiting together
+    #[arg(long, default_value = "16384", value_name = "COUNT")]
+    pub max_num_queued_reqs: NonZeroUsize,
+    /// Refuse with 503 beyond this many prompt tokens waiting
+    #[arg(long, default_value = "64M", value_parser = values::count, value_name = "TOKENS")]
+    pub max_num_queued_tokens: NonZeroUsize,
+    /// The order of the queue
+    #[arg(long, value_enum, ignore_case = true, default_value = "fcfs")]
+    pub scheduling_policy: SchedulingPolicy,
+    /// How long a client may take to send its headers or its body, stay idle, or leave a reply unread
+    #[arg(long, default_value_t = 75, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub client_timeout: u32,
+    /// Send a comment on a stream that has been silent this long; 0 never does
+    #[arg(long, default_value_t = 0, value_name = "SECONDS")]
+    pub sse_keep_alive_interval: u32,
+    /// Seeds the requests that bring no seed, in their order of arrival
+    #[arg(long)]
+    pub seed: Option<u64>,
+    /// Add the `metrics` object to every reply
+    #[arg(long)]
+    pub enable_per_request_metrics: bool,
+    /// Report the cached prompt tokens in `usage`
+    #[arg(long)]
+    pub enable_prompt_tokens_details: bool,
+    /// Put `usage` in every chunk of every stream
+    #[arg(long)]
+    pub enable_force_include_usage: bool,
+    /// Return X-Request-Id on replies
+    #[arg(long)]
+    pub enable_request_id_headers: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Records of finished requests")]
+pub struct RecordArgs {
+    /// Send a span for each to this OTLP collector
+    #[arg(long, value_name = "URL")]
+    pub otlp_traces_endpoint: Option<String>,
+    /// The collector's protocol
+    #[arg(long, env = "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", default_value = "grpc", value_parser = ["grpc", "http/protobuf"])]
+    pub otlp_traces_protocol: String,
+    /// Print a line of JSON for each to standard output
+    #[arg(long)]
+    pub enable_log_requests: bool,
+    /// Put every inter-token latency in those, beside the percentiles
+    #[arg(long)]
+    pub record_inter_token_latencies: bool,
+}

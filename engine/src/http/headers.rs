@@ -1,0 +1,49 @@
+//! Headers that proxies and load balancers exchange with the engine.
+
+use axum::extract::Request;
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
+use axum::middleware::Next;
+use axum::response::Response;
+use serde_json::json;
+
+use crate::load::Load;
+
+pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+
+/// Returns the caller's id, or a new one that the request then carries too.
+pub async fn return_request_id(mut request: Request, next: Next) -> Response {
+    let id = request.headers_mut().entry(REQUEST_ID).or_insert_with(|| rand::random::<u64>().into()).clone();
+    let mut response = next.run(request).await;
+    response.headers_mut().insert(REQUEST_ID, id);
+    response
+}
+
+/// The forms of an ORCA load report.
+#[derive(Clone, Copy)]
+pub enum LoadFormat {
+    Text,
+    Json,
+}
+
+pub fn load_format(headers: &HeaderMap) -> Option<LoadFormat> {
+    match &headers.get("endpoint-load-metrics-format")?.as_bytes().to_ascii_lowercase()[..] {
+        b"text" => Some(LoadFormat::Text),
+        b"json" => Some(LoadFormat::Json),
+        _ => None,
+    }
+}
+
+pub fn load_report(format: LoadFormat, load: &Load) -> Option<(HeaderName, HeaderValue)> {
+    let metrics = [
+        ("kv_cache_usage_perc", json!(load.kv_cache_usage)),
+        ("num_requests_waiting", json!(load.waiting as f64)),
+        ("inflight_requests", json!(load.requests as f64)),
+    ];
+    let report = match format {
+        LoadFormat::Text => {
+            format!("TEXT {}", metrics.map(|(name, value)| format!("named_metrics.{name}={value}")).join(", "))
+        }
+        LoadFormat::Json => format!("JSON {}", json!({"named_metrics": serde_json::Value::from_iter(metrics)})),
+    };
+    Some((HeaderName::from_static("endpoint-load-metrics"), report.try_into().ok()?))
+}

@@ -1,0 +1,53 @@
+//! Parameters of OpenAI's or vLLM's that would change the reply and are not implemented. Ignoring one would give a
+//! wrong answer that looks right.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::error::ApiError;
+
+/// Each with the JSON values, besides null, that ask for nothing.
+const UNSUPPORTED: &[(&str, &[&str])] = &[
+    ("allowed_token_ids", &[]),
+    ("audio", &[]),
+    ("bad_words", &["[]"]),
+    ("best_of", &["1"]),
+    ("chat_template", &[]),
+    ("continue_final_message", &["false"]),
+    ("documents", &["[]"]),
+    ("function_call", &[r#""none""#, r#""auto""#]),
+    ("functions", &["[]"]),
+    ("guided_choice", &[]),
+    ("guided_grammar", &[]),
+    ("guided_json", &[]),
+    ("guided_regex", &[]),
+    ("kv_transfer_params", &["{}"]),
+    ("logits_processors", &["[]"]),
+    ("modalities", &[r#"["text"]"#]),
+    ("prompt_embeds", &[]),
+    ("reasoning_effort", &[r#""none""#]),
+    ("response_format", &[r#"{"type": "text"}"#]),
+    ("return_token_ids", &["false"]),
+    ("return_tokens_as_token_ids", &["false"]),
+    ("structured_outputs", &[]),
+    ("suffix", &[r#""""#]),
+    ("tool_choice", &[r#""none""#, r#""auto""#]),
+    ("tools", &["[]"]),
+    ("truncate_prompt_tokens", &[]),
+    ("use_beam_search", &["false"]),
+];
+
+pub fn refuse_unsupported(fields: &HashMap<String, &RawValue>) -> Result<(), ApiError> {
+    // Through f64, so that 1 and 1.0 are the same.
+    let read =
+        |json: &str| serde_json::from_str(json).map(|value: Value| value.as_f64().map_or(value, Value::from)).ok();
+    for (name, neutral) in UNSUPPORTED {
+        let Some(given) = fields.get(*name).map(|given| read(given.get())) else { continue };
+        if !neutral.iter().chain(&["null"]).any(|neutral| read(neutral) == given) {
+            return Err(ApiError::unsupported(name));
+        }
+    }
+    Ok(())
+}

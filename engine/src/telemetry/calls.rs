@@ -1,0 +1,64 @@
+//! Metrics of whole calls, which only the HTTP layer sees.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use prometheus::{Histogram, IntCounter, Result};
+
+use super::buckets::{CHOICES, RENDER_TIME};
+use super::family::Family;
+use crate::load::QueueLimit;
+
+pub struct CallMetrics {
+    render_time: HashMap<&'static str, Histogram>,
+    rejections: HashMap<QueueLimit, IntCounter>,
+    choices: Histogram,
+    longest_choice: Histogram,
+}
+
+impl CallMetrics {
+    /// `model` has the model's label, and `engine` the engine's as well.
+    pub(super) fn new(model: &Family, engine: &Family, token_counts: &[f64]) -> Result<Self> {
+        let render_time = |route| {
+            let help = "Parsing, templating and tokenizing a call.";
+            Ok((
+                route,
+                model.with("request_type", route).histogram(
+                    "vllm:request_render_duration_seconds",
+                    help,
+                    RENDER_TIME,
+                )?,
+            ))
+        };
+        let rejections = |(limit, reason)| {
+            Ok((
+                limit,
+                model
+                    .with("reason", reason)
+                    .counter("vllm:admission_rejections_total", "Calls refused for a full queue.")?,
+            ))
+        };
+        let limits =
+            [(QueueLimit::Sequences, "max_num_queued_reqs"), (QueueLimit::PromptTokens, "max_num_queued_tokens")];
+        let longest = "Tokens in the longest choice for a prompt.";
+        Ok(Self {
+            render_time: ["chat", "completion"].into_iter().map(render_time).collect::<Result<_>>()?,
+            rejections: limits.into_iter().map(rejections).collect::<Result<_>>()?,
+            choices: engine.histogram("vllm:request_params_n", "Choices for a prompt.", CHOICES)?,
+            longest_choice: engine.histogram("vllm:request_max_num_generation_tokens", longest, token_counts)?,
+        })
+    }
+
+    pub(crate) fn record_render(&self, route: &str, time: Duration) {
+        self.render_time[route].observe(time.as_secs_f64());
+    }
+
+    pub(crate) fn record_rejection(&self, limit: QueueLimit) {
+        self.rejections[&limit].inc();
+    }
+
+    pub(crate) fn record_prompt_answered(&self, num_choices: usize, longest_choice: usize) {
+        self.choices.observe(num_choices as f64);
+        self.longest_choice.observe(longest_choice as f64);
+    }
+}

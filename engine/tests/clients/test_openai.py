@@ -1,0 +1,62 @@
+"""The official OpenAI client, unchanged, against the real binary and the real model."""
+
+import os
+import re
+import subprocess
+import unittest
+
+import openai
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+QUESTION = {"model": MODEL, "messages": [{"role": "user", "content": "What is the capital of France?"}], "temperature": 0}
+ANSWER = "The capital of France is Paris."
+
+
+class OpenAIClient(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        flags = ["--host", "127.0.0.1", "--port", "0", "--device", "cpu", "--api-key", "key"]
+        command = [os.environ["INFLIGHT_ENGINE"], "serve", MODEL, *flags]
+        engine = cls.enterClassContext(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
+        cls.addClassCleanup(engine.terminate)
+        log = ""
+        while not (listening := re.search(r" on (http://\S+)", log)):
+            line = engine.stderr.readline()
+            assert line, f"the engine did not start: {log}"
+            log += line
+        # Strict validation checks every reply against the client's own types.
+        client = openai.OpenAI(base_url=f"{listening[1]}/v1", api_key="key", _strict_response_validation=True)
+        cls.client = cls.enterClassContext(client)
+
+    def test_lists_the_model(self):
+        self.assertEqual([model.id for model in self.client.models.list()], [MODEL])
+
+    def test_chats_with_logprobs_and_metrics(self):
+        reply = self.client.chat.completions.create(**QUESTION, logprobs=True, top_logprobs=2, extra_body={"return_metrics": True})
+        self.assertEqual((reply.choices[0].message.content, reply.choices[0].finish_reason), (ANSWER, "stop"))
+        self.assertEqual([top.token for top in reply.choices[0].logprobs.content[0].top_logprobs], ["The", "Paris"])
+        self.assertEqual(len(reply.metrics["inter_token_latencies_ms"]), reply.usage.completion_tokens - 1)
+
+    def test_streams_two_choices_through_the_helper(self):
+        with self.client.chat.completions.stream(**QUESTION, n=2, stream_options={"include_usage": True}) as stream:
+            reply = stream.get_final_completion()
+        self.assertEqual([choice.message.content for choice in reply.choices], [ANSWER, ANSWER])
+        self.assertEqual((reply.usage.prompt_tokens, reply.usage.completion_tokens), (37, 16))
+
+    def test_takes_its_own_message_back_as_history(self):
+        first = self.client.chat.completions.create(**QUESTION).choices[0].message
+        messages = [*QUESTION["messages"], first.model_dump(), {"role": "user", "content": "And of Italy?"}]
+        self.assertIn("Rome", self.client.chat.completions.create(**QUESTION | {"messages": messages}).choices[0].message.content)
+
+    def test_completes_a_list_of_prompts(self):
+        prompts = ["The capital of France is", "One, two, three,"]
+        reply = self.client.completions.create(model=MODEL, prompt=prompts, temperature=0, stop=[".", ","], logprobs=1)
+        self.assertEqual([choice.text for choice in reply.choices], [" Paris", " four"])
+
+    def test_raises_the_right_errors(self):
+        with self.assertRaisesRegex(openai.BadRequestError, "temperature"):
+            self.client.chat.completions.create(**QUESTION | {"temperature": -1}, stream=True)
+        with self.assertRaises(openai.NotFoundError):
+            self.client.chat.completions.create(**QUESTION | {"model": "other"})
+        with self.assertRaises(openai.AuthenticationError):
+            self.client.with_options(api_key="wrong").models.list()

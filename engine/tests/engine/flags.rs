@@ -1,0 +1,81 @@
+//! Command lines written for vLLM.
+
+use serde_json::{Value, json};
+
+use crate::models::worst_difference;
+use crate::support::{Process, assert_says, data, engine, failure, read_json, tiny, tiny_copy};
+
+#[tokio::test]
+async fn a_typical_command_line_works_and_says_what_it_left_out() {
+    let flags = "--trust-remote-code --enable-chunked-prefill --max_num_batched_tokens 1k --dtype=bfloat16 -tp 1 \
+                 --max-model-len 0.125K --gpu-memory-utilization 0.9 --swap-space 4 --enable-prefix-caching \
+                 --served-model-name old --served-model-name my_model --enable-server-load-tracking";
+    let process = Process::start(tiny("llama3").args(flags.split(' ')).env("VLLM_API_KEY", "key")).await;
+    for words in ["--trust-remote-code has no effect", "--swap-space 4 has no effect", "max_num_batched_tokens=1000"] {
+        assert_says(&process.log, words);
+    }
+    assert_eq!(process.get("/v1/models").await.status(), 401);
+    let models = process.http.get(process.url("/v1/models")).bearer_auth("key").send().await.unwrap();
+    let models = models.json::<Value>().await.unwrap()["data"].take();
+    assert_eq!(
+        (&models[0]["id"], &models[0]["max_model_len"], &models[1]),
+        (&json!("my_model"), &json!(128), &Value::Null)
+    );
+}
+
+#[tokio::test]
+async fn a_flag_that_would_change_results_or_topology_is_refused() {
+    for (flags, cause) in [
+        ("--tensor-parallel-size 2", "--tensor-parallel-size 2 cannot be honoured: an engine uses one device"),
+        ("--kv_cache_dtype=fp8", "--kv-cache-dtype fp8 cannot be honoured"),
+        ("--dtype float32", "16 bits"),
+        ("--quantization awq", "--quantization awq"),
+        ("--enable-lora", "LoRA"),
+        ("--some-future-flag", "--some-future-flag"),
+        ("--api-key=", "an API key is empty"),
+        (r#"--override-generation-config {"top_p":7}"#, "top_p must be above 0 and at most 1"),
+    ] {
+        assert_says(&failure(tiny("llama3").args(flags.split(' '))).await, cause);
+    }
+}
+
+#[tokio::test]
+async fn an_automatic_context_is_what_the_cache_holds() {
+    let process =
+        Process::start(tiny("llama3").args(["--max-model-len", "-1", "--num-gpu-blocks-override", "3"])).await;
+    assert_says(&process.log, "max_model_len=48");
+}
+
+#[tokio::test]
+async fn yarn_can_be_switched_on_by_an_override() {
+    let folder = tiny_copy("qwen3");
+    let mut config: Value = read_json(&folder.path().join("config.json"));
+    config["rope_parameters"] = json!({"rope_type": "default", "rope_theta": 1e6});
+    std::fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
+    let yarn = r#"{"rope_scaling": {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}}"#;
+    let expected = data("tiny/qwen3/expected.json");
+    assert!(worst_difference(&*Process::start(&mut engine(folder.path())).await, &expected).await > 0.1);
+    let overridden = Process::start(engine(folder.path()).args(["--hf-overrides", yarn])).await;
+    assert!(worst_difference(&overridden, &expected).await < 0.01);
+}
+
+#[tokio::test]
+async fn a_server_seed_repeats_a_whole_run_and_not_one_request() {
+    let mut runs = Vec::new();
+    for _ in 0..2 {
+        let process = Process::start(tiny("llama3").args(["--seed", "7"])).await;
+        let request = json!({"prompt": "t5", "ignore_eos": true});
+        runs.push([process.text(request.clone()).await, process.text(request).await]);
+    }
+    assert!(runs[0] == runs[1] && runs[0][0] != runs[0][1], "{runs:?}");
+}
+
+#[tokio::test]
+async fn default_template_variables_give_way_to_a_requests_own() {
+    let flags = ["--chat-template", "{{ lead }}", "--default-chat-template-kwargs", r#"{"lead": "t3"}"#];
+    let process = Process::start(tiny("llama3").args(flags)).await;
+    for (variables, tokens) in [(Value::Null, json!([3])), (json!({"lead": "t4"}), json!([4]))] {
+        let chat = json!({"messages": [{"role": "user", "content": ""}], "chat_template_kwargs": variables});
+        assert_eq!(process.post_to("/tokenize", chat).await["tokens"], tokens);
+    }
+}
