@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Measures the engine beside llama.cpp on the same model, threads and work. Run it on an otherwise idle machine.
+# Measures the engine beside llama.cpp on the same model, threads and work, and then /load under pressure.
+# Run it on an otherwise idle machine.
 #
 #   run.sh [NAME=URL ...] [--rounds N] [--workloads A,B]
 #
@@ -30,3 +31,4 @@ if [[ ${1:-} != [!-]*=* ]]; then
   start llama.cpp-F16 18080 "$HERE/llama_peer.sh" serve F16 18080
 fi
 python3 "$HERE/serve_bench.py" "${servers[@]}" "$@"
+python3 "$HERE/load_bench.py" 18000 "${started[0]}"

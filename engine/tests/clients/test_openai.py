@@ -8,7 +8,11 @@ import unittest
 import openai
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-QUESTION = {"model": MODEL, "messages": [{"role": "user", "content": "What is the capital of France?"}], "temperature": 0}
+QUESTION = {
+    "model": MODEL,
+    "messages": [{"role": "user", "content": "What is the capital of France?"}],
+    "temperature": 0,
+}
 ANSWER = "The capital of France is Paris."
 
 
@@ -32,7 +36,9 @@ class OpenAIClient(unittest.TestCase):
         self.assertEqual([model.id for model in self.client.models.list()], [MODEL])
 
     def test_chats_with_logprobs_and_metrics(self):
-        reply = self.client.chat.completions.create(**QUESTION, logprobs=True, top_logprobs=2, extra_body={"return_metrics": True})
+        reply = self.client.chat.completions.create(
+            **QUESTION, logprobs=True, top_logprobs=2, extra_body={"return_metrics": True}
+        )
         self.assertEqual((reply.choices[0].message.content, reply.choices[0].finish_reason), (ANSWER, "stop"))
         self.assertEqual([top.token for top in reply.choices[0].logprobs.content[0].top_logprobs], ["The", "Paris"])
         self.assertEqual(len(reply.metrics["inter_token_latencies_ms"]), reply.usage.completion_tokens - 1)
@@ -46,7 +52,9 @@ class OpenAIClient(unittest.TestCase):
     def test_takes_its_own_message_back_as_history(self):
         first = self.client.chat.completions.create(**QUESTION).choices[0].message
         messages = [*QUESTION["messages"], first.model_dump(), {"role": "user", "content": "And of Italy?"}]
-        self.assertIn("Rome", self.client.chat.completions.create(**QUESTION | {"messages": messages}).choices[0].message.content)
+        self.assertIn(
+            "Rome", self.client.chat.completions.create(**QUESTION | {"messages": messages}).choices[0].message.content
+        )
 
     def test_completes_a_list_of_prompts(self):
         prompts = ["The capital of France is", "One, two, three,"]
