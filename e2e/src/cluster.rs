@@ -5,8 +5,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use kube::{Client, Config, config::Kubeconfig};
+use kube::{Client, Config, client::ConfigExt, config::Kubeconfig};
 use tokio::{io::AsyncWriteExt, process::Command};
+
+use crate::Endpoint;
 
 /// Bounds a wait that has gone wrong. It is far above what any step takes, so it judges no speed.
 const PATIENCE: Duration = Duration::from_secs(180);
@@ -15,11 +17,19 @@ fn kubeconfig() -> Result<String> {
     env::var("INFLIGHT_KUBECONFIG").context("this needs the throwaway cluster: run it through `e2e/cluster.sh exec`")
 }
 
-pub async fn connect() -> Result<Client> {
+/// A client of the API, and the default namespace as an endpoint.
+pub(crate) async fn connect() -> Result<(Client, Endpoint)> {
     let mut config = Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig()?)?, &Default::default()).await?;
-    // A retry would hide a refused request, and the cluster is never behind a proxy.
-    (config.default_retry, config.proxy_url) = (false, None);
-    Ok(config.try_into()?)
+    config.proxy_url = None;
+
+    // Over HTTP/1, which is all that kube's client speaks, the API server's proxy now and then cuts a reply that begins
+    // while it is still reading the request (golang/go#40747). That would look like an engine dropping a stream.
+    let mut tls = config.rustls_client_config()?;
+    tls.alpn_protocols = vec![b"h2".to_vec()];
+    let http = reqwest::Client::builder().tls_backend_preconfigured(tls).http2_prior_knowledge().no_proxy().build()?;
+    let namespace =
+        Endpoint::new(http, format!("{}api/v1/namespaces/{}", config.cluster_url, config.default_namespace));
+    Ok((config.try_into()?, namespace))
 }
 
 /// Runs a kubectl or helm command line in the repository's root. Returns its output, or fails with its complaint.

@@ -1,15 +1,13 @@
 use anyhow::{Context, Result, bail, ensure};
-use futures::{AsyncBufReadExt, TryStreamExt};
-use http::Request;
 use inflight_crds::PORT;
-use kube::Client;
+use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-/// The HTTP port of a pod or a Service.
+/// A URL on the API server, through whose proxy pods and Services are reached.
 #[derive(Clone)]
 pub struct Endpoint {
     client: Client,
-    prefix: String,
+    url: String,
 }
 
 /// A streamed reply that ran to its end.
@@ -20,17 +18,21 @@ pub struct Answer {
 }
 
 impl Endpoint {
-    pub(crate) fn new(client: &Client, plural: &str, name: &str) -> Self {
-        let prefix = format!("/api/v1/namespaces/{}/{plural}/{name}:{PORT}/proxy", client.default_namespace());
-        Self { client: client.clone(), prefix }
+    pub(crate) fn new(client: Client, url: String) -> Self {
+        Self { client, url }
+    }
+
+    /// The HTTP port of a pod or a Service in this namespace.
+    pub(crate) fn proxy(&self, plural: &str, name: &str) -> Self {
+        Self::new(self.client.clone(), format!("{}/{plural}/{name}:{PORT}/proxy", self.url))
     }
 
     pub async fn get(&self, path: &str) -> Result<Value> {
-        Ok(self.client.request(Request::get(format!("{}{path}", self.prefix)).body(Vec::new())?).await?)
+        Ok(serde_json::from_str(&send(self.client.get(format!("{}{path}", self.url))).await?)?)
     }
 
-    pub async fn post(&self, path: &str, body: &str) -> Result<String> {
-        Ok(self.client.request_text(self.post_request(path, body)?).await?)
+    pub async fn post(&self, path: &str, body: &Value) -> Result<String> {
+        send(self.client.post(format!("{}{path}", self.url)).json(body)).await
     }
 
     /// Streams a chat completion from the model served as `chat`. `options` holds any further fields of the request.
@@ -39,12 +41,10 @@ impl Endpoint {
         options["messages"] = json!([{"role": "user", "content": prompt}]);
         options["stream"] = true.into();
         options["stream_options"] = json!({"include_usage": true});
-        let request = self.post_request("/v1/chat/completions", &options.to_string())?;
-        let mut lines = Box::pin(self.client.request_stream(request).await?.lines());
+        let stream = self.post("/v1/chat/completions", &options).await?;
 
         let mut answer = Answer::default();
-        while let Some(line) = lines.try_next().await? {
-            let Some(data) = line.strip_prefix("data: ") else { continue };
+        for data in stream.lines().filter_map(|line| line.strip_prefix("data: ")) {
             if data == "[DONE]" {
                 return Ok(answer);
             }
@@ -62,10 +62,12 @@ impl Endpoint {
         ensure!(answer.completion_tokens == tokens, "got {} tokens of {tokens}", answer.completion_tokens);
         Ok(())
     }
+}
 
-    fn post_request(&self, path: &str, body: &str) -> Result<Request<Vec<u8>>> {
-        Ok(Request::post(format!("{}{path}", self.prefix))
-            .header("content-type", "application/json")
-            .body(body.into())?)
-    }
+async fn send(request: RequestBuilder) -> Result<String> {
+    let response = request.send().await?;
+    let (status, url) = (response.status(), response.url().clone());
+    let body = response.text().await.with_context(|| format!("the reply from {url} was cut"))?;
+    ensure!(status.is_success(), "{url} answered {status}: {body}");
+    Ok(body)
 }

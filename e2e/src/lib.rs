@@ -6,6 +6,6 @@ mod cluster;
 mod endpoint;
 mod served;
 
-pub use cluster::{connect, eventually, run};
+pub use cluster::{eventually, run};
 pub use endpoint::{Answer, Endpoint};
 pub use served::Served;

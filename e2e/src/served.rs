@@ -13,16 +13,23 @@ use kube::{
 };
 use serde::Deserialize;
 
-use crate::{Endpoint, eventually};
+use crate::{Endpoint, cluster::connect, eventually};
 
 /// An InferenceDeployment in the default namespace, and what belongs to it.
 #[derive(Clone)]
 pub struct Served {
-    pub client: Client,
     pub name: String,
+    client: Client,
+    namespace: Endpoint,
 }
 
 impl Served {
+    /// The resource need not exist yet.
+    pub async fn named(name: &str) -> Result<Self> {
+        let (client, namespace) = connect().await?;
+        Ok(Self { name: name.into(), client, namespace })
+    }
+
     pub fn resources(&self) -> Api<DynamicObject> {
         Api::default_namespaced_with(self.client.clone(), &inflight_crds::api_resource())
     }
@@ -93,11 +100,11 @@ impl Served {
     }
 
     pub fn service(&self) -> Endpoint {
-        Endpoint::new(&self.client, "services", &self.name)
+        self.namespace.proxy("services", &self.name)
     }
 
     pub fn pod(&self, pod: &Pod) -> Endpoint {
-        Endpoint::new(&self.client, "pods", &pod.name_any())
+        self.namespace.proxy("pods", &pod.name_any())
     }
 }
 

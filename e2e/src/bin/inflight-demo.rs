@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures::future::{join_all, try_join_all};
-use inflight_e2e::{Served, connect, eventually};
+use inflight_e2e::{Served, eventually};
 use serde_json::json;
 
 const QUESTION: &str = "What is the capital of France?";
@@ -20,7 +20,7 @@ const DEADLINE: Duration = Duration::from_secs(300);
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let chat = Served { client: connect().await?, name: "chat".into() };
+    let chat = Served::named("chat").await?;
     let service = chat.service();
     eventually(async || service.get("/v1/models").await).await?;
     let answer = service.chat(QUESTION, json!({"temperature": 0, "max_tokens": 48})).await?;

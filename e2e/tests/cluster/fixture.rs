@@ -1,7 +1,7 @@
 use std::{ops::Deref, time::Duration};
 
 use anyhow::{Result, ensure};
-use inflight_e2e::{Served, connect, eventually, run};
+use inflight_e2e::{Served, eventually, run};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
@@ -27,7 +27,7 @@ impl Fixture {
 
     async fn new(name: &str, seats: u32) -> Result<Self> {
         let _seats = ROOM.acquire_many(seats).await?;
-        let served = Served { client: connect().await?, name: name.into() };
+        let served = Served::named(name).await?;
         // A failed test leaves its objects to be looked at.
         remove(name).await?;
         Ok(Self { served, _seats })
@@ -44,7 +44,7 @@ impl Fixture {
 
     /// Makes a stand-in pod report this load.
     pub async fn report(&self, pod: &Pod, requests: i32) -> Result<()> {
-        self.pod(pod).post("/load", &json!({"server_load": requests}).to_string()).await.map(drop)
+        self.pod(pod).post("/load", &json!({"server_load": requests})).await.map(drop)
     }
 
     /// Fails if the Deployment's count is anything else during these seconds.

@@ -111,7 +111,7 @@ async fn a_refused_edit_is_reported_and_the_running_pods_still_scale() -> Result
 #[ignore = "cluster test, skipped without the cluster: run `make test`"]
 async fn an_unparsable_resource_is_reported_and_stops_no_other() -> Result<()> {
     let good = Fixture::alone("parsable").await?;
-    let bad = Served { name: "unparsable".into(), ..Served::clone(&good) };
+    let bad = Served::named("unparsable").await?;
     remove(&bad.name).await?;
 
     // As after a downgrade: the object was stored under a definition that allowed more.

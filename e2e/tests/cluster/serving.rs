@@ -44,7 +44,6 @@ async fn the_operator_reads_every_prompt_of_one_call_in_the_engines_load() -> Re
     assert_eq!(Load::deserialize(service.get("/load").await?)?, Load { requests: 0 });
 
     let call = json!({"model": "chat", "prompt": ["One", "Two", "Three"], "max_tokens": 2000, "ignore_eos": true});
-    let call = call.to_string();
     let counted = eventually(async || {
         let reply = service.get("/load").await?;
         let status = it.status().await?;
