@@ -154,7 +154,7 @@ pub struct CapacityArgs {
     #[arg(long, value_parser = values::context_length, allow_negative_numbers = true, value_name = "TOKENS")]
     pub max_model_len: Option<ContextLength>,
     /// The most sequences that run at once [default: 256 on a GPU, 16 on a CPU]
-    #[arg(long, value_name = "COUNT")]
+    #[arg(long, value_parser = values::count, value_name = "COUNT")]
     pub max_num_seqs: Option<NonZeroUsize>,
     /// The most tokens computed in one step [default: 2048 on a GPU, 256 on a CPU]
     #[arg(long, value_parser = values::count, value_name = "TOKENS")]
@@ -166,7 +166,7 @@ pub struct CapacityArgs {
     #[arg(long, value_parser = values::bytes, value_name = "BYTES")]
     pub kv_cache_memory_bytes: Option<NonZeroUsize>,
     /// The size of the KV cache in blocks of 16 tokens
-    #[arg(long, value_name = "BLOCKS")]
+    #[arg(long, value_parser = values::count, value_name = "BLOCKS")]
     pub num_gpu_blocks_override: Option<NonZeroUsize>,
     /// Reuse the KV blocks of prompts that begin alike (the default)
     #[arg(long, overrides_with = "no_enable_prefix_caching")]

@@ -14,17 +14,21 @@ pub fn json<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
 
 /// A count as vLLM takes it: a lower-case suffix is a power of 1000, and an upper-case one a power of 1024.
 pub fn count(text: &str) -> Result<NonZeroUsize, &'static str> {
+    scaled(text).filter(|count| count.get() <= 1 << 30).ok_or("it must be a number from 1 to 1G, such as 8192 or 8K")
+}
+
+fn scaled(text: &str) -> Option<NonZeroUsize> {
     let units = [('k', 1e3), ('m', 1e6), ('g', 1e9), ('K', 1024.0), ('M', 1024f64.powi(2)), ('G', 1024f64.powi(3))];
     let scaled = units
         .iter()
         .find_map(|&(suffix, unit)| Some((text.strip_suffix(suffix)?.parse::<f64>().ok()? * unit) as usize));
-    scaled.or(text.parse().ok()).and_then(NonZeroUsize::new).ok_or("it must be a positive number, such as 8192 or 8K")
+    scaled.or(text.parse().ok()).and_then(NonZeroUsize::new)
 }
 
 /// Takes `512MiB` and `1GB` too.
 pub fn bytes(text: &str) -> Result<NonZeroUsize, &'static str> {
     let sized = || NonZeroUsize::new(text.parse::<bytesize::ByteSize>().ok()?.as_u64() as usize);
-    count(text).ok().or_else(sized).ok_or("it must be a size, such as 536870912 or 512MiB")
+    scaled(text).or_else(sized).ok_or("it must be a size, such as 536870912 or 512MiB")
 }
 
 #[derive(Clone, Copy)]

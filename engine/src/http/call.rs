@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use futures::Stream;
-use serde_json::Value;
 
 use super::Api;
 use super::error::ApiError;
+use super::json::{Object, Written, write};
 use super::params::StreamOptions;
 use super::reply::{Draft, Envelope, Route};
+use super::state::Workload;
 use crate::runner::Generation;
 
 pub struct Call {
     api: Arc<Api>,
-    envelope: Envelope,
+    envelope: Arc<Envelope>,
     generation: Generation,
     drafts: Vec<Draft>,
     num_open: usize,
@@ -21,23 +22,26 @@ pub struct Call {
 
 impl Call {
     pub fn new(api: Arc<Api>, envelope: Envelope, generation: Generation, drafts: Vec<Draft>) -> Self {
-        Self { api, envelope, generation, num_open: drafts.len(), drafts }
+        Self { api, envelope: Arc::new(envelope), generation, num_open: drafts.len(), drafts }
     }
 
-    pub async fn whole<R: Route>(mut self) -> Result<Value, ApiError> {
+    pub async fn whole<R: Route>(mut self) -> Result<Object, ApiError> {
         while self.advance().await?.is_some() {}
-        let choices = (0..self.drafts.len()).map(|index| self.choice::<R>(index, false)).collect();
-        let mut reply = self.envelope.wrap(R::OBJECT, choices);
-        reply["usage"] = self.envelope.usage(&self.drafts);
-        if !R::PROMPT_IN_CHOICE {
-            reply["prompt_logprobs"] = self.drafts[0].prompt_logprobs(&self.api.engine.tokenizer).into();
+        let (mut choices, mut prompt_logprobs) = (Vec::new(), None);
+        for index in 0..self.drafts.len() {
+            let (choice, of_prompt) = self.choice::<R>(index, false).await?;
+            choices.push(choice);
+            prompt_logprobs = prompt_logprobs.or(of_prompt);
         }
-        reply["metrics"] = self.envelope.metrics(&self.drafts).into();
-        Ok(reply)
+        let mut reply = self.envelope.wrap(R::OBJECT, &choices).with("usage", self.envelope.usage(&self.drafts));
+        if !R::PROMPT_IN_CHOICE {
+            reply = reply.with("prompt_logprobs", prompt_logprobs);
+        }
+        Ok(reply.with("metrics", self.envelope.metrics(&self.drafts)))
     }
 
     /// A chunk for each token. An error is the last item.
-    pub fn chunks<R: Route>(mut self, options: StreamOptions) -> impl Stream<Item = Result<Value, ApiError>> {
+    pub fn chunks<R: Route>(mut self, options: StreamOptions) -> impl Stream<Item = Result<Object, ApiError>> {
         let forced = self.api.options.enable_force_include_usage;
         let final_usage = forced || options.include_usage.unwrap_or(false);
         let running_usage = forced || (final_usage && options.continuous_usage_stats.unwrap_or(false));
@@ -47,13 +51,13 @@ impl Call {
                 // Sent with the first token and not before, since clients time the first chunk.
                 let is_first = !std::mem::replace(&mut opened[index], true);
                 if let Some(opening) = is_first.then(|| R::opening(index)).flatten() {
-                    yield self.chunk::<R>(vec![opening], running_usage, false);
+                    yield self.chunk::<R>(&[write(opening)], running_usage, false);
                 }
-                let choice = self.choice::<R>(index, true);
-                yield self.chunk::<R>(vec![choice], running_usage, self.num_open == 0 && !final_usage);
+                let (choice, _) = self.choice::<R>(index, true).await?;
+                yield self.chunk::<R>(&[choice], running_usage, self.num_open == 0 && !final_usage);
             }
             if final_usage {
-                yield self.chunk::<R>(Vec::new(), true, true);
+                yield self.chunk::<R>(&[], true, true);
             }
         }
     }
@@ -76,17 +80,24 @@ impl Call {
         Ok(Some(event.index))
     }
 
-    fn choice<R: Route>(&mut self, index: usize, streamed: bool) -> Value {
-        self.drafts[index].take::<R>(index, streamed, &self.envelope, &self.api.engine.tokenizer)
+    async fn choice<R: Route>(&mut self, index: usize, streamed: bool) -> Result<(Written, Option<Written>), ApiError> {
+        if !self.drafts[index].is_heavy() {
+            return Ok(self.drafts[index].take::<R>(index, streamed, &self.envelope, &self.api.engine.tokenizer));
+        }
+        let (mut draft, envelope) = (std::mem::take(&mut self.drafts[index]), Arc::clone(&self.envelope));
+        let work = move |api: &Api| Ok((draft.take::<R>(index, streamed, &envelope, &api.engine.tokenizer), draft));
+        let (choice, draft) = self.api.off_thread(Workload::Heavy, work).await?;
+        self.drafts[index] = draft;
+        Ok(choice)
     }
 
-    fn chunk<R: Route>(&self, choices: Vec<Value>, with_usage: bool, is_last: bool) -> Value {
+    fn chunk<R: Route>(&self, choices: &[Written], with_usage: bool, is_last: bool) -> Object {
         let mut chunk = self.envelope.wrap(R::CHUNK_OBJECT, choices);
         if with_usage {
-            chunk["usage"] = self.envelope.usage(&self.drafts);
+            chunk = chunk.with("usage", self.envelope.usage(&self.drafts));
         }
         if is_last && let Some(metrics) = self.envelope.metrics(&self.drafts) {
-            chunk["metrics"] = metrics;
+            chunk = chunk.with("metrics", metrics);
         }
         chunk
     }

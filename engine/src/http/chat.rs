@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::Api;
 use super::checks::{count_within, encode_prompt};
 use super::error::ApiError;
-use super::json::JsonBody;
+use super::json::{JsonBody, Object, write};
 use super::params::{MAX_LOGPROBS, Prompts};
 use super::reply::Route;
 use crate::text::Tokenizer;
@@ -97,7 +97,7 @@ impl Route for Chat {
         }
     }
 
-    fn logprobs(picks: &[Pick], _offset: &mut usize, tokenizer: &Tokenizer) -> Value {
+    fn logprobs(picks: &[Pick], _offset: &mut usize, tokenizer: &Tokenizer) -> Object {
         let entry = |token: u32, logprob: f32| {
             let text = tokenizer.token_text(token);
             json!({"token": text, "logprob": logprob, "bytes": text.as_bytes()})
@@ -106,9 +106,9 @@ impl Route for Chat {
             let logprobs = pick.logprobs.as_ref()?;
             let mut picked = entry(pick.token, logprobs.picked);
             picked["top_logprobs"] = logprobs.top.iter().map(|&(token, logprob)| entry(token, logprob)).collect();
-            Some(picked)
+            Some(write(picked))
         });
-        json!({"content": content.collect::<Value>()})
+        Object::default().with("content", content.collect::<Vec<_>>())
     }
 }
 
@@ -116,7 +116,16 @@ impl Route for Chat {
 fn for_template(index: usize, mut message: Map<String, Value>) -> Result<Value, ApiError> {
     let wrong = |field: &str, problem: &str| ApiError::schema(&format!("messages[{index}].{field}"), problem);
     // Templates ask whether a field is there, and clients send the ones that they do not use as null.
-    message.retain(|_, value| !value.is_null());
+    message.retain(|field, value| !(value.is_null() || (field == "tool_calls" && *value == json!([]))));
+    // The API carries a call's arguments as text, and templates expect the object.
+    let calls = message.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten();
+    for arguments in calls.filter_map(|call| call.pointer_mut("/function/arguments")) {
+        if let Some(text) = arguments.as_str() {
+            let parsed = if text.trim().is_empty() { Ok(json!({})) } else { text.parse() };
+            *arguments =
+                parsed.map_err(|error| wrong("tool_calls", &format!("the arguments are not JSON: {error}")))?;
+        }
+    }
     let role = message.get("role").and_then(Value::as_str).ok_or_else(|| wrong("role", "expected a string"))?;
     let role = STANDARD_ROLES.into_iter().find(|known| known.eq_ignore_ascii_case(role)).unwrap_or(role).to_owned();
     let text_of = |part: &Value| match (part.as_str().or(part["text"].as_str()), part["type"].as_str()) {

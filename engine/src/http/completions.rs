@@ -4,12 +4,12 @@ use inflight_kernels::Pick;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::Api;
-use super::checks::{count_within, encode_prompt};
+use super::checks::{count_within, encode_prompt, in_one_call};
 use super::error::ApiError;
-use super::json::{JsonBody, parse_part};
+use super::json::{JsonBody, Object, parse_part, write};
 use super::params::{MAX_CHOICES, MAX_LOGPROBS, Prompts};
 use super::reply::Route;
 use crate::text::Tokenizer;
@@ -68,10 +68,8 @@ impl Route for Completions {
             count_within("max_tokens", params.max_tokens, usize::from(!echoes)..=api.engine.limits.max_model_len)?;
         let num_logprobs = count_within("logprobs", params.logprobs, 0..=MAX_LOGPROBS)?;
         let (tokens, echo) = match Given::parse(params.prompt.get())? {
-            Given::Texts(texts) if texts.len() > MAX_CHOICES => {
-                return Err(ApiError::invalid("prompt", format!("one call takes at most {MAX_CHOICES} prompts")));
-            }
             Given::Texts(texts) => {
+                in_one_call("prompt", texts.len(), MAX_CHOICES, "prompts")?;
                 let encode =
                     |text: &String| encode_prompt("prompt", text, params.add_special_tokens.unwrap_or(true), api);
                 (texts.iter().map(encode).collect::<Result<_, _>>()?, echoes.then_some(texts))
@@ -93,23 +91,24 @@ impl Route for Completions {
         ("text", text.into())
     }
 
-    fn logprobs(picks: &[Pick], offset: &mut usize, tokenizer: &Tokenizer) -> Value {
+    fn logprobs(picks: &[Pick], offset: &mut usize, tokenizer: &Tokenizer) -> Object {
         let (mut offsets, mut picked, mut tokens, mut tops) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for Pick { token, logprobs } in picks {
             let text = tokenizer.token_text(*token);
             offsets.push(*offset);
             *offset += text.chars().count();
             tokens.push(text);
-            picked.push(logprobs.as_ref().map(|logprobs| logprobs.picked));
+            picked.push(logprobs.as_ref().map(|logprobs| f64::from(logprobs.picked)));
             tops.push(logprobs.as_ref().map(|logprobs| {
                 let mut top = Map::new();
                 for &(token, logprob) in [(*token, logprobs.picked)].iter().chain(&logprobs.top) {
                     // Parts of characters all read as U+FFFD; the first keeps the key.
                     top.entry(tokenizer.token_text(token)).or_insert(logprob.into());
                 }
-                top
+                write(top)
             }));
         }
-        json!({"text_offset": offsets, "token_logprobs": picked, "tokens": tokens, "top_logprobs": tops})
+        let scores = Object::default().with("text_offset", offsets).with("token_logprobs", picked);
+        scores.with("tokens", tokens).with("top_logprobs", tops)
     }
 }

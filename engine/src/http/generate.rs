@@ -16,7 +16,7 @@ use super::admission::{Arrival, queue_full};
 use super::call::Call;
 use super::error::ApiError;
 use super::headers::{self, REQUEST_ID};
-use super::json::JsonBody;
+use super::json::{JsonBody, write};
 use super::params::{Params, StreamOptions};
 use super::reply::{Draft, Echo, Envelope, Route};
 use super::unsupported::refuse_unsupported;
@@ -38,14 +38,16 @@ pub async fn generate<R: Route>(
     body: JsonBody,
 ) -> Result<Response, ApiError> {
     let load_format = headers::load_format(&request_headers);
-    let prepared = api.prepare(body.num_bytes(), move |api| prepare::<R>(&body, &request_headers, arrival_time, api));
+    let prepared = api.off_thread(body.workload(), move |api| prepare::<R>(&body, &request_headers, arrival_time, api));
     let Prepared { envelope, requests, drafts, stream } = prepared.await?;
     let generation = api.engine.submit(requests, api.queue_limits()).map_err(|limit| queue_full(&api, limit))?;
     let call = Call::new(Arc::clone(&api), envelope, generation, drafts);
     let mut response = match stream {
         None => Json(call.whole::<R>().await?).into_response(),
         Some(options) => {
-            let data = call.chunks::<R>(options).map(|chunk| chunk.unwrap_or_else(|error| error.body()).to_string());
+            let data = call
+                .chunks::<R>(options)
+                .map(|chunk| chunk.map_or_else(|error| write(error.body()), write).to_string());
             let data = data.chain(stream::iter(["[DONE]".to_owned()]));
             let events = Sse::new(data.map(|data| Ok::<_, Infallible>(Event::default().data(data))));
             match api.options.sse_keep_alive_interval.into() {

@@ -1,17 +1,20 @@
-//! Reading request bodies, with errors that name the field.
+//! Reading request bodies, with errors that name the field, and writing replies a part at a time.
 
 use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::error::Category;
+use serde_json::value::RawValue;
 
 use super::Api;
 use super::error::ApiError;
+use super::state::Workload;
 
 pub const MAX_BODY_BYTES: usize = 16 << 20;
+const LIGHT_BODY_BYTES: usize = 64 << 10;
 
 /// JSON whatever the Content-Type says, since `curl -d` calls it a form.
 pub struct JsonBody(Bytes);
@@ -34,8 +37,8 @@ impl FromRequest<Arc<Api>> for JsonBody {
 }
 
 impl JsonBody {
-    pub fn num_bytes(&self) -> usize {
-        self.0.len()
+    pub fn workload(&self) -> Workload {
+        if self.0.len() > LIGHT_BODY_BYTES { Workload::Heavy } else { Workload::Light }
     }
 
     /// Fields that `T` does not have are passed over, so several types can each read their part of one body.
@@ -65,4 +68,28 @@ pub fn parse_part<'a, T: Deserialize<'a>>(path: &str, json: &'a str) -> Result<T
     })?;
     reader.end().map_err(|error| not_json(&error))?;
     Ok(value)
+}
+
+/// JSON that is already text. A tree of a large reply's log-probabilities would take twenty times the memory.
+pub type Written = Box<RawValue>;
+
+pub fn write(value: impl Serialize) -> Written {
+    serde_json::value::to_raw_value(&value).expect("a reply's maps have string keys")
+}
+
+/// An object whose fields are written as they are added.
+#[derive(Default)]
+pub struct Object(Vec<(&'static str, Written)>);
+
+impl Object {
+    pub fn with(mut self, field: &'static str, value: impl Serialize) -> Self {
+        self.0.push((field, write(value)));
+        self
+    }
+}
+
+impl Serialize for Object {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(field, value)| (field, value)))
+    }
 }

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Api;
-use super::checks::{count_within, known_tokens, servable_prompt};
+use super::checks::{count_within, in_one_call, known_tokens, servable_prompt};
 use super::error::ApiError;
 use super::json::JsonBody;
 use super::sampling::Sampling;
@@ -23,8 +23,10 @@ pub const MAX_CHOICES: usize = 2048;
 pub const MAX_LOGPROBS: usize = 20;
 const MAX_STOPS: usize = 256;
 const MAX_STOP_BYTES: usize = 1024;
-/// Choices times biased tokens, each of which is kept for each choice.
+/// These three count over all the choices of a call, since each choice has its own copy.
+const MAX_PROMPT_TOKENS: usize = 16 << 20;
 const MAX_BIASES: usize = 1 << 20;
+const MAX_SCORES: usize = 4 << 20;
 
 /// Null means the same as absent throughout.
 #[derive(Deserialize, JsonSchema)]
@@ -91,23 +93,24 @@ impl Params {
         let max_model_len = api.engine.limits.max_model_len;
         let n = count_within("n", self.n, 1..=MAX_N)?.unwrap_or(1);
         let num_choices = prompts.tokens.len() * n;
-        if num_choices > MAX_CHOICES {
-            return Err(ApiError::invalid(
-                "n",
-                format!("{num_choices} choices in one call; the most is {MAX_CHOICES}"),
-            ));
-        }
         let sampling = body.parse::<Sampling>()?.resolve(&api.model.sampling_defaults, api.model.vocab_size)?;
-        if sampling.logit_bias.len() * num_choices > MAX_BIASES {
-            return Err(ApiError::invalid(
-                "logit_bias",
-                format!("all choices together take at most {MAX_BIASES} biases"),
-            ));
-        }
+        let max_tokens = prompts.max_tokens.or(api.model.default_max_tokens).unwrap_or(max_model_len);
         // Echoing alone still takes one step.
-        let max_tokens = prompts.max_tokens.or(api.model.default_max_tokens).unwrap_or(max_model_len).max(1);
+        let max_tokens = max_tokens.min(api.model.max_tokens_limit.unwrap_or(usize::MAX)).max(1);
         let stop = self.stop_conditions(max_tokens, api)?;
         let (prompt_logprobs, priority) = (self.prompt_logprobs(prompts)?, self.priority(api)?);
+        prompts.tokens.iter().try_for_each(|prompt| servable_prompt(prompts.param, prompt, api))?;
+
+        // Before anything is copied for each choice. A call that an empty queue would refuse must not be retried.
+        let (queue, prompt_tokens) = (api.queue_limits(), n * prompts.tokens.iter().map(Vec::len).sum::<usize>());
+        let scores = |tokens: usize, likeliest: Option<usize>| likeliest.map_or(0, |count| tokens * (count + 1));
+        let num_scores =
+            scores(prompt_tokens, prompt_logprobs) + scores(num_choices * max_tokens, prompts.num_logprobs);
+        in_one_call("n", num_choices, MAX_CHOICES.min(queue.sequences), "choices")?;
+        in_one_call(prompts.param, prompt_tokens, MAX_PROMPT_TOKENS.min(queue.prompt_tokens), "prompt tokens")?;
+        in_one_call("logit_bias", sampling.logit_bias.len() * num_choices, MAX_BIASES, "biases")?;
+        in_one_call("logprobs", num_scores, MAX_SCORES, "log-probabilities")?;
+
         let seed = self.seed.map_or_else(|| api.next_seed(), |seed| seed as u64);
         let cache_salt = self.cache_salt.as_ref().map(|salt| blake3::hash(salt.as_bytes()));
         let header = |name: &str| Some((name.to_owned(), headers.get(name)?.to_str().ok()?.to_owned()));
@@ -121,7 +124,6 @@ impl Params {
 
         let mut requests = Vec::with_capacity(num_choices);
         for (index, prompt) in (0..).zip(&prompts.tokens) {
-            servable_prompt(prompts.param, prompt, api)?;
             // With a seed each prompt gets what it would get alone. Without one, no two may share their draws.
             let first_seed = seed.wrapping_add(if self.seed.is_some() { 0 } else { index * n as u64 });
             for seed in (0..n as u64).map(|repeat| first_seed.wrapping_add(repeat)) {

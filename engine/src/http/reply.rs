@@ -5,11 +5,13 @@ use serde_json::{Map, Value, json};
 
 use super::Api;
 use super::error::ApiError;
-use super::json::JsonBody;
+use super::json::{JsonBody, Object, Written, write};
 use super::params::Prompts;
 use crate::runner::{Ending, Output};
 use crate::telemetry::timings;
 use crate::text::Tokenizer;
+
+const LIGHT_PICKS: usize = 16;
 
 pub trait Route: 'static {
     /// Its `request_type` in the metrics.
@@ -26,7 +28,7 @@ pub trait Route: 'static {
     /// The field of a choice that carries its text.
     fn content(text: &str, streamed: bool) -> (&'static str, Value);
     /// `offset` counts the characters of the choice's earlier tokens, and is moved past these.
-    fn logprobs(picks: &[Pick], offset: &mut usize, tokenizer: &Tokenizer) -> Value;
+    fn logprobs(picks: &[Pick], offset: &mut usize, tokenizer: &Tokenizer) -> Object;
 }
 
 /// The same for every chunk of a reply.
@@ -44,8 +46,9 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    pub fn wrap(&self, object: &str, choices: Vec<Value>) -> Value {
-        json!({"id": self.id, "object": object, "created": self.created, "model": self.model, "choices": choices})
+    pub fn wrap(&self, object: &str, choices: &[Written]) -> Object {
+        let header = Object::default().with("id", &self.id).with("object", object).with("created", self.created);
+        header.with("model", &self.model).with("choices", choices)
     }
 
     pub fn usage(&self, drafts: &[Draft]) -> Value {
@@ -121,50 +124,52 @@ impl Draft {
         self.ending.is_some()
     }
 
-    /// Takes what is unsent, as a choice.
+    /// Whether writing it would keep a thread from other work for too long.
+    pub fn is_heavy(&self) -> bool {
+        self.picks.len() + self.prompt_picks.as_ref().map_or(0, Vec::len) > LIGHT_PICKS
+    }
+
+    /// Takes what is unsent, as a choice. The second part is its `prompt_logprobs`, if the reply is to carry them.
     pub fn take<R: Route>(
         &mut self,
         index: usize,
         streamed: bool,
         envelope: &Envelope,
         tokenizer: &Tokenizer,
-    ) -> Value {
+    ) -> (Written, Option<Written>) {
         let (content_field, content) = R::content(&std::mem::take(&mut self.text), streamed);
         let picks = std::mem::take(&mut self.picks);
-        let logprobs = (!picks.is_empty()).then(|| R::logprobs(&picks, &mut self.text_offset, tokenizer));
         let ending = self.ending.as_deref();
         let reason =
             |ending: &Ending| if self.num_tokens == 0 { "length" } else { ending.stats.finish_reason.as_str() };
-        let mut choice = json!({
-            "index": index,
-            content_field: content,
-            "logprobs": logprobs,
-            "finish_reason": ending.map(reason),
-            "stop_reason": ending.map(|ending| &ending.stop_cause),
-        });
+        let mut choice = Object::default()
+            .with("index", index)
+            .with(content_field, content)
+            .with("logprobs", (!picks.is_empty()).then(|| R::logprobs(&picks, &mut self.text_offset, tokenizer)))
+            .with("finish_reason", ending.map(reason))
+            .with("stop_reason", ending.map(|ending| &ending.stop_cause));
         if let Some(ending) = ending.filter(|_| envelope.return_metrics && envelope.num_choices > 1) {
-            choice["metrics"] = timings(&ending.stats);
+            choice = choice.with("metrics", timings(&ending.stats));
         }
+        let wanted = !streamed && (R::PROMPT_IN_CHOICE || index == 0);
+        let mut prompt = self.prompt_picks.take().filter(|_| wanted).map(|picks| prompt_logprobs(&picks, tokenizer));
         if R::PROMPT_IN_CHOICE && !streamed {
-            choice["prompt_logprobs"] = self.prompt_logprobs(tokenizer).into();
+            choice = choice.with("prompt_logprobs", prompt.take());
         }
-        choice
+        (write(choice), prompt)
     }
+}
 
-    /// For each token of the prompt but the first, its own score and the likeliest tokens', by token id.
-    pub fn prompt_logprobs(&self, tokenizer: &Tokenizer) -> Option<Value> {
-        let position = |pick: &Pick| {
-            let logprobs = pick.logprobs.as_ref()?;
-            let ranked = logprobs.top.iter().zip(1..).map(|(&(token, logprob), rank)| (token, logprob, rank));
-            let entries = [(pick.token, logprobs.picked, logprobs.rank)].into_iter().chain(ranked);
-            let entry = |(token, logprob, rank): (u32, f32, u32)| {
-                (
-                    token.to_string(),
-                    json!({"logprob": logprob, "rank": rank, "decoded_token": tokenizer.token_text(token)}),
-                )
-            };
-            Some(entries.map(entry).collect::<Map<_, _>>())
+/// For each token of the prompt but the first, its own score and the likeliest tokens', by token id.
+fn prompt_logprobs(picks: &[Pick], tokenizer: &Tokenizer) -> Written {
+    let position = |pick: &Pick| {
+        let logprobs = pick.logprobs.as_ref()?;
+        let ranked = logprobs.top.iter().zip(1..).map(|(&(token, logprob), rank)| (token, logprob, rank));
+        let entries = [(pick.token, logprobs.picked, logprobs.rank)].into_iter().chain(ranked);
+        let entry = |(token, logprob, rank): (u32, f32, u32)| {
+            (token.to_string(), json!({"logprob": logprob, "rank": rank, "decoded_token": tokenizer.token_text(token)}))
         };
-        Some([None].into_iter().chain(self.prompt_picks.as_ref()?.iter().map(position)).collect())
-    }
+        Some(write(entries.map(entry).collect::<Map<_, _>>()))
+    };
+    write([None].into_iter().chain(picks.iter().map(position)).collect::<Vec<_>>())
 }

@@ -11,6 +11,8 @@ use crate::sampler::SamplingParams;
 
 /// Beyond these a penalised logit could overflow.
 const REPETITION_PENALTIES: std::ops::RangeInclusive<f32> = 0.01..=100.0;
+/// Far beyond it, scaled logits are too close together to rank.
+const MAX_TEMPERATURE: f32 = 100.0;
 const MAX_BIAS: f32 = 100.0;
 
 /// A request's fields, and under the same names the defaults in a model's `generation_config.json`.
@@ -34,9 +36,6 @@ impl Sampling {
     pub(crate) fn resolve(&self, defaults: &Self, vocab_size: usize) -> Result<SamplingParams, ApiError> {
         let number = |field: fn(&Self) -> Option<f32>, neutral: f32| field(self).or(field(defaults)).unwrap_or(neutral);
         let (temperature, top_p) = (number(|given| given.temperature, 1.0), number(|given| given.top_p, 1.0));
-        if !(temperature >= 0.0 && temperature.is_finite()) {
-            return Err(ApiError::invalid("temperature", format!("temperature must be 0 or more, not {temperature}")));
-        }
         if !(top_p > 0.0 && top_p <= 1.0) {
             return Err(ApiError::invalid("top_p", format!("top_p must be above 0 and at most 1, not {top_p}")));
         }
@@ -45,7 +44,7 @@ impl Sampling {
         known_tokens("logit_bias", biases.clone().map(|(token, _)| token), vocab_size)?;
         let repetition_penalty = number(|given| given.repetition_penalty, 1.0);
         Ok(SamplingParams {
-            temperature,
+            temperature: within("temperature", temperature, 0.0..=MAX_TEMPERATURE)?,
             top_p,
             top_k: (top_k > 0).then_some(top_k as usize),
             min_p: within("min_p", number(|given| given.min_p, 0.0), 0.0..=1.0)?,

@@ -10,7 +10,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_io_timeout::TimeoutWriter;
 use tracing::{info, warn};
@@ -46,13 +46,21 @@ impl Server {
                 let (stream, _) = Listener::accept(&mut listener).await;
                 // Without this a token can wait 40 ms for the previous one's acknowledgement.
                 let _ = stream.set_nodelay(true);
+                let hung_up = hang_up(&stream);
                 let mut stream = TimeoutWriter::new(stream);
                 stream.set_timeout(Some(api.client_timeout()));
                 let connection = http1::Builder::new()
                     .timer(TokioTimer::new())
                     .header_read_timeout(api.client_timeout())
                     .serve_connection(TokioIo::new(Box::pin(stream)), TowerToHyperService::new(self.router.clone()));
-                connections.spawn(graceful.watch(connection));
+                let connection = graceful.watch(connection);
+                connections.spawn(async move {
+                    tokio::select! {
+                        biased;
+                        _ = connection => {}
+                        () = hung_up => {}
+                    }
+                });
                 while connections.try_join_next().is_some() {}
             }
         };
@@ -86,5 +94,23 @@ impl Server {
             () = out_of_time => {}
         }
         connections.shutdown().await;
+    }
+}
+
+/// Completes when the client closes the connection. hyper stops looking for that once it holds bytes beyond the
+/// current request, even a stray line end, and the request would stay in the load with nobody waiting for it.
+#[cfg_attr(not(target_os = "linux"), expect(unused_variables))]
+fn hang_up(stream: &TcpStream) -> impl Future<Output = ()> + use<> {
+    #[cfg(target_os = "linux")]
+    let twin = std::os::fd::AsFd::as_fd(stream).try_clone_to_owned().and_then(|twin| TcpStream::from_std(twin.into()));
+    async {
+        // Unlike plain readability, this interest is woken by the close and not by data.
+        #[cfg(target_os = "linux")]
+        if let Ok(twin) = twin
+            && twin.ready(tokio::io::Interest::PRIORITY).await.is_ok()
+        {
+            return;
+        }
+        std::future::pending().await
     }
 }

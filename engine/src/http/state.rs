@@ -15,8 +15,12 @@ use crate::load::QueueLimits;
 use crate::runner::Engine;
 use crate::text::ChatTemplate;
 
-/// Bodies above this take long enough to parse and tokenize that they queue apart from the rest.
-const LARGE_BODY_BYTES: usize = 64 << 10;
+/// Heavy work queues apart, so that it never stands before an ordinary request.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Workload {
+    Light,
+    Heavy,
+}
 
 pub struct ServedModel {
     /// Requests may use any. Replies and metrics carry the first.
@@ -30,6 +34,8 @@ pub struct ServedModel {
     pub template_variables: Map<String, Value>,
     pub sampling_defaults: Sampling,
     pub default_max_tokens: Option<usize>,
+    /// Longer replies are cut to this.
+    pub max_tokens_limit: Option<usize>,
 }
 
 impl ServedModel {
@@ -50,8 +56,8 @@ pub struct Api {
     seeds: Mutex<Xoshiro256PlusPlus>,
     /// Cancelled when the drain runs out of time.
     pub(super) cut_off: CancellationToken,
-    small_bodies: Arc<Semaphore>,
-    large_bodies: Arc<Semaphore>,
+    light_work: Arc<Semaphore>,
+    heavy_work: Arc<Semaphore>,
 }
 
 impl Api {
@@ -63,8 +69,8 @@ impl Api {
             seeds: Mutex::new(Xoshiro256PlusPlus::seed_from_u64(options.seed.unwrap_or_else(rand::random))),
             options,
             cut_off: CancellationToken::new(),
-            small_bodies: Arc::new(Semaphore::new(threads)),
-            large_bodies: Arc::new(Semaphore::new(threads.div_ceil(4))),
+            light_work: Arc::new(Semaphore::new(threads)),
+            heavy_work: Arc::new(Semaphore::new(threads.div_ceil(4))),
         }
     }
 
@@ -81,18 +87,18 @@ impl Api {
         QueueLimits { sequences: max_num_queued_reqs.get(), prompt_tokens: max_num_queued_tokens.get() }
     }
 
-    /// Does a request's parsing and tokenizing off the threads that move streams and answer probes.
-    pub(super) async fn prepare<T: Send + 'static>(
+    /// Does parsing, tokenizing or writing off the threads that move streams and answer probes.
+    pub(super) async fn off_thread<T: Send + 'static>(
         self: &Arc<Self>,
-        body_bytes: usize,
+        workload: Workload,
         work: impl FnOnce(&Self) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
-        let lane = if body_bytes > LARGE_BODY_BYTES { &self.large_bodies } else { &self.small_bodies };
+        let lane = if workload == Workload::Heavy { &self.heavy_work } else { &self.light_work };
         let (api, permit) = (Arc::clone(self), Arc::clone(lane).acquire_owned().await);
         let task = tokio::task::spawn_blocking(move || {
             let _permit = permit;
             work(&api)
         });
-        task.await.map_err(|error| ApiError::internal(format!("preparing the request failed: {error}")))?
+        task.await.map_err(|error| ApiError::internal(format!("handling the request failed: {error}")))?
     }
 }

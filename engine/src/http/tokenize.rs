@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Api;
 use super::chat::Conversation;
-use super::checks::known_tokens;
+use super::checks::{encode_prompt, known_tokens};
 use super::error::ApiError;
 use super::json::JsonBody;
 use super::unsupported::refuse_unsupported;
@@ -33,15 +33,13 @@ pub struct DetokenizeParams {
 
 /// The text may be longer than the context: finding that out is what callers come for.
 pub async fn tokenize(State(api): State<Arc<Api>>, body: JsonBody) -> Result<Json<Value>, ApiError> {
-    api.prepare(body.num_bytes(), move |api| {
+    api.off_thread(body.workload(), move |api| {
         let (params, tokenizer) = (body.parse::<TokenizeParams>()?, &api.engine.tokenizer);
         api.model.answers_to(params.model.as_deref())?;
         refuse_unsupported(&body.parse()?)?;
         let add_special_tokens = params.add_special_tokens.unwrap_or(params.prompt.is_some());
         let text = params.prompt.map_or_else(|| body.parse::<Conversation>()?.render(api), Ok)?;
-        let tokens = tokenizer
-            .encode(&text, add_special_tokens)
-            .map_err(|error| ApiError::invalid("prompt", error.to_string()))?;
+        let tokens = encode_prompt("prompt", &text, add_special_tokens, api)?;
         let pieces = || tokens.iter().map(|&token| tokenizer.token_piece(token)).collect::<Vec<_>>();
         Ok(Json(json!({
             "count": tokens.len(),
@@ -54,7 +52,7 @@ pub async fn tokenize(State(api): State<Arc<Api>>, body: JsonBody) -> Result<Jso
 }
 
 pub async fn detokenize(State(api): State<Arc<Api>>, body: JsonBody) -> Result<Json<Value>, ApiError> {
-    api.prepare(body.num_bytes(), move |api| {
+    api.off_thread(body.workload(), move |api| {
         let params: DetokenizeParams = body.parse()?;
         api.model.answers_to(params.model.as_deref())?;
         known_tokens("tokens", params.tokens.iter().copied(), api.model.vocab_size)?;

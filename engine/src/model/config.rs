@@ -6,9 +6,12 @@ use std::num::NonZeroUsize;
 use anyhow::{Result, bail, ensure};
 use inflight_kernels::{BLOCK_TOKENS, Heads, Rope};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::rope::RopeParameters;
+
+/// Kernels count positions in 32 bits.
+const MAX_POSITIONS: usize = 1 << 30;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Family {
@@ -77,6 +80,9 @@ impl ModelConfig {
             );
         }
         let saved: Saved = serde_path_to_error::deserialize(json)?;
+        let sizes = [saved.vocab_size, saved.hidden_size, saved.intermediate_size, saved.num_attention_heads];
+        let is_sane = sizes.into_iter().chain(saved.head_dim).all(|size| size.get() <= 1 << 20);
+        ensure!(is_sane && saved.num_hidden_layers.get() <= 1 << 10, "one of its sizes is larger than any model's");
         let activation = saved.hidden_act.as_deref().unwrap_or("silu");
         ensure!(matches!(activation, "silu" | "swish"), "the activation {activation} is not supported; only silu is");
 
@@ -91,9 +97,7 @@ impl ModelConfig {
         ensure!(heads.dim > 0 && heads.dim.is_multiple_of(2), "a head size of {} cannot be rotated", heads.dim);
 
         let mut rope = saved.rope_scaling.clone().or(saved.rope_parameters.clone()).unwrap_or_default();
-        // An override adds `rope_scaling` to a config that keeps its base in `rope_parameters`.
-        rope.rope_theta =
-            rope.rope_theta.or(saved.rope_theta).or(saved.rope_parameters.as_ref().and_then(|saved| saved.rope_theta));
+        rope.rope_theta = saved.rope_theta.or(rope.rope_theta);
         rope.partial_rotary_factor = rope.partial_rotary_factor.or(saved.partial_rotary_factor);
         let trained_positions = saved.max_position_embeddings.get();
         let attention_bias = matches!(family, Family::Llama | Family::Qwen3) && saved.attention_bias.unwrap_or(false);
@@ -103,7 +107,7 @@ impl ModelConfig {
             intermediate_size: saved.intermediate_size.get(),
             heads,
             windows: windows(family, &saved)?,
-            max_positions: rope.max_positions(trained_positions),
+            max_positions: rope.max_positions(trained_positions).min(MAX_POSITIONS),
             norm_epsilon: saved.rms_norm_eps.unwrap_or(1e-6),
             rope: rope.rope(heads.dim, trained_positions)?,
             tied_embeddings: saved.tie_word_embeddings.unwrap_or(false),
@@ -129,6 +133,21 @@ impl ModelConfig {
     pub fn weight_bytes(&self) -> usize {
         2 * (self.layer_weights() + self.vocab_size * self.hidden_size * if self.tied_embeddings { 1 } else { 2 })
     }
+}
+
+/// `saved` with the fields of `overrides`. RoPE has three spellings, so the two may not use the same.
+pub fn overridden(mut saved: Map<String, Value>, overrides: Map<String, Value>) -> Value {
+    let theta = |config: &Map<String, Value>| {
+        let nested =
+            ["rope_scaling", "rope_parameters"].into_iter().filter_map(|field| config.get(field)?.get("rope_theta"));
+        nested.chain(config.get("rope_theta")).find(|theta| !theta.is_null()).cloned()
+    };
+    let theta = theta(&overrides).or(theta(&saved));
+    if overrides.contains_key("rope_scaling") || overrides.contains_key("rope_parameters") {
+        saved.retain(|field, _| field != "rope_scaling" && field != "rope_parameters");
+    }
+    saved.extend(overrides.into_iter().chain(theta.map(|theta| ("rope_theta".into(), theta))));
+    saved.into()
 }
 
 fn family(json: &Value) -> Result<Family> {

@@ -16,6 +16,7 @@ pub const CONFIG: &str = "config.json";
 pub const GENERATION_CONFIG: &str = "generation_config.json";
 pub const TOKENIZER: &str = "tokenizer.json";
 pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+pub const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 pub const CHAT_TEMPLATE: &str = "chat_template.jinja";
 pub const WEIGHTS: &str = "model.safetensors";
 pub const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
@@ -42,10 +43,9 @@ struct WeightsIndex {
 
 impl ModelFolder {
     pub fn config(&self, overrides: &Map<String, Value>) -> Result<ModelConfig> {
-        let mut fields: Map<_, _> =
-            self.json(CONFIG)?.with_context(|| format!("{} has no {CONFIG}", self.0.display()))?;
-        fields.extend(overrides.clone());
-        ModelConfig::from_json(fields.into()).with_context(|| format!("cannot serve {}", self.0.join(CONFIG).display()))
+        let fields: Map<_, _> = self.json(CONFIG)?.with_context(|| format!("{} has no {CONFIG}", self.0.display()))?;
+        ModelConfig::from_json(super::config::overridden(fields, overrides.clone()))
+            .with_context(|| format!("cannot serve {}", self.0.join(CONFIG).display()))
     }
 
     pub fn generation_config(&self) -> Result<Map<String, Value>> {
@@ -61,7 +61,8 @@ impl ModelFolder {
     }
 
     pub fn tokenizer_config(&self) -> Result<TokenizerConfig> {
-        Ok(self.json(TOKENIZER_CONFIG)?.unwrap_or_default())
+        let config: TokenizerConfig = self.json(TOKENIZER_CONFIG)?.unwrap_or_default();
+        Ok(config.or(self.json(SPECIAL_TOKENS)?.unwrap_or_default()))
     }
 
     pub fn chat_template(&self) -> Result<Option<String>> {

@@ -6,13 +6,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
-use hf_hub::{HFClient, HFError, HFRepository, RepoTypeModel};
+use hf_hub::{HFClient, HFError, HFRepository, HFResult, RepoTypeModel};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Map, Value};
+use tokio::time::timeout;
 use tracing::{info, warn};
 
 use super::ModelFolder;
-use super::folder::{CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS_INDEX};
+use super::folder::{
+    CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, SPECIAL_TOKENS, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS_INDEX,
+};
 
 /// How long the hub may take to name the current commit. A firewall that drops packets never answers.
 const PATIENCE_WITH_CACHE: Duration = Duration::from_secs(2);
@@ -62,15 +65,20 @@ impl Hub {
                 .with_context(|| format!("HF_HUB_OFFLINE is set, and {model} at {revision} is not in {cache}"));
         }
         let patience = if cached.is_some() { PATIENCE_WITH_CACHE } else { PATIENCE_WITHOUT_CACHE };
-        let current = tokio::time::timeout(patience, repo.snapshot(revision)).await;
-        let folder = match (current.unwrap_or_else(|_| Err(anyhow!("no answer in {patience:?}"))), cached) {
-            (Ok(current), Some(cached)) if current.0 == cached.0 => Ok(cached),
-            (Ok(current), _) => repo.fill(&current, &self.config_overrides).await.map(|()| current),
+        let update = async {
+            let commit =
+                timeout(patience, repo.commit(revision)).await.map_err(|_| anyhow!("no answer in {patience:?}"))??;
+            match &cached {
+                Some(cached) if cached.0.ends_with(&commit) => Ok(cached.clone()),
+                _ => repo.fetch(&commit, revision, &self.config_overrides).await,
+            }
+        };
+        let folder = match (update.await, cached) {
             (Err(error), Some(cached)) => {
-                warn!("serving the cached {model}, because the hub could not confirm it: {error:#}");
+                warn!("serving the cached {model}, because it could not be brought up to date: {error:#}");
                 Ok(cached)
             }
-            (Err(error), None) => Err(error),
+            (outcome, _) => outcome,
         };
         folder.with_context(|| format!("cannot get {model} at {revision} from {}", client.endpoint()))
     }
@@ -89,29 +97,31 @@ impl Repo {
         self.required(&folder).ok()?.iter().all(|name| folder.0.join(name).exists()).then_some(folder)
     }
 
-    /// The snapshot of the commit that `revision` names now, with its config in it.
-    async fn snapshot(&self, revision: &str) -> Result<ModelFolder> {
-        let config = self.download(CONFIG, revision).await?;
-        let config = config.context("there is no such model or revision, or it has no config.json")?;
-        Ok(ModelFolder(config.parent().context("the cache has no snapshot folder")?.into()))
+    /// The commit that `revision` names now.
+    async fn commit(&self, revision: &str) -> Result<String> {
+        let config = found(self.files.get_file_metadata().filepath(CONFIG).revision(revision).send().await)?;
+        Ok(config.context("there is no such model or revision, or it has no config.json")?.commit_hash)
     }
 
-    async fn fill(&self, folder: &ModelFolder, config_overrides: &Map<String, Value>) -> Result<()> {
+    /// All files come from one commit, even if the branch moves meanwhile.
+    async fn fetch(&self, commit: &str, revision: &str, config_overrides: &Map<String, Value>) -> Result<ModelFolder> {
+        let config = self.download(CONFIG, commit).await?.context("the model has no config.json")?;
+        let folder = ModelFolder(config.parent().context("the cache has no snapshot folder")?.into());
         if self.needs == Needs::Everything {
             // A model that cannot be served is refused before its gigabytes are fetched.
             folder.config(config_overrides)?;
         }
-        // All files come from one commit, even if the branch moves meanwhile.
-        let commit = folder.0.file_name().unwrap_or_default().to_string_lossy();
         // The required files come last, so a snapshot that has them has these too.
-        for name in [GENERATION_CONFIG, TOKENIZER_CONFIG, CHAT_TEMPLATE, WEIGHTS_INDEX] {
-            self.download(name, &commit).await?;
+        for name in [GENERATION_CONFIG, TOKENIZER_CONFIG, SPECIAL_TOKENS, CHAT_TEMPLATE, WEIGHTS_INDEX] {
+            self.download(name, commit).await?;
         }
-        for name in self.required(folder)? {
+        for name in self.required(&folder)? {
             info!("fetching {name}");
-            self.download(&name, &commit).await?.with_context(|| format!("the model has no {name}"))?;
+            self.download(&name, commit).await?.with_context(|| format!("the model has no {name}"))?;
         }
-        Ok(())
+        // This points the cache's `revision` at the snapshot. Any sooner, a failure would lose the one before.
+        self.download(CONFIG, revision).await?;
+        Ok(folder)
     }
 
     fn required(&self, folder: &ModelFolder) -> Result<Vec<String>> {
@@ -131,14 +141,19 @@ impl Repo {
             }
         };
         bar.finish_and_clear();
-        match outcome {
-            Ok(file) => discard_if_partial(&file, bar.length()).map(|()| Some(file)),
-            Err(HFError::EntryNotFound { .. }) => Ok(None),
-            Err(error @ (HFError::AuthRequired { .. } | HFError::Forbidden { .. })) => {
-                bail!("it is gated, private or misspelt; set HF_TOKEN to a token that may read it ({error})")
-            }
-            Err(error) => Err(error).with_context(|| format!("fetching {name} failed")),
+        let file = found(outcome).with_context(|| format!("fetching {name} failed"))?;
+        file.iter().try_for_each(|file| discard_if_partial(file, bar.length()))?;
+        Ok(file)
+    }
+}
+
+fn found<T>(outcome: HFResult<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(HFError::EntryNotFound { .. }) => Ok(None),
+        Err(error @ (HFError::AuthRequired { .. } | HFError::Forbidden { .. })) => {
+            bail!("it is gated, private or misspelt; set HF_TOKEN to a token that may read it ({error})")
         }
+        outcome => Ok(Some(outcome?)),
     }
 }
 

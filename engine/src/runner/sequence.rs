@@ -114,7 +114,7 @@ impl Sequence {
         }
 
         let may_stop = self.stats.num_generation_tokens() > self.stop.min_tokens;
-        let (mut text, stop_string) = if may_stop { self.scanner.push(&piece) } else { (piece, None) };
+        let (mut text, stop_string) = self.scanner.push(&piece, may_stop);
         if let Some(string) = stop_string {
             stopped = stop(Some(StopCause::Text(string)));
         } else if stopped.is_some() {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tracing::warn;
 
 use crate::cli::{GenerationConfig, ServeArgs};
@@ -25,7 +25,10 @@ pub fn describe(
     let mut defaults =
         if args.generation_config == GenerationConfig::Auto { folder.generation_config()? } else { Default::default() };
     defaults.extend(args.override_generation_config.clone().unwrap_or_default());
-    let default_max_tokens = defaults.get("max_new_tokens").and_then(Value::as_u64).map(|count| count as usize);
+    let length = |config: &Map<String, Value>| config.get("max_new_tokens")?.as_u64().map(|count| count as usize);
+    // As in vLLM, the flag's length is a limit, and the model's own only a default.
+    let (default_max_tokens, max_tokens_limit) =
+        (length(&defaults), args.override_generation_config.as_ref().and_then(length));
     let bad_default = "generation_config.json or --override-generation-config has a default that no request could use";
     let sampling_defaults: Sampling = serde_path_to_error::deserialize(defaults).context(bad_default)?;
     let resolved = Sampling::default().resolve(&sampling_defaults, vocab_size);
@@ -41,6 +44,7 @@ pub fn describe(
         template_variables: args.default_chat_template_kwargs.clone().unwrap_or_default(),
         sampling_defaults,
         default_max_tokens,
+        max_tokens_limit,
     })
 }
 

@@ -4,6 +4,8 @@ use super::Tokenizer;
 
 const INCOMPLETE: char = char::REPLACEMENT_CHARACTER;
 const MAX_PROMPT_CONTEXT: usize = 8;
+/// Held tokens are decoded again with each new one, and this many without a whole character are just stray bytes.
+const MAX_HELD_TOKENS: usize = 64;
 
 /// Decodes token by token, and holds back a character until all its bytes are there.
 ///
@@ -32,7 +34,12 @@ impl IncrementalDecoder {
     pub fn push(&mut self, token: u32) -> String {
         self.window.push(token);
         let text = self.held_text();
-        if text.is_empty() || text.ends_with(INCOMPLETE) {
+        if text.is_empty() && !self.context_text.is_empty() {
+            self.window.pop();
+            return text;
+        }
+        let may_hold = self.window.len() - self.num_context_tokens < MAX_HELD_TOKENS;
+        if may_hold && (text.is_empty() || text.ends_with(INCOMPLETE)) {
             return String::new();
         }
         self.window.drain(..self.num_context_tokens);

@@ -14,11 +14,16 @@ impl StopScanner {
         Self { stops, include_stop, held: String::new() }
     }
 
-    /// The text that is safe to send, and the stop string if one ended it.
-    pub fn push(&mut self, piece: &str) -> (String, Option<String>) {
+    /// The text that is safe to send, and the stop string if one ends in `piece` and `may_stop`.
+    pub fn push(&mut self, piece: &str, may_stop: bool) -> (String, Option<String>) {
+        let seen = self.held.len();
         self.held.push_str(piece);
+        let find = |stop: &String| {
+            let from = self.held.ceil_char_boundary((seen + 1).saturating_sub(stop.len()));
+            Some(from + self.held[from..].find(stop)?)
+        };
         // The first to be complete wins, so the outcome does not depend on where the pieces were cut.
-        let found = self.stops.iter().filter_map(|stop| Some((self.held.find(stop)?, stop)));
+        let found = self.stops.iter().filter(|_| may_stop).filter_map(|stop| Some((find(stop)?, stop)));
         if let Some((start, stop)) = found.min_by_key(|&(start, stop)| (start + stop.len(), start)) {
             self.held.truncate(if self.include_stop { start + stop.len() } else { start });
             return (std::mem::take(&mut self.held), Some(stop.clone()));
@@ -41,13 +46,20 @@ mod tests {
         let mut scanner = StopScanner::new(stops.iter().map(|&stop| stop.to_owned()).collect(), false);
         let mut sent = String::new();
         for piece in pieces {
-            let (text, stop) = scanner.push(piece);
+            let (text, stop) = scanner.push(piece, true);
             sent += &text;
             if stop.is_some() {
                 return (sent, stop);
             }
         }
         (sent + &scanner.flush(), None)
+    }
+
+    #[test]
+    fn a_stop_string_counts_by_where_it_ends() {
+        let mut scanner = StopScanner::new(["ab".to_owned(), "bc".to_owned()].into(), false);
+        assert_eq!(scanner.push("xab", false), ("x".into(), None));
+        assert_eq!(scanner.push("c", true), ("a".into(), Some("bc".into())));
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, Error, ErrorKind, Value};
@@ -17,6 +17,7 @@ pub struct ChatTemplate(Environment<'static>);
 
 impl ChatTemplate {
     pub fn new(source: &str, special_tokens: BTreeMap<String, String>) -> Result<Self> {
+        ensure!(!source.trim().is_empty(), "the chat template is empty");
         let mut environment = Environment::new();
         environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
         environment.set_fuel(Some(MAX_FUEL));

@@ -7,12 +7,8 @@ use serde_json::Value;
 use tokenizers::models::wordlevel::WordLevel;
 use tokenizers::pre_tokenizers::whitespace::WhitespaceSplit;
 
-/// One token can stand for more text than its own, such as an unknown word.
-const MIN_TOKEN_BYTES: usize = 32;
-
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
-    longest_token_bytes: usize,
     /// Some decoders drop the space before the first token, so single tokens are decoded behind this one.
     lead: (Vec<u32>, String),
 }
@@ -38,14 +34,8 @@ impl Tokenizer {
     fn wrap(mut inner: tokenizers::Tokenizer) -> tokenizers::Result<Self> {
         // A file saved during training may carry these, and would cut or pad prompts in silence.
         inner.with_truncation(None)?.with_padding(None);
-        let longest_token_bytes = inner.get_vocab(true).keys().map(String::len).max().unwrap_or(1).max(MIN_TOKEN_BYTES);
         let lead = inner.encode_fast("a", false)?.get_ids().to_vec();
-        Ok(Self { lead: (lead.clone(), inner.decode(&lead, false)?), inner, longest_token_bytes })
-    }
-
-    /// A bound that costs nothing, for refusing a huge text without tokenizing it.
-    pub fn fewest_tokens(&self, text: &str) -> usize {
-        text.len() / self.longest_token_bytes
+        Ok(Self { lead: (lead.clone(), inner.decode(&lead, false)?), inner })
     }
 
     pub fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>> {
@@ -78,6 +68,12 @@ impl Tokenizer {
 pub struct TokenizerConfig(BTreeMap<String, Value>);
 
 impl TokenizerConfig {
+    /// Fills in what this one lacks from `special_tokens_map.json`.
+    pub fn or(mut self, special_tokens: Self) -> Self {
+        self.0.retain(|_, value| !value.is_null());
+        Self(special_tokens.0.into_iter().chain(self.0).collect())
+    }
+
     /// `bos_token`, `eos_token` and their kin, each saved as a string or as an object with a `content`.
     pub fn special_tokens(&self) -> BTreeMap<String, String> {
         let named = self.0.iter().filter(|(name, _)| name.ends_with("_token"));

@@ -13,7 +13,7 @@ use crate::support::{Process, REAL_MODEL, assert_says, data, engine, failure, ti
 
 fn skip(cause: &str) {
     // Not `eprintln!`, which the test harness would hide.
-    writeln!(std::io::stderr(), "SKIPPED, because {cause}").unwrap();
+    let _ = writeln!(std::io::stderr(), "SKIPPED, because {cause}");
 }
 
 /// `command` on the emulator, or `None` if that is not built.

@@ -1,6 +1,6 @@
 //! Command lines written for vLLM.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::models::worst_difference;
 use crate::support::{Process, assert_says, data, engine, failure, read_json, tiny, tiny_copy};
@@ -32,6 +32,7 @@ async fn a_flag_that_would_change_results_or_topology_is_refused() {
         ("--quantization awq", "--quantization awq"),
         ("--enable-lora", "LoRA"),
         ("--some-future-flag", "--some-future-flag"),
+        ("--max-num-seqs 18446744073709551615", "from 1 to 1G"),
         ("--api-key=", "an API key is empty"),
         (r#"--override-generation-config {"top_p":7}"#, "top_p must be above 0 and at most 1"),
     ] {
@@ -47,16 +48,27 @@ async fn an_automatic_context_is_what_the_cache_holds() {
 }
 
 #[tokio::test]
-async fn yarn_can_be_switched_on_by_an_override() {
-    let folder = tiny_copy("qwen3");
-    let mut config: Value = read_json(&folder.path().join("config.json"));
-    config["rope_parameters"] = json!({"rope_type": "default", "rope_theta": 1e6});
-    std::fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
-    let yarn = r#"{"rope_scaling": {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}}"#;
-    let expected = data("tiny/qwen3/expected.json");
-    assert!(worst_difference(&*Process::start(&mut engine(folder.path())).await, &expected).await > 0.1);
-    let overridden = Process::start(engine(folder.path()).args(["--hf-overrides", yarn])).await;
-    assert!(worst_difference(&overridden, &expected).await < 0.01);
+async fn a_rope_override_works_in_either_spelling_on_a_config_in_either() {
+    let (folder, expected) = (tiny_copy("qwen3"), data("tiny/qwen3/expected.json"));
+    let yarn = json!({"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64});
+    let mut wrong_base = yarn.clone();
+    wrong_base["rope_theta"] = 77.into();
+    let new = json!({"rope_parameters": {"rope_type": "default", "rope_theta": 1e6}});
+    let old = json!({"rope_theta": 1e6, "rope_scaling": {"type": "linear", "factor": 2}});
+    for (saved, overrides, is_right) in [
+        (&new, json!({}), false),
+        (&new, json!({"rope_scaling": yarn}), true),
+        (&new, json!({"rope_parameters": yarn}), true),
+        (&old, json!({"rope_parameters": yarn}), true),
+        (&json!({"rope_parameters": wrong_base}), json!({"rope_theta": 1e6}), true),
+    ] {
+        let mut config: Map<String, Value> = read_json(&data("tiny/qwen3/config.json"));
+        config.remove("rope_parameters");
+        config.extend(saved.as_object().unwrap().clone());
+        std::fs::write(folder.path().join("config.json"), json!(config).to_string()).unwrap();
+        let process = Process::start(engine(folder.path()).args(["--hf-overrides", &overrides.to_string()])).await;
+        assert_eq!(worst_difference(&process, &expected).await < 0.01, is_right, "{overrides} on {saved}");
+    }
 }
 
 #[tokio::test]

@@ -66,6 +66,9 @@ async fn a_full_queue_refuses_a_whole_call_with_503_and_takes_it_once_there_is_r
     server.script.resume();
     tokio::join!(first.rest(), last.rest());
     server.reply(json!({"prompt": "a", "n": 7})).await;
+    for never_fits in [json!({"prompt": "a", "n": 8}), json!({"prompt": "a".repeat(51)})] {
+        assert_eq!(server.post(&never_fits).await.status(), 400);
+    }
 }
 
 #[tokio::test]

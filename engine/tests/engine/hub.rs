@@ -31,6 +31,7 @@ enum Mood {
 struct Hub {
     url: String,
     mood: Mutex<Mood>,
+    commit: Mutex<&'static str>,
     files: TempDir,
     cache: TempDir,
 }
@@ -39,8 +40,13 @@ impl Hub {
     async fn start(mood: Mood) -> Arc<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let hub =
-            Arc::new(Self { url, mood: Mutex::new(mood), files: tiny_copy("qwen2"), cache: TempDir::new().unwrap() });
+        let hub = Arc::new(Self {
+            url,
+            mood: Mutex::new(mood),
+            commit: Mutex::new(COMMIT),
+            files: tiny_copy("qwen2"),
+            cache: TempDir::new().unwrap(),
+        });
         let routes = axum::Router::new().route("/owner/tiny/resolve/{revision}/{file}", axum::routing::get(file));
         tokio::spawn(axum::serve(listener, routes.with_state(Arc::clone(&hub))).into_future());
         hub
@@ -59,7 +65,7 @@ async fn file(
     method: Method,
     headers: HeaderMap,
 ) -> Response {
-    let mood = *hub.mood.lock();
+    let (mood, commit) = (*hub.mood.lock(), *hub.commit.lock());
     match mood {
         Mood::Gated if headers.get("authorization").is_none_or(|token| token != "Bearer letmein") => {
             StatusCode::UNAUTHORIZED.into_response()
@@ -71,7 +77,7 @@ async fn file(
             Body::from_stream(start.chain(stream::pending())).into_response()
         }
         _ => match std::fs::read(hub.files.path().join(&name)) {
-            Ok(bytes) => ([("x-repo-commit", COMMIT), ("etag", &format!("\"{name}\""))], bytes).into_response(),
+            Ok(bytes) => ([("x-repo-commit", commit), ("etag", &format!("\"{commit}{name}\""))], bytes).into_response(),
             Err(_) => StatusCode::NOT_FOUND.into_response(),
         },
     }
@@ -125,4 +131,18 @@ async fn a_download_that_is_killed_halfway_does_not_poison_the_cache() {
     assert_says(&failure(hub.engine("owner/tiny").env("HF_HUB_OFFLINE", "1")).await, "HF_HUB_OFFLINE is set");
     *hub.mood.lock() = Mood::Up;
     Process::start(&mut hub.engine("owner/tiny")).await;
+}
+
+#[tokio::test]
+async fn an_update_that_fails_leaves_the_cached_model_in_use() {
+    let hub = Hub::start(Mood::Up).await;
+    Process::start(&mut hub.engine("owner/tiny")).await;
+    let newer = "fedcba9876543210fedcba9876543210fedcba98";
+    (*hub.mood.lock(), *hub.commit.lock()) = (Mood::Garbling, newer);
+    assert_says(&Process::start(&mut hub.engine("owner/tiny")).await.log, "serving the cached owner/tiny");
+    Process::start(hub.engine("owner/tiny").env("HF_HUB_OFFLINE", "1")).await;
+
+    *hub.mood.lock() = Mood::Up;
+    Process::start(&mut hub.engine("owner/tiny")).await;
+    assert_eq!(std::fs::read_to_string(hub.cache.path().join("hub/models--owner--tiny/refs/main")).unwrap(), newer);
 }

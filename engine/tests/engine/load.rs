@@ -203,3 +203,18 @@ async fn a_failing_model_ends_its_requests_with_the_cause_and_turns_unhealthy() 
     assert_eq!(server.get("/health").await.status(), 503);
     assert_eq!(server.post(&long("a", false)).await.status(), 503);
 }
+
+#[tokio::test]
+async fn a_hang_up_is_noticed_behind_stray_bytes_and_pipelined_requests() {
+    let server = Server::start(Script::alphabet().paused()).await;
+    let _keeps_the_model_busy = server.open(&long("a", false)).await;
+    server.script.reaches_step(1).await;
+    let wire = Client::wire(&long("a", false));
+    for extra in ["\r\n", &wire] {
+        let mut socket = TcpStream::connect(server.address).await.unwrap();
+        socket.write_all(format!("{wire}{extra}").as_bytes()).await.unwrap();
+        server.counts_become([2, 1, 1]).await;
+        drop(socket);
+        server.counts_become([1, 1, 0]).await;
+    }
+}

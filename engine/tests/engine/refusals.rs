@@ -36,6 +36,12 @@ async fn a_value_that_cannot_be_served_names_its_parameter() {
         (json!({"prompt": [1, 258]}), "prompt", "258 is outside the vocabulary"),
         (json!({"prompt": "a".repeat(300)}), "input_tokens", "has 300 tokens"),
         (json!({"prompt": "a".repeat(1 << 20)}), "input_tokens", "maximum context length is 256"),
+        (
+            json!({"n": 128, "prompt": vec!["a"; 9], "max_tokens": 250, "logprobs": 20}),
+            "logprobs",
+            "6048000 log-probabilities",
+        ),
+        (json!({"logprob_token_ids": [1]}), "logprob_token_ids", "not supported"),
         (json!({"min_p": 1.5}), "min_p", "from 0 to 1"),
         (json!({"min_tokens": 17}), "min_tokens", "from 0 to 16"),
         (json!({"presence_penalty": 3}), "presence_penalty", "from -2 to 2"),

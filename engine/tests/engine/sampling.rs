@@ -72,7 +72,9 @@ async fn the_models_generation_config_fills_in_what_a_request_leaves_out() {
     assert_ne!(words(&process, json!({"temperature": 2, "seed": 1, "max_tokens": 7, "top_k": 0})).await, greedy);
 
     let flags = ["--generation-config", "vllm", "--override-generation-config", r#"{"max_new_tokens": 9}"#];
-    let neutral = words(&Process::start(engine(folder.path()).args(flags)).await, sampled).await;
+    let overridden = Process::start(engine(folder.path()).args(flags)).await;
+    assert_eq!(words(&overridden, json!({"max_tokens": 40, "ignore_eos": true})).await.len(), 9);
+    let neutral = words(&overridden, sampled).await;
     assert!(neutral.len() == 9 && neutral[..7] != greedy);
 }
 

@@ -43,3 +43,11 @@ fn a_stray_byte_spoils_only_itself_and_a_character_cut_short_is_dropped() {
         assert_eq!(text.replace('▁', " "), "b\u{FFFD} wordc");
     }
 }
+
+#[test]
+fn an_endless_run_of_stray_bytes_is_let_through_and_skipped_tokens_split_no_character() {
+    let mut decoder = IncrementalDecoder::new(Arc::new(tokenizers::byte_level()), &[97], true);
+    assert_eq!((0..128).map(|_| decoder.push(0xFF)).collect::<String>(), "\u{FFFD}".repeat(128));
+    let tokens = [256; 200].into_iter().chain([0xC3, 256, 0xA9]);
+    assert_eq!(tokens.map(|token| decoder.push(token)).collect::<String>(), "é");
+}

@@ -95,6 +95,23 @@ async fn text_and_chats_tokenize_and_come_back() {
     assert_eq!(server.post_to("/detokenize", json!({"tokens": tokens})).await, json!({"prompt": "[user]é!:"}));
     assert_eq!(server.post_to("/detokenize", json!({"tokens": [999]})).await["error"]["param"], "tokens");
     assert_eq!(server.post_to("/tokenize", json!({"prompt": "a".repeat(999)})).await["count"], 999);
+    assert_eq!(server.post_to("/tokenize", json!({"prompt": "a".repeat(600_000)})).await["error"]["code"], 400);
+}
+
+#[tokio::test]
+async fn tool_calls_in_the_history_reach_the_template_as_transformers_has_them() {
+    let server = Server::start(Script::alphabet()).await;
+    for (calls, rendered) in [
+        (json!([]), ""),
+        (json!([{"function": {"arguments": "{\"a\":1}"}}]), r#"[{"function": {"arguments": {"a": 1}}}]"#),
+    ] {
+        let chat = json!({"messages": [{"role": "assistant", "content": null, "tool_calls": calls}]});
+        let tokens = server.post_to("/tokenize", chat).await["tokens"].take();
+        assert_eq!(
+            server.post_to("/detokenize", json!({"tokens": tokens})).await["prompt"],
+            format!("[assistant]{rendered}:")
+        );
+    }
 }
 
 #[tokio::test]

@@ -16,9 +16,12 @@ pub struct Layer {
 /// How many tokens each of three sequences computes in each step: prefills, chunks, and decoding beside them.
 const STEPS: [[usize; 3]; 6] = [[1, 16, 37], [1, 1, 100], [5, 0, 160], [1, 1, 1], [0, 15, 1], [0, 0, 1]];
 
+/// A longer step only fills the cache, since the reference would take minutes to attend over it.
+const MAX_ATTENDED_ROWS: usize = 200;
+
 /// Runs the steps, and returns each sequence's output rows.
 pub fn attend(backend: &mut impl Backend, layer: Layer, steps: &[[usize; 3]]) -> [Vec<f32>; 3] {
-    const BLOCKS_EACH: usize = 20;
+    const BLOCKS_EACH: usize = 260;
     let heads = layer.heads;
     let mut blocks: Vec<u32> = (0..3 * BLOCKS_EACH as u32).collect();
     blocks.shuffle(&mut generator(steps.len()));
@@ -43,9 +46,10 @@ pub fn attend(backend: &mut impl Backend, layer: Layer, steps: &[[usize; 3]]) ->
         }
         let mut qkv = buffer(backend, &rows, heads.qkv_width(), Half);
         let mut out = backend.buffer(batch.tokens.len(), heads.query_width(), Half).unwrap();
+        let attends = batch.tokens.len() <= MAX_ATTENDED_ROWS;
         let operations = |device: &_| {
             Backend::rope_and_store(device, &mut qkv, qk_norm.as_ref(), &rope, &mut cache)?;
-            Backend::attention(device, &qkv, &cache, layer.window, &mut out)
+            if attends { Backend::attention(device, &qkv, &cache, layer.window, &mut out) } else { Ok(()) }
         };
         backend.forward(&batch, operations).unwrap();
         let mut result = backend.read(&out).unwrap().into_iter();
@@ -56,20 +60,30 @@ pub fn attend(backend: &mut impl Backend, layer: Layer, steps: &[[usize; 3]]) ->
     outputs
 }
 
-fn compare(backend: &mut impl Backend, layer: Layer, tolerance: f32) {
-    let expected = attend(&mut Reference::default(), layer, &STEPS).concat();
-    assert_close(&attend(backend, layer, &STEPS).concat(), &expected, tolerance, layer);
+fn compare(backend: &mut impl Backend, layer: Layer, steps: &[[usize; 3]], tolerance: f32) {
+    let expected = attend(&mut Reference::default(), layer, steps).concat();
+    assert_close(&attend(backend, layer, steps).concat(), &expected, tolerance, layer);
 }
 
 pub fn attention_matches_over_scattered_blocks(mut backend: impl Backend, tolerance: f32) {
     for (query, kv, dim) in [(2, 2, 64), (6, 2, 64), (7, 1, 64), (4, 1, 128)] {
-        compare(&mut backend, Layer { heads: Heads { query, kv, dim }, window: None, qk_norm: false }, tolerance);
+        compare(
+            &mut backend,
+            Layer { heads: Heads { query, kv, dim }, window: None, qk_norm: false },
+            &STEPS,
+            tolerance,
+        );
     }
 }
 
 pub fn attention_matches_with_a_window_and_normalised_heads(mut backend: impl Backend, tolerance: f32) {
     for (window, dim) in [(1, 64), (16, 128), (75, 64)] {
         let heads = Heads { query: 4, kv: 2, dim };
-        compare(&mut backend, Layer { heads, window: Some(window), qk_norm: true }, tolerance);
+        compare(&mut backend, Layer { heads, window: Some(window), qk_norm: true }, &STEPS, tolerance);
     }
+}
+
+pub fn attention_matches_far_into_a_sequence_with_the_largest_group(mut backend: impl Backend, tolerance: f32) {
+    let layer = Layer { heads: Heads { query: 16, kv: 1, dim: 64 }, window: None, qk_norm: false };
+    compare(&mut backend, layer, &[[4100, 0, 0], [1, 1, 0], [9, 1, 0]], tolerance);
 }

@@ -28,6 +28,7 @@ macro_rules! conformance {
                 dense::gather_copies_the_scored_rows,
                 attention::attention_matches_over_scattered_blocks,
                 attention::attention_matches_with_a_window_and_normalised_heads,
+                attention::attention_matches_far_into_a_sequence_with_the_largest_group,
                 pick::greedy_takes_the_lowest_id_among_equals,
                 pick::sampling_follows_temperature_top_k_and_top_p,
                 pick::sampling_matches_over_a_large_vocabulary,
@@ -59,7 +60,7 @@ fn gpu() -> Option<Cuda> {
     match Cuda::new() {
         Err(Error::NoGpu(cause)) if std::env::var_os("INFLIGHT_REQUIRE_CUDA").is_none() => {
             // Not `eprintln!`, which the test harness would hide.
-            writeln!(std::io::stderr(), "SKIPPED, because {cause}; `make test` runs it on the emulator").unwrap();
+            let _ = writeln!(std::io::stderr(), "SKIPPED, because {cause}; `make test` runs it on the emulator");
             None
         }
         opened => Some(opened.unwrap()),

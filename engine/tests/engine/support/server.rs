@@ -22,7 +22,8 @@ pub const LIMITS: Limits =
 
 const TEMPLATE: &str = "{% for message in messages %}\
     {% if message.role == 'narrator' %}{{ raise_exception('no narrators here') }}{% endif %}\
-    [{{ message.role }}]{{ message.content }}{% endfor %}{{ suffix }}{% if add_generation_prompt %}:{% endif %}";
+    [{{ message.role }}]{{ message.content }}\
+    {% if 'tool_calls' in message %}{{ message.tool_calls | tojson }}{% endif %}{% endfor %}{{ suffix }}{% if add_generation_prompt %}:{% endif %}";
 
 pub struct Server {
     client: Client,
@@ -66,6 +67,7 @@ impl Server {
             template_variables: Default::default(),
             sampling_defaults: Default::default(),
             default_max_tokens: None,
+            max_tokens_limit: None,
         };
         let options = ApiArgs::parse_from(["test"].iter().chain(flags));
         let server = http::Server::new(Api::new(engine.unwrap(), model, options)).unwrap();
