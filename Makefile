@@ -1,12 +1,16 @@
 # docs/development.md describes these targets.
-.PHONY: demo test lint cluster bench crds
+.PHONY: demo test lint cluster bench crds ptx emulator gpu-bundle gpu-check
 .NOTPARALLEL:
+
+TINY_BENCHMARK = --model $(CURDIR)/engine/tests/data/tiny/llama3 --batches 1,17 --prompt-tokens 20 --decode-steps 2
 
 demo:
 	e2e/demo.sh
 
-test: lint
-	cargo test --locked --workspace
+test: lint emulator
+	kernels/emulator/with.sh cargo test --locked --workspace
+	engine/tests/clients/run.sh
+	bundle=$$(kernels/gpu-check/bundle.sh) && kernels/emulator/with.sh "$$bundle/run.sh" $(TINY_BENCHMARK)
 	e2e/test.sh
 
 lint:
@@ -20,3 +24,15 @@ bench:
 
 crds:
 	INFLIGHT_WRITE_CRDS=1 cargo test --workspace --test generated
+
+ptx:
+	kernels/ptx.sh write
+
+emulator:
+	kernels/emulator/build.sh
+
+gpu-bundle:
+	kernels/gpu-check/bundle.sh
+
+gpu-check:
+	bundle=$$(kernels/gpu-check/bundle.sh) && "$$bundle/run.sh"

@@ -5,6 +5,7 @@ source "$(dirname "$0")/cluster/settings.sh"
 cd "$REPO"
 
 borrow_cluster
+kernels/emulator/build.sh
 e2e/deploy.sh dev
 # Built out here, since the embedded cluster's network has no route to a registry.
 cargo test --locked --workspace --test cluster --no-run

@@ -21,6 +21,7 @@ files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
   say helm lint
   helm lint --strict charts/inflight
 )
+kernels/ptx.sh check
 say rustfmt
 cargo fmt --all --check
 say clippy

@@ -106,9 +106,17 @@ fn args(spec: &InferenceDeploymentSpec) -> Vec<String> {
     let mut args: Vec<_> =
         named.into_iter().filter_map(|(flag, text)| Some(format!("--{flag}={}", text?.replace('$', "$$")))).collect();
     args.push(format!("--shutdown-timeout={}", spec.drain_timeout_seconds));
+    // Such a pod must fail, not serve from its CPU, if the driver did not come with the GPU.
+    args.extend(has_gpu(spec).then(|| "--device=cuda".into()));
     args.extend(spec.engine.args.iter().cloned());
     args.push(format!("--port={PORT}"));
     args
+}
+
+/// A whole GPU, a shared one or a MIG slice. Kubernetes wants all of these in the limits.
+fn has_gpu(spec: &InferenceDeploymentSpec) -> bool {
+    let mut limits = spec.engine.resources.iter().flat_map(|resources| &resources.limits).flatten();
+    limits.any(|(name, count)| name.starts_with("nvidia.com/") && count.0 != "0")
 }
 
 fn volumes(spec: &InferenceDeploymentSpec) -> [Volume; 2] {
@@ -189,6 +197,21 @@ mod tests {
             "--port=8000",
         ];
         assert_eq!(template["spec"]["containers"][0]["args"], json!(expected));
+    }
+
+    #[test]
+    fn only_a_pod_that_is_given_a_gpu_insists_on_it() {
+        for (resource, count, insists) in [
+            ("nvidia.com/gpu", 1, true),
+            ("nvidia.com/mig-1g.10gb", 1, true),
+            ("nvidia.com/gpu", 0, false),
+            ("cpu", 1, false),
+        ] {
+            let template =
+                template(json!({"model": {"name": "m"}, "engine": {"resources": {"limits": {resource: count}}}}));
+            let args = template["spec"]["containers"][0]["args"].as_array().unwrap();
+            assert_eq!(args.contains(&json!("--device=cuda")), insists, "{count} of {resource}");
+        }
     }
 
     #[test]
