@@ -1,19 +1,15 @@
 //! The door: a request is counted before its body is read, and until its reply has been sent or dropped.
 
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Instant;
 
-use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
-use http_body::{Frame, SizeHint};
+use inflight_serving::{ApiError, hold_until_sent};
 
 use super::Api;
-use super::error::ApiError;
-use crate::load::{LoadGuard, QueueLimit, QueueLimits};
+use crate::load::{QueueLimit, QueueLimits};
 
 #[derive(Clone, Copy)]
 pub struct Arrival(pub Instant);
@@ -28,7 +24,7 @@ pub async fn admit(State(api): State<Arc<Api>>, mut request: Request, next: Next
     }
     let guard = api.engine.load.accept().ok_or_else(|| ApiError::unavailable("this server is shutting down"))?;
     request.extensions_mut().insert(Arrival(api.engine.clock.now()));
-    Ok(next.run(request).await.map(|body| Body::new(CountedBody { body, _guard: guard })))
+    Ok(hold_until_sent(next.run(request).await, guard))
 }
 
 pub fn queue_full(api: &Api, limit: QueueLimit) -> ApiError {
@@ -42,26 +38,4 @@ pub fn queue_full(api: &Api, limit: QueueLimit) -> ApiError {
             format!("the queue has no room: it takes {prompt_tokens} tokens (--max-num-queued-tokens)")
         }
     })
-}
-
-struct CountedBody {
-    body: Body,
-    _guard: LoadGuard,
-}
-
-impl http_body::Body for CountedBody {
-    type Data = Bytes;
-    type Error = axum::Error;
-
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
-        Pin::new(&mut self.body).poll_frame(cx)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
 }

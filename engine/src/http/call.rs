@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use futures::Stream;
+use inflight_serving::ApiError;
 
 use super::Api;
-use super::error::ApiError;
 use super::json::{Object, Written, write};
 use super::params::StreamOptions;
 use super::reply::{Draft, Envelope, Route};

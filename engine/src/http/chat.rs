@@ -1,13 +1,13 @@
 //! `POST /v1/chat/completions`.
 
 use inflight_kernels::Pick;
+use inflight_serving::ApiError;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::Api;
 use super::checks::{count_within, encode_prompt};
-use super::error::ApiError;
 use super::json::{JsonBody, Object, write};
 use super::params::{MAX_LOGPROBS, Prompts};
 use super::reply::Route;

@@ -3,8 +3,9 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
+use inflight_serving::ApiError;
+
 use super::Api;
-use super::error::ApiError;
 
 /// Four times what prose and code take.
 const MAX_BYTES_PER_TOKEN: usize = 16;

@@ -1,6 +1,7 @@
 //! `POST /v1/completions`.
 
 use inflight_kernels::Pick;
+use inflight_serving::ApiError;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -8,7 +9,6 @@ use serde_json::{Map, Value};
 
 use super::Api;
 use super::checks::{count_within, encode_prompt, in_one_call};
-use super::error::ApiError;
 use super::json::{JsonBody, Object, parse_part, write};
 use super::params::{MAX_CHOICES, MAX_LOGPROBS, Prompts};
 use super::reply::Route;

@@ -10,11 +10,11 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use futures::{StreamExt, stream};
+use inflight_serving::ApiError;
 
 use super::Api;
 use super::admission::{Arrival, queue_full};
 use super::call::Call;
-use super::error::ApiError;
 use super::headers::{self, REQUEST_ID};
 use super::json::{JsonBody, write};
 use super::params::{Params, StreamOptions};

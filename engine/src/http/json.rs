@@ -5,15 +5,14 @@ use std::sync::Arc;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
+use inflight_serving::ApiError;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::error::Category;
 use serde_json::value::RawValue;
 
 use super::Api;
-use super::error::ApiError;
 use super::state::Workload;
 
-pub const MAX_BODY_BYTES: usize = 16 << 20;
 const LIGHT_BODY_BYTES: usize = 64 << 10;
 
 /// JSON whatever the Content-Type says, since `curl -d` calls it a form.
@@ -28,9 +27,7 @@ impl FromRequest<Arc<Api>> for JsonBody {
             |_| ApiError::status(StatusCode::REQUEST_TIMEOUT, format!("the body did not arrive in {patience:?}"));
         let body = tokio::time::timeout(patience, Bytes::from_request(request, api)).await.map_err(too_slow)?;
         body.map(Self).map_err(|rejection| match rejection.status() {
-            status @ StatusCode::PAYLOAD_TOO_LARGE => {
-                ApiError::status(status, format!("the request body is larger than {} MiB", MAX_BODY_BYTES >> 20))
-            }
+            StatusCode::PAYLOAD_TOO_LARGE => ApiError::too_large(),
             status => ApiError::status(status, rejection.body_text()),
         })
     }

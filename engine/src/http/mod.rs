@@ -10,7 +10,6 @@ mod call;
 mod chat;
 mod checks;
 mod completions;
-mod error;
 mod generate;
 mod headers;
 mod json;

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use axum::http::HeaderMap;
+use inflight_serving::ApiError;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Api;
 use super::checks::{count_within, in_one_call, known_tokens, servable_prompt};
-use super::error::ApiError;
 use super::json::JsonBody;
 use super::sampling::Sampling;
 use crate::cli::SchedulingPolicy;

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
-use axum::http::header;
-use axum::response::IntoResponse;
+use axum::response::Response;
+use inflight_serving::{ApiError, exposition};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Api;
-use super::error::ApiError;
 use crate::load::Load;
 use crate::telemetry::Latencies;
 
@@ -53,9 +52,8 @@ pub async fn load(
     Ok(Json(LoadReply { load: api.engine.load.read(), latency }))
 }
 
-pub async fn metrics(State(api): State<Arc<Api>>) -> Result<impl IntoResponse, ApiError> {
-    let text = api.engine.metrics.render(&api.engine.load).map_err(|error| ApiError::internal(error.to_string()))?;
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+pub async fn metrics(State(api): State<Arc<Api>>) -> Response {
+    exposition(api.engine.metrics.render(&api.engine.load))
 }
 
 pub async fn models(State(api): State<Arc<Api>>) -> Json<Value> {

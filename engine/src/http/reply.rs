@@ -1,10 +1,10 @@
 //! The shape of a reply: what chat and completions share, and the [`Route`] that holds what they do not.
 
 use inflight_kernels::Pick;
+use inflight_serving::ApiError;
 use serde_json::{Map, Value, json};
 
 use super::Api;
-use super::error::ApiError;
 use super::json::{JsonBody, Object, Written, write};
 use super::params::Prompts;
 use crate::runner::{Ending, Output};

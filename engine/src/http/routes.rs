@@ -8,14 +8,13 @@ use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use inflight_serving::{ApiError, MAX_BODY_BYTES};
 use serde_json::json;
 use tower_http::cors::{AllowHeaders, CorsLayer};
 
 use super::chat::Chat;
 use super::completions::Completions;
-use super::error::ApiError;
 use super::generate::generate;
-use super::json::MAX_BODY_BYTES;
 use super::{Api, admission, auth, headers, openapi, probes, tokenize};
 
 pub fn router(api: &Arc<Api>) -> Result<Router> {

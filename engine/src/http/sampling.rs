@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use inflight_serving::ApiError;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::checks::{known_tokens, within};
-use super::error::ApiError;
 use crate::sampler::SamplingParams;
 
 /// Beyond these a penalised logit could overflow.

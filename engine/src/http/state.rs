@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use inflight_serving::ApiError;
 use parking_lot::Mutex;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -9,7 +10,6 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::Sampling;
-use super::error::ApiError;
 use crate::cli::ApiArgs;
 use crate::load::QueueLimits;
 use crate::runner::Engine;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::State;
+use inflight_serving::ApiError;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -11,7 +12,6 @@ use serde_json::{Value, json};
 use super::Api;
 use super::chat::Conversation;
 use super::checks::{encode_prompt, known_tokens};
-use super::error::ApiError;
 use super::json::JsonBody;
 use super::unsupported::refuse_unsupported;
 

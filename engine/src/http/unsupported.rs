@@ -3,10 +3,9 @@
 
 use std::collections::HashMap;
 
+use inflight_serving::ApiError;
 use serde_json::Value;
 use serde_json::value::RawValue;
-
-use super::error::ApiError;
 
 /// Each with the JSON values, besides null, that ask for nothing.
 const UNSUPPORTED: &[(&str, &[&str])] = &[

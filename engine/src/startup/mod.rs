@@ -3,19 +3,17 @@
 mod capacity;
 mod device;
 mod served_model;
-mod signals;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use inflight_kernels::Cuda;
-use tokio::net::TcpSocket;
+use inflight_serving::{LISTEN_BACKLOG, Signals, bind};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use self::signals::Signals;
 use crate::cli::{Cli, Command, ListenArgs, LoadFormat, ModelArgs, RecordArgs, ServeArgs};
 use crate::clock::Clock;
 use crate::http::{Api, Server};
@@ -29,8 +27,6 @@ use crate::text::Tokenizer;
 const LAST_RECORDS_TIME: Duration = Duration::from_secs(3);
 /// HTTP is light next to the model, which should have the cores.
 const MAX_HTTP_THREADS: usize = 4;
-/// A burst must reach the count, not be dropped by the kernel before it.
-const LISTEN_BACKLOG: u32 = 4096;
 
 pub fn run(cli: Cli) -> Result<()> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_HTTP_THREADS);
@@ -72,11 +68,7 @@ async fn serve(args: ServeArgs) -> Result<()> {
     let ListenArgs { host, port, shutdown_timeout } = &args.listen;
     let shutdown_timeout = Duration::from_secs((*shutdown_timeout).into());
     ensure!(args.api.api_key.iter().all(|key| !key.trim().is_empty()), "an API key is empty (--api-key, VLLM_API_KEY)");
-    // Each open request is a file, and containers often start with room for 1,024.
-    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
-        warn!("cannot raise the limit on open files: {error}");
-    }
-    // Bound now, so that a taken port fails before the download. Connections are refused until it listens.
+    // Bound now, so that a taken port fails before the download.
     let cannot_listen = format!("cannot listen on {host} port {port}");
     let socket = bind(host, *port).await.context(cannot_listen.clone())?;
     let api = tokio::select! {
@@ -92,14 +84,6 @@ async fn serve(args: ServeArgs) -> Result<()> {
     server.run(listener, signals.next(), deadline).await;
     let _ = timeout(LAST_RECORDS_TIME, stopped).await;
     Ok(())
-}
-
-async fn bind(host: &str, port: u16) -> Result<TcpSocket> {
-    let address = tokio::net::lookup_host((host, port)).await?.next().context("the host has no address")?;
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-    socket.set_reuseaddr(true)?;
-    socket.bind(address)?;
-    Ok(socket)
 }
 
 async fn load(args: ServeArgs) -> Result<Api> {

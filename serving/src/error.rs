@@ -5,6 +5,8 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
+pub const MAX_BODY_BYTES: usize = 16 << 20;
+
 #[derive(Debug)]
 pub struct ApiError {
     status: StatusCode,
@@ -37,6 +39,13 @@ impl ApiError {
     pub fn unknown_model(asked: &str, served: &[String]) -> Self {
         let message = format!("The model `{asked}` does not exist. This server has: {}.", served.join(", "));
         Self { kind: "NotFoundError", param: Some("model".into()), ..Self::status(StatusCode::NOT_FOUND, message) }
+    }
+
+    pub fn too_large() -> Self {
+        Self::status(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the request body is larger than {} MiB", MAX_BODY_BYTES >> 20),
+        )
     }
 
     pub fn internal(message: impl Into<String>) -> Self {
