@@ -39,6 +39,24 @@ spec:
           spec:
             description: The model to serve, the pods that serve it, and how many of them run.
             properties:
+              apiKeySecretRef:
+                description: >-
+                  The key that clients must send as a bearer token. It is checked before a
+                  request is counted.
+                nullable: true
+                properties:
+                  key:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  name:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - key
+                - name
+                type: object
               autoscaling:
                 description: "Scales on the requests in flight: ceil(total / targetRequests) pods, within the bounds."
                 nullable: true
@@ -51,10 +69,12 @@ spec:
                     type: integer
                   minReplicas:
                     default: 1
-                    description: The fewest pods to run.
+                    description: >-
+                      The fewest pods to run. At 0 the gateway holds the first request until a pod
+                      has started.
                     format: int32
                     maximum: 10000.0
-                    minimum: 1.0
+                    minimum: 0.0
                     type: integer
                   scaleDownDelaySeconds:
                     description: >-
@@ -86,7 +106,8 @@ spec:
                 minimum: 0.0
                 type: integer
               engine:
-                default: {}
+                default:
+                  runtime: Inflight
                 description: The engine's container.
                 properties:
                   args:
@@ -161,8 +182,8 @@ spec:
                     x-kubernetes-list-type: map
                   image:
                     description: >-
-                      Absent means the chart's engine image, which is then kept until the pods change
-                      for another reason.
+                      Absent means the chart's image for the runtime, which is then kept until the
+                      pods change for another reason.
                     minLength: 1
                     nullable: true
                     type: string
@@ -192,6 +213,13 @@ spec:
                           x-kubernetes-int-or-string: true
                         type: object
                     type: object
+                  runtime:
+                    default: Inflight
+                    description: "The server in the container: Inflight's engine, or stock vLLM."
+                    enum:
+                    - Inflight
+                    - VLLM
+                    type: string
                   volumeMounts:
                     description: Where to mount the volumes in pod.volumes, as in a container.
                     items:
@@ -218,6 +246,112 @@ spec:
                     x-kubernetes-list-map-keys:
                     - mountPath
                     x-kubernetes-list-type: map
+                type: object
+              gateway:
+                default:
+                  enabled: true
+                  replicas: 2
+                  maxQueued: 1000
+                  queueTimeoutSeconds: 600
+                description: >-
+                  Pods in front of the engines that route each request by live load, and hold it
+                  while every engine is full.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: The gateway pods' annotations.
+                    nullable: true
+                    type: object
+                  enabled:
+                    default: true
+                    description: False points the Service straight at the engines.
+                    type: boolean
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Further labels of the gateway pods.
+                    type: object
+                  maxQueued:
+                    default: 1000
+                    description: The requests that each gateway pod may hold. Further ones get 503.
+                    format: int32
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    type: integer
+                  maxRequestsPerReplica:
+                    description: >-
+                      The requests at which an engine is full. Absent means the capacity that it
+                      reports, or no limit if it has none.
+                    format: int32
+                    maximum: 1000000.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels that a gateway pod's node must have.
+                    nullable: true
+                    type: object
+                  queueTimeoutSeconds:
+                    default: 600
+                    description: How long a request may be held before it gets 503.
+                    format: int32
+                    maximum: 86400.0
+                    minimum: 1.0
+                    type: integer
+                  replicas:
+                    default: 2
+                    description: The number of gateway pods.
+                    format: int32
+                    maximum: 16.0
+                    minimum: 1.0
+                    type: integer
+                  resources:
+                    description: >-
+                      Requests and limits, as in a container. Absent asks for 50m and 64Mi, limited
+                      to 1Gi.
+                    nullable: true
+                    properties:
+                      claims:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            request:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                    type: object
+                  tolerations:
+                    description: Taints that the gateway pods tolerate.
+                    items:
+                      properties:
+                        effect:
+                          type: string
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        tolerationSeconds:
+                          format: int64
+                          type: integer
+                        value:
+                          type: string
+                      type: object
+                    nullable: true
+                    type: array
                 type: object
               model:
                 description: The model that the engine loads.
@@ -254,6 +388,22 @@ spec:
                     minLength: 1
                     nullable: true
                     type: string
+                  tokenSecretRef:
+                    description: A Hugging Face token, for a gated or private model.
+                    nullable: true
+                    properties:
+                      key:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      name:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - key
+                    - name
+                    type: object
                 required:
                 - name
                 type: object
@@ -656,7 +806,7 @@ spec:
                     nullable: true
                     type: object
                   imagePullSecrets:
-                    description: Secrets for pulling the engine image.
+                    description: Secrets for pulling the engine's image, and the gateway's.
                     items:
                       properties:
                         name:
@@ -678,7 +828,7 @@ spec:
                     nullable: true
                     type: object
                   priorityClassName:
-                    description: The pods' PriorityClass.
+                    description: The PriorityClass of the engine pods, and of the gateway's.
                     nullable: true
                     type: string
                   runtimeClassName:
@@ -1663,15 +1813,22 @@ spec:
                 maximum: 10000.0
                 minimum: 0.0
                 type: integer
+              suspend:
+                default: false
+                description: True drains every pod and keeps the resource at zero.
+                type: boolean
             required:
             - model
             type: object
+            x-kubernetes-validations:
+            - message: "autoscaling.minReplicas is 0, and only the gateway can wake a resource: enable it, or keep one pod"
+              rule: "!has(self.autoscaling) || self.autoscaling.minReplicas > 0 || self.gateway.enabled"
           status:
             description: What the operator last saw and decided.
             nullable: true
             properties:
               conditions:
-                description: Ready, RolledOut and LoadKnown.
+                description: Ready, RolledOut, LoadKnown, ScalingLimited and SingleWriter.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1724,8 +1881,8 @@ spec:
                 type: integer
               requests:
                 description: >-
-                  Requests in flight on the pods that report, refreshed at most every 5 s. Absent
-                  when no pod reports.
+                  Requests in flight on the pods that report and held by the gateway, refreshed
+                  at most every 5 s. Absent when no pod reports.
                 format: int64
                 nullable: true
                 type: integer

@@ -1,16 +1,11 @@
 //! What a user writes. The doc comments here are what `kubectl explain` shows.
 
-use std::collections::BTreeMap;
-
-use k8s_openapi::api::core::v1::{
-    Affinity, EnvVar, LocalObjectReference, PodSecurityContext, ResourceRequirements, Toleration,
-    TopologySpreadConstraint, Volume, VolumeMount,
-};
+use k8s_openapi::api::core::v1::{EnvVar, ResourceRequirements, VolumeMount};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::InferenceDeploymentStatus;
+use crate::{Gateway, InferenceDeploymentStatus, PodSettings};
 
 /// The model to serve, the pods that serve it, and how many of them run.
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,6 +34,8 @@ use crate::InferenceDeploymentStatus;
     validation = Rule::new("!self.metadata.name.endsWith('-engine') && !self.metadata.name.endsWith('-gateway')")
         .message("names that end in -engine or -gateway are reserved for the operator's objects: choose another")
 )]
+#[x_kube(validation = Rule::new("!has(self.autoscaling) || self.autoscaling.minReplicas > 0 || self.gateway.enabled")
+    .message("autoscaling.minReplicas is 0, and only the gateway can wake a resource: enable it, or keep one pod"))]
 #[serde(rename_all = "camelCase")]
 pub struct InferenceDeploymentSpec {
     pub model: Model,
@@ -56,6 +53,17 @@ pub struct InferenceDeploymentSpec {
 
     #[serde(skip_serializing_if = "Option::is_none")]
     pub autoscaling: Option<Autoscaling>,
+
+    #[serde(default)]
+    pub gateway: Gateway,
+
+    /// The key that clients must send as a bearer token. It is checked before a request is counted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub api_key_secret_ref: Option<SecretKey>,
+
+    /// True drains every pod and keeps the resource at zero.
+    #[serde(default)]
+    pub suspend: bool,
 
     /// How long a pod that is being removed may take to finish its open requests.
     #[serde(default = "default_drain_timeout_seconds")]
@@ -81,8 +89,22 @@ pub struct Model {
     #[schemars(length(min = 1, max = 1024))]
     pub served_name: Option<String>,
 
+    /// A Hugging Face token, for a gated or private model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_secret_ref: Option<SecretKey>,
+
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache: Option<ModelCache>,
+}
+
+/// One value of a Secret in the same namespace. Pods read it when they start; the operator never does.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SecretKey {
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+
+    #[schemars(length(min = 1, max = 253))]
+    pub key: String,
 }
 
 /// Storage that keeps downloads between pods. Without it every pod downloads the model.
@@ -98,7 +120,10 @@ pub struct ModelCache {
 #[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Engine {
-    /// Absent means the chart's engine image, which is then kept until the pods change for another reason.
+    #[serde(default)]
+    pub runtime: Runtime,
+
+    /// Absent means the chart's image for the runtime, which is then kept until the pods change for another reason.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1))]
     pub image: Option<String>,
@@ -122,58 +147,13 @@ pub struct Engine {
     pub resources: Option<ResourceRequirements>,
 }
 
-/// Settings of the engine pods, each with the meaning that it has in a Pod.
-#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PodSettings {
-    /// Further labels. The operator's own labels cannot be replaced.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub labels: BTreeMap<String, String>,
-
-    /// The pods' annotations.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub annotations: Option<BTreeMap<String, String>>,
-
-    /// Labels that a node must have.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub node_selector: Option<BTreeMap<String, String>>,
-
-    /// Node and pod affinity.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub affinity: Option<Affinity>,
-
-    /// Taints that the pods tolerate.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub tolerations: Option<Vec<Toleration>>,
-
-    /// How the pods spread over nodes and zones.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub topology_spread_constraints: Option<Vec<TopologySpreadConstraint>>,
-
-    /// The pods' PriorityClass.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub priority_class_name: Option<String>,
-
-    /// The pods' RuntimeClass.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub runtime_class_name: Option<String>,
-
-    /// Laid over the defaults field by field: non-root, fsGroup 65532, the runtime's seccomp profile.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub security_context: Option<PodSecurityContext>,
-
-    /// The pods' ServiceAccount. Without one, no API token is mounted.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub service_account_name: Option<String>,
-
-    /// Secrets for pulling the engine image.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub image_pull_secrets: Option<Vec<LocalObjectReference>>,
-
-    /// Volumes for engine.volumeMounts.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
-    pub volumes: Vec<Volume>,
+/// The server in the container: Inflight's engine, or stock vLLM.
+#[derive(JsonSchema, Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Runtime {
+    #[default]
+    Inflight,
+    #[serde(rename = "VLLM")]
+    Vllm,
 }
 
 /// Scales on the requests in flight: ceil(total / targetRequests) pods, within the bounds.
@@ -182,9 +162,9 @@ pub struct PodSettings {
     .message("minReplicas is above maxReplicas: lower the one or raise the other"))]
 #[serde(rename_all = "camelCase")]
 pub struct Autoscaling {
-    /// The fewest pods to run.
+    /// The fewest pods to run. At 0 the gateway holds the first request until a pod has started.
     #[serde(default = "one")]
-    #[schemars(range(min = 1, max = MAX_REPLICAS))]
+    #[schemars(range(min = 0, max = MAX_REPLICAS))]
     pub min_replicas: i32,
 
     /// The most pods to run.
@@ -203,7 +183,7 @@ pub struct Autoscaling {
 }
 
 const MAX_REPLICAS: i32 = 10_000;
-const DAY_SECONDS: i32 = 86_400;
+pub(crate) const DAY_SECONDS: i32 = 86_400;
 
 fn one() -> i32 {
     1

@@ -24,7 +24,7 @@ pub struct InferenceDeploymentStatus {
     #[serde(default)]
     pub desired_replicas: i32,
 
-    /// Requests in flight on the pods that report, refreshed at most every 5 s. Absent when no pod reports.
+    /// Requests in flight on the pods that report and held by the gateway, refreshed at most every 5 s. Absent when no pod reports.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub requests: Option<i64>,
 
@@ -36,7 +36,7 @@ pub struct InferenceDeploymentStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
 
-    /// Ready, RolledOut and LoadKnown.
+    /// Ready, RolledOut, LoadKnown, ScalingLimited and SingleWriter.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

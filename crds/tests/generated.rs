@@ -4,7 +4,7 @@ use std::{env, fs, path::Path};
 
 use inflight_crds::definition;
 
-const COPIES: [&str; 2] = ["inferencedeployment.yaml", "../charts/inflight/crds/inferencedeployment.yaml"];
+const COPIES: [&str; 2] = ["inferencedeployment.yaml", "../charts/inflight/files/inferencedeployment.yaml"];
 
 #[test]
 fn the_checked_in_definitions_match_the_types() {

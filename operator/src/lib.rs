@@ -1,12 +1,20 @@
-//! The operator. Data flows one way:
+//! The operator and the gateway. In the operator, data flows one way:
 //!
 //! ```text
-//! pods' /load -> load (readings) -> policy (a replica count) -> reconcile (Deployment, Service, status, events)
+//! the API server, pods' /load -> cluster -+-> policy -> reconcile     on the leader, driven by controller
+//!                                         +-> metrics_api, endpoints  on every replica
 //! ```
 //!
-//! `controller` watches the cluster and wires the three together.
+//! `run` wires these together. `gateway` is a program of its own, which shares only `load` with them.
 
-pub mod controller;
+mod cluster;
+mod controller;
+mod endpoints;
+pub mod gateway;
+mod leadership;
 pub mod load;
+mod metrics_api;
 pub mod policy;
-pub mod reconcile;
+mod reconcile;
+pub mod run;
+mod telemetry;

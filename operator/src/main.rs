@@ -1,34 +1,34 @@
-use std::{io::IsTerminal, net::SocketAddr};
+use std::io::IsTerminal;
 
-use anyhow::Context;
 use clap::Parser;
-use inflight_operator::{controller, reconcile::DefaultImage};
+use inflight_operator::{gateway, run};
+use tokio::runtime::Builder;
 use tracing_subscriber::EnvFilter;
+
+/// Enough for thousands of streams. A thread for each core of a large node would only cost memory.
+const MAX_GATEWAY_THREADS: usize = 4;
 
 #[derive(Parser)]
 #[command(version, about)]
 enum Command {
-    /// Reconcile and scale the InferenceDeployments of every namespace
-    Run {
-        /// The image of resources that set no engine.image
-        #[arg(long)]
-        engine_image: String,
-        /// Move running resources to --engine-image now, not when their pods next change
-        #[arg(long)]
-        follow_engine_image: bool,
-        /// Where /health is served
-        #[arg(long, default_value = "0.0.0.0:8080")]
-        health_address: SocketAddr,
-    },
+    /// Reconcile and scale InferenceDeployments
+    Run(run::Options),
+    /// Route requests to one resource's engines by their live load
+    Gateway(gateway::Options),
 }
 
-#[tokio::main]
-async fn main() -> anyhow::Result<()> {
-    let Command::Run { engine_image, follow_engine_image, health_address } = Command::parse();
+fn main() -> anyhow::Result<()> {
+    let command = Command::parse();
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info,kube_runtime=warn")))
         .with_ansi(std::io::stdout().is_terminal())
         .init();
-    let client = kube::Client::try_default().await.context("cannot find a cluster: run in a pod, or set KUBECONFIG")?;
-    controller::run(client, DefaultImage { name: engine_image, follow: follow_engine_image }, health_address).await
+    match command {
+        // Thousands of small polls cost least on one thread.
+        Command::Run(options) => Builder::new_current_thread().enable_all().build()?.block_on(run::run(options)),
+        Command::Gateway(options) => {
+            let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_GATEWAY_THREADS);
+            Builder::new_multi_thread().worker_threads(threads).enable_all().build()?.block_on(gateway::run(options))
+        }
+    }
 }

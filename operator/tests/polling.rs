@@ -9,7 +9,7 @@ use axum::{
     routing::{MethodRouter, get},
 };
 use inflight_operator::load::{Load, LoadError, Poller, Reading, Target};
-use tokio::{net::TcpListener, sync::mpsc, time::timeout};
+use tokio::{net::TcpListener, sync::broadcast, time::timeout};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -22,11 +22,11 @@ async fn pod(load: MethodRouter) -> SocketAddr {
 }
 
 fn target(address: SocketAddr, ready: bool) -> Target<SocketAddr> {
-    Target { uid: "uid".into(), address, ready, owner: address }
+    Target { uid: address.to_string(), address, ready, owner: address }
 }
 
 fn fresh(requests: u32) -> Reading {
-    Reading::Fresh(Load { requests })
+    Reading::Fresh(Load { requests, ..Load::default() })
 }
 
 #[tokio::test]
@@ -49,36 +49,36 @@ async fn only_a_real_count_becomes_a_reading() {
     for (route, expected) in cases {
         pods.push((pod(route).await, expected));
     }
-    let (changes, mut changed) = mpsc::unbounded_channel();
-    let poller = Poller::new(changes).unwrap();
+    let (changes, mut changed) = broadcast::channel(64);
+    let poller = Poller::new(changes);
     poller.follow(pods.iter().map(|(address, _)| target(*address, true)));
 
     for (case, (address, expected)) in pods.into_iter().enumerate() {
-        while poller.reading("uid".into(), address) == Reading::Pending {
-            timeout(PATIENCE, changed.recv()).await.unwrap();
+        while poller.reading(&address.to_string()) == Reading::Pending {
+            timeout(PATIENCE, changed.recv()).await.unwrap().unwrap();
         }
-        assert_eq!(poller.reading("uid".into(), address), expected, "case {case}");
+        assert_eq!(poller.reading(&address.to_string()), expected, "case {case}");
     }
 }
 
 #[tokio::test]
 async fn a_pod_is_polled_from_first_ready_until_it_leaves_the_list() {
     let address = pod(get(r#"{"requests": 2}"#)).await;
-    let (changes, mut changed) = mpsc::unbounded_channel();
-    let poller = Poller::new(changes).unwrap();
+    let (changes, mut changed) = broadcast::channel(64);
+    let poller = Poller::new(changes);
     // Each polling task holds a sender, beside the poller's own.
-    let tasks = |changed: &mpsc::UnboundedReceiver<_>| changed.sender_strong_count() - 1;
+    let tasks = |changed: &broadcast::Receiver<_>| changed.sender_strong_count() - 1;
 
     poller.follow([target(address, false)]);
     assert_eq!(tasks(&changed), 0);
 
     poller.follow([target(address, true)]);
-    assert_eq!(timeout(PATIENCE, changed.recv()).await.unwrap(), Some(address));
+    assert_eq!(timeout(PATIENCE, changed.recv()).await.unwrap(), Ok(address));
     poller.follow([target(address, false)]);
-    assert_eq!((poller.reading("uid".into(), address), tasks(&changed)), (fresh(2), 1));
+    assert_eq!((poller.reading(&address.to_string()), tasks(&changed)), (fresh(2), 1));
 
     poller.follow([]);
-    assert_eq!(poller.reading("uid".into(), address), Reading::Pending);
+    assert_eq!(poller.reading(&address.to_string()), Reading::Pending);
     let ended = async {
         while tasks(&changed) > 0 {
             tokio::time::sleep(Duration::from_millis(20)).await;

@@ -1,7 +1,12 @@
-//! Reads the pods' live request counts. `report` fetches one `/load`; `poller` keeps a reading for every pod.
+//! Reads pods' live request counts. `probe` fetches one `/load`; `poller` keeps a reading for every pod.
 
 mod poller;
+mod probe;
 mod report;
 
 pub use poller::{Poller, Reading, Target};
-pub use report::{Load, LoadError};
+pub use probe::{LoadError, Probe};
+pub use report::Load;
+
+/// A reading outlives this much failure, so one lost packet raises no alarm.
+pub const STALE_AFTER: std::time::Duration = std::time::Duration::from_secs(3);

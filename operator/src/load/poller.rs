@@ -1,23 +1,25 @@
 //! One task for each pod, so a slow pod delays no other.
 
-use std::{collections::HashMap, net::SocketAddr, time::Duration};
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, Hash, RandomState},
+    net::SocketAddr,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::{mpsc::UnboundedSender, watch},
+    sync::{broadcast, watch},
     time::{Instant, MissedTickBehavior},
 };
 
-use super::report::{self, Load, LoadError};
+use super::{Load, LoadError, Probe, STALE_AFTER};
 
 const INTERVAL: Duration = Duration::from_millis(250);
 
-/// A reading outlives this much failure, so one lost packet raises no alarm.
-const STALE_AFTER: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Reading {
-    /// Polling has only just begun.
+    /// Polling has not begun, or only just.
     Pending,
     Fresh(Load),
     Stale(LoadError),
@@ -32,15 +34,16 @@ pub struct Target<Owner> {
 }
 
 pub struct Poller<Owner> {
-    client: reqwest::Client,
-    changes: UnboundedSender<Owner>,
-    /// Dropping a receiver ends its pod's task.
-    readings: Mutex<HashMap<(String, SocketAddr), watch::Receiver<Reading>>>,
+    changes: broadcast::Sender<Owner>,
+    started: Instant,
+    phases: RandomState,
+    /// By the pod's uid. Dropping a receiver ends its task.
+    readings: Mutex<HashMap<String, (SocketAddr, watch::Receiver<Reading>)>>,
 }
 
-impl<Owner: Clone + Send + 'static> Poller<Owner> {
-    pub fn new(changes: UnboundedSender<Owner>) -> reqwest::Result<Self> {
-        Ok(Self { client: report::client()?, changes, readings: Mutex::default() })
+impl<Owner: Clone + Hash + Send + 'static> Poller<Owner> {
+    pub fn new(changes: broadcast::Sender<Owner>) -> Self {
+        Self { changes, started: Instant::now(), phases: RandomState::new(), readings: Mutex::default() }
     }
 
     /// Polls these pods and no others. A pod is polled from the time it is first ready, and stays so if it turns
@@ -49,37 +52,40 @@ impl<Owner: Clone + Send + 'static> Poller<Owner> {
         let mut readings = self.readings.lock();
         let mut before = std::mem::take(&mut *readings);
         for Target { uid, address, ready, owner } in targets {
-            let key = (uid, address);
-            if let Some(reading) = before.remove(&key).or_else(|| ready.then(|| self.start(address, owner))) {
-                readings.insert(key, reading);
+            let running = before.remove(&uid).filter(|(polled, _)| *polled == address);
+            if let Some(polling) = running.or_else(|| ready.then(|| (address, self.start(address, owner)))) {
+                readings.insert(uid, polling);
             }
         }
     }
 
-    pub fn reading(&self, uid: String, address: SocketAddr) -> Reading {
-        self.readings.lock().get(&(uid, address)).map_or(Reading::Pending, |reading| reading.borrow().clone())
+    pub fn reading(&self, uid: &str) -> Reading {
+        self.readings.lock().get(uid).map_or(Reading::Pending, |(_, reading)| reading.borrow().clone())
     }
 
     fn start(&self, address: SocketAddr, owner: Owner) -> watch::Receiver<Reading> {
         let (sender, receiver) = watch::channel(Reading::Pending);
-        let (client, changes) = (self.client.clone(), self.changes.clone());
+        let changes = self.changes.clone();
+        // One owner's pods are read at the same instant, so a request that moves between two of them counts once.
+        let phase = Duration::from_millis(self.phases.hash_one(&owner) % INTERVAL.as_millis() as u64);
+        let mut ticks = tokio::time::interval_at(self.started + phase, INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         tokio::spawn(async move {
-            let mut ticks = tokio::time::interval(INTERVAL);
-            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-            let mut last_answer = ticks.tick().await;
+            let (mut probe, mut last_answer) = (Probe::new(address), Instant::now());
             while !sender.is_closed() {
-                let reading = match report::fetch(&client, address).await {
+                ticks.tick().await;
+                let reading = match probe.get("/load").await {
                     Ok(load) => {
                         last_answer = Instant::now();
                         Reading::Fresh(load)
                     }
                     Err(cause) if last_answer.elapsed() >= STALE_AFTER => Reading::Stale(cause),
-                    Err(_) => sender.borrow().clone(),
+                    Err(_) => continue,
                 };
-                if sender.send_replace(reading.clone()) != reading && changes.send(owner.clone()).is_err() {
-                    break;
+                if sender.send_replace(reading.clone()) != reading {
+                    // Nobody listens on a replica that does not lead.
+                    let _ = changes.send(owner.clone());
                 }
-                ticks.tick().await;
             }
         });
         receiver

@@ -28,6 +28,11 @@ pub fn decide(spec: &Autoscaling, current: i32, observations: &Observations, now
     Some(within_bounds(spec, wish)).filter(|decision| decision.replicas != current)
 }
 
+/// Whether the load is more than `maxReplicas` pods should carry.
+pub fn exceeds_maximum(spec: &Autoscaling, latest: Sample) -> bool {
+    replicas_for(spec, latest.requests).replicas > spec.max_replicas
+}
+
 fn grow(spec: &Autoscaling, current: i32, latest: Sample) -> Option<Decision> {
     let mut wish = replicas_for(spec, latest.requests);
     // A silent pod counts as full. With a target of 8, two pods at 12 and a silent third want 3 + 1, where reading

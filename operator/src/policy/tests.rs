@@ -142,3 +142,24 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn requests_too_short_to_be_sampled_keep_the_last_pod() {
+    let mut fleet = Fleet::of(1);
+    fleet.spec.min_replicas = 0;
+    fleet.at(0, total(0));
+    fleet.at(50, Sample { active: true, ..total(0) });
+    fleet.at(51, total(0));
+    assert_eq!(fleet.at(110, total(0)), 1);
+    assert_eq!(fleet.at(111, total(0)), 0);
+    assert_eq!(fleet.at(200, Sample { requests: 9, ..Sample::default() }), 2);
+}
+
+#[test]
+fn a_silent_gateway_stops_shrinking_and_asks_for_no_pod() {
+    let mut fleet = Fleet::of(3);
+    for seconds in [0, 100, 200] {
+        assert_eq!(fleet.at(seconds, Sample { silent_gateways: 2, ..total(17) }), 3);
+        assert_eq!(fleet.at(seconds + 1, Sample { silent_gateways: 2, ..total(0) }), 3);
+    }
+}

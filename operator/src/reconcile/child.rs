@@ -8,15 +8,15 @@ use std::{
 
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
-    Api, Client, Resource, ResourceExt,
-    api::{Patch, PatchParams},
+    Api, Resource, ResourceExt,
+    api::{DeleteParams, Patch, PatchParams, Preconditions},
     runtime::reflector::{ObjectRef, Store},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tracing::warn;
 
-use super::{FIELD_MANAGER, desired::Parent, problem::Problem};
+use super::{FIELD_MANAGER, Pass, problem::Problem};
 
 /// A refusal can end with no change that the operator sees, as when a quota is raised.
 const RETRY_REFUSED: Duration = Duration::from_secs(30);
@@ -25,9 +25,11 @@ const RETRY_FAILED: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Child<K> {
     /// The last object sent, when it was sent, and how that went.
-    attempt: Option<(K, Instant, Result<(), Problem>)>,
+    attempt: Option<(Box<K>, Instant, Result<(), Problem>)>,
     /// The API server's reply to the last write: what was sent, with defaults filled in and quantities normalised.
     stored: Option<Arc<K>>,
+    /// The newest version that is known to match `stored`, which spares most passes the comparison.
+    matching_version: Option<String>,
 }
 
 impl<K> Child<K>
@@ -36,101 +38,121 @@ where
     K: Clone + Debug + PartialEq + Serialize + DeserializeOwned + 'static,
 {
     /// The owned object as last seen, in the cache or in a reply that the cache has yet to catch up with.
-    pub fn newest(&self, parent: Parent<'_>, cache: &Store<K>) -> Option<Arc<K>> {
-        let cached =
-            cache.get(&ObjectRef::new(parent.name).within(parent.namespace)).filter(|it| parent.owns(it.meta()));
-        match (cached, &self.stored) {
+    pub fn newest(&self, pass: &Pass<'_>, name: &str, cache: &Store<K>) -> Option<Arc<K>> {
+        match (cached(pass, name, cache), &self.stored) {
             (Some(cached), Some(stored)) if is_older(&*cached, stored) => Some(stored.clone()),
             (Some(cached), _) => Some(cached),
             (None, stored) => stored.clone(),
         }
     }
 
-    /// The object of the resource's name, if there is one. It is a problem if that belongs to anything else.
-    pub async fn find(
-        &mut self,
-        client: &Client,
-        parent: Parent<'_>,
-        cache: &Store<K>,
-    ) -> Result<Option<Arc<K>>, Problem> {
-        let cached = cache.get(&ObjectRef::new(parent.name).within(parent.namespace));
-        if cached.is_some_and(|cached| parent.owns(cached.meta())) {
-            return Ok(self.newest(parent, cache));
+    /// The object of this name, if there is one. It is a problem if that belongs to anything else.
+    pub async fn find(&mut self, pass: &Pass<'_>, name: &str, cache: &Store<K>) -> Result<Option<Arc<K>>, Problem> {
+        if cached(pass, name, cache).is_some() {
+            return Ok(self.newest(pass, name, cache));
         }
         // The cache holds labelled objects only, so absence from it proves nothing.
-        let live = api::<K>(client, parent).get_opt(parent.name).await.map_err(Problem::from_api::<K>)?;
-        if live.as_ref().is_some_and(|live| parent.owns(live.meta())) {
+        let live = api::<K>(pass).get_opt(name).await.map_err(Problem::from_api::<K>)?;
+        if live.as_ref().is_some_and(|live| pass.parent.owns(live.meta())) {
             return Ok(live.map(Arc::new));
         }
         self.stored = None;
         match live {
-            Some(_) => Err(Problem::NameTaken { kind: K::kind(&()).into_owned(), name: parent.name.to_owned() }),
+            Some(_) => Err(Problem::NameTaken { kind: K::kind(&()).into_owned(), name: name.to_owned() }),
             None => Ok(None),
         }
     }
 
+    pub async fn keep(&mut self, pass: &Pass<'_>, cache: &Store<K>, desired: K) -> Result<(), Problem> {
+        let live = self.find(pass, &desired.name_any(), cache).await?;
+        self.apply(pass, live.as_deref(), desired).await
+    }
+
     /// Makes `live`, which came from `find`, match `desired`.
-    pub async fn apply(
-        &mut self,
-        client: &Client,
-        parent: Parent<'_>,
-        live: Option<&K>,
-        desired: K,
-    ) -> Result<(), Problem> {
-        if let Some((_, at, outcome)) = self.attempt.as_ref().filter(|(sent, ..)| *sent == desired) {
+    pub async fn apply(&mut self, pass: &Pass<'_>, live: Option<&K>, desired: K) -> Result<(), Problem> {
+        if let Some((_, at, outcome)) = self.attempt.as_ref().filter(|(sent, ..)| **sent == desired) {
+            let (waited, outcome) = (at.elapsed(), outcome.clone());
             let settled = match outcome {
-                Ok(()) => {
-                    live.zip(self.stored.as_deref()).is_some_and(|(live, stored)| content(live) == content(stored))
-                }
-                Err(Problem::Refused { .. }) => at.elapsed() < RETRY_REFUSED,
-                Err(_) => at.elapsed() < RETRY_FAILED,
+                Ok(()) => live.is_some_and(|live| self.matches_stored(live)),
+                Err(Problem::Refused { .. }) => waited < RETRY_REFUSED,
+                Err(_) => waited < RETRY_FAILED,
             };
             if settled {
-                return outcome.clone();
+                return outcome;
             }
         }
 
         // Should a stranger's object take the name after `find`, the uid fails an update, and a conflict a creation.
-        let mut sent = desired.clone();
+        let (name, mut sent) = (desired.name_any(), desired.clone());
         sent.meta_mut().uid = live.and_then(ResourceExt::uid);
         let params = PatchParams { force: live.is_some(), ..PatchParams::apply(FIELD_MANAGER) };
-        let mut outcome = self.write(client, parent, &params, &Patch::Apply(&sent)).await;
+        let mut outcome = self.write(pass, &name, &params, &Patch::Apply(&sent)).await;
         // An apply cannot remove a list entry whose key someone changed, such as a port's number, and is then refused
         // for having both. A merge patch replaces whole lists.
         if matches!(outcome, Err(Problem::Refused { .. }))
             && live.is_some()
-            && self.patch(client, parent, json!(sent)).await.is_ok()
+            && self.patch(pass, &name, json!(sent)).await.is_ok()
         {
-            outcome = self.write(client, parent, &params, &Patch::Apply(&sent)).await;
+            outcome = self.write(pass, &name, &params, &Patch::Apply(&sent)).await;
         }
         if let Err(problem) = &outcome {
-            warn!(resource = %parent, "{problem}");
+            warn!(resource = %pass.parent, "{problem}");
         }
-        self.attempt = Some((desired, Instant::now(), outcome.clone()));
+        self.attempt = Some((Box::new(desired), Instant::now(), outcome.clone()));
         outcome
     }
 
     /// Changes only the fields in `patch`.
-    pub async fn patch(&mut self, client: &Client, parent: Parent<'_>, patch: Value) -> Result<(), Problem> {
+    pub async fn patch(&mut self, pass: &Pass<'_>, name: &str, patch: Value) -> Result<(), Problem> {
         let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
-        self.write(client, parent, &params, &Patch::Merge(patch)).await
+        self.write(pass, name, &params, &Patch::Merge(patch)).await
+    }
+
+    /// Deletes the object if it is the resource's own.
+    pub async fn remove(&mut self, pass: &Pass<'_>, name: &str, cache: &Store<K>) -> Result<(), Problem> {
+        let Some(live) = self.newest(pass, name, cache).filter(|it| it.meta().deletion_timestamp.is_none()) else {
+            return Ok(());
+        };
+        let only_it = Preconditions { uid: live.uid(), resource_version: None };
+        match api::<K>(pass).delete(name, &DeleteParams::background().preconditions(only_it)).await {
+            Ok(_) => {}
+            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
+            Err(error) => return Err(Problem::from_api::<K>(error)),
+        }
+        (self.attempt, self.stored) = (None, None);
+        Ok(())
+    }
+
+    fn matches_stored(&mut self, live: &K) -> bool {
+        let Some(stored) = &self.stored else { return false };
+        let matches = live.meta().resource_version == self.matching_version || content(live) == content(&**stored);
+        if matches {
+            self.matching_version.clone_from(&live.meta().resource_version);
+        }
+        matches
     }
 
     async fn write(
         &mut self,
-        client: &Client,
-        parent: Parent<'_>,
+        pass: &Pass<'_>,
+        name: &str,
         params: &PatchParams,
         patch: &Patch<impl Serialize + Debug>,
     ) -> Result<(), Problem> {
-        let reply = api::<K>(client, parent).patch(parent.name, params, patch).await.map_err(Problem::from_api::<K>)?;
+        let mut reply = api::<K>(pass).patch(name, params, patch).await.map_err(Problem::from_api::<K>)?;
+        reply.meta_mut().managed_fields = None;
+        self.matching_version = reply.resource_version();
         self.stored = Some(Arc::new(reply));
         Ok(())
     }
 }
 
-fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(client: &Client, parent: Parent<'_>) -> Api<K> {
-    Api::namespaced(client.clone(), parent.namespace)
+fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(pass: &Pass<'_>) -> Api<K> {
+    Api::namespaced(pass.cluster.client().clone(), pass.parent.namespace)
+}
+
+fn cached<K: Resource<DynamicType = ()> + Clone>(pass: &Pass<'_>, name: &str, cache: &Store<K>) -> Option<Arc<K>> {
+    cache.get(&ObjectRef::new(name).within(pass.parent.namespace)).filter(|it| pass.parent.owns(it.meta()))
 }
 
 fn is_older<K: Resource>(cached: &K, stored: &K) -> bool {
@@ -139,5 +161,8 @@ fn is_older<K: Resource>(cached: &K, stored: &K) -> bool {
 
 /// All that drift can touch: not the status, nor the metadata that the API server keeps.
 fn content<K: Resource + Serialize>(object: &K) -> Value {
-    json!([object.labels(), object.annotations(), object.owner_references(), json!(object)["spec"]])
+    let mut content = json!(object);
+    content["metadata"] = json!([object.labels(), object.annotations(), object.owner_references()]);
+    content["status"] = Value::Null;
+    content
 }

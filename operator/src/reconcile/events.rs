@@ -1,20 +1,37 @@
-//! One Event for each scaling. kube's `Recorder` would fold them into a series that keeps only the first note.
+//! One Event for each thing that happens. kube's `Recorder` would fold them into a series that keeps only the first note.
 
 use inflight_crds::InferenceDeployment;
 use k8s_openapi::{
     api::{core::v1::ObjectReference, events::v1::Event},
-    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
+    apimachinery::pkg::apis::meta::v1::{Condition, MicroTime, ObjectMeta},
 };
-use kube::{Api, Client, Resource, api::PostParams};
+use kube::{Api, Resource, api::PostParams};
 use tracing::{info, warn};
 
-use super::{FIELD_MANAGER, desired::Parent, plan::Scaling};
+use super::{FIELD_MANAGER, Pass, plan::Scaling};
 
-/// The scaling has already happened, so a failure to record it is only logged.
-pub async fn record(client: &Client, parent: Parent<'_>, scaling: &Scaling) {
+/// The API server refuses a longer one.
+const MAX_NOTE_BYTES: usize = 1024;
+
+pub async fn scaled(pass: &Pass<'_>, scaling: &Scaling) {
     let note = format!("Scaled from {} to {}: {}", scaling.from, scaling.to.replicas, scaling.to.explanation);
-    info!(resource = %parent, "{note}");
-    let now = jiff::Timestamp::now();
+    let reason = if scaling.to.replicas > scaling.from { "ScaledUp" } else { "ScaledDown" };
+    record(pass, ("Normal", "Scale"), reason, &note).await;
+}
+
+pub async fn replacing_in_place(pass: &Pass<'_>) {
+    let note = "There is no room for a pod beside the old ones, so the update replaces one at a time";
+    record(pass, ("Normal", "Update"), "ReplacingInPlace", note).await;
+}
+
+pub async fn trouble(pass: &Pass<'_>, condition: &Condition) {
+    record(pass, ("Warning", "Observe"), &condition.reason, &condition.message).await;
+}
+
+/// The thing has already happened, so a failure to record it is only logged.
+async fn record(pass: &Pass<'_>, (type_, action): (&str, &str), reason: &str, note: &str) {
+    let (parent, now) = (pass.parent, jiff::Timestamp::now());
+    info!(resource = %parent, reason, note);
     let event = Event {
         metadata: ObjectMeta {
             name: Some(format!("{}.{:x}", parent.name, now.as_nanosecond())),
@@ -28,16 +45,17 @@ pub async fn record(client: &Client, parent: Parent<'_>, scaling: &Scaling) {
             uid: Some(parent.uid.into()),
             ..ObjectReference::default()
         }),
-        type_: Some("Normal".into()),
-        action: Some("Scale".into()),
-        reason: Some(if scaling.to.replicas > scaling.from { "ScaledUp" } else { "ScaledDown" }.into()),
-        note: Some(note),
+        type_: Some(type_.into()),
+        action: Some(action.into()),
+        reason: Some(reason.into()),
+        note: Some(note[..note.floor_char_boundary(MAX_NOTE_BYTES)].into()),
         event_time: Some(MicroTime(now)),
         reporting_controller: Some("inflight.dev/operator".into()),
         reporting_instance: Some(FIELD_MANAGER.into()),
         ..Event::default()
     };
-    if let Err(error) = Api::namespaced(client.clone(), parent.namespace).create(&PostParams::default(), &event).await {
-        warn!(resource = %parent, "cannot record the scaling as an Event: {error}");
+    let events = Api::namespaced(pass.cluster.client().clone(), parent.namespace);
+    if let Err(error) = events.create(&PostParams::default(), &event).await {
+        warn!(resource = %parent, "cannot record the Event: {error}");
     }
 }

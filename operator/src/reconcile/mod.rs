@@ -1,19 +1,23 @@
 //! One pass over one resource:
 //!
 //! ```text
-//! fleet (pods and readings) -> plan (count and image) -> desired (objects) -> child (apply) -> events, status
+//! fleet -> plan (count, image, rollout) -> desired (objects) -> engines, front (apply) -> status, events
 //! ```
 //!
-//! Only this file, `child` and `events` call the API. A pass that finds nothing changed writes nothing.
+//! `plan`, `rollout`, `writers`, `desired` and `status` are pure. A pass that finds nothing changed writes nothing.
 
 mod child;
+mod deletion_cost;
 mod desired;
+mod engines;
 mod events;
-pub mod fleet;
+mod front;
 mod plan;
 mod problem;
+mod report;
+mod rollout;
 mod status;
-mod template;
+mod writers;
 
 use std::{
     collections::HashMap,
@@ -21,50 +25,27 @@ use std::{
     time::{Duration, Instant},
 };
 
-use inflight_crds::{InferenceDeployment, InferenceDeploymentSpec, InferenceDeploymentStatus};
-use k8s_openapi::api::{
-    apps::v1::Deployment,
-    core::v1::{Pod, Service},
-};
-use kube::{
-    Api, Client, Resource, ResourceExt,
-    api::{DynamicObject, Patch, PatchParams},
-    runtime::reflector::{ObjectRef, Store},
-};
+use inflight_crds::InferenceDeploymentSpec;
+use kube::{ResourceExt, api::DynamicObject};
 use parking_lot::Mutex;
-pub use plan::DefaultImage;
-use serde::Deserialize;
-use serde_json::json;
-use tracing::warn;
+pub use plan::Images;
 
-use self::{child::Child, desired::Parent, fleet::Fleet, plan::Plan, problem::Problem};
+use self::{engines::Engines, front::Front, problem::Problem, report::Report, writers::Rival};
 use crate::{
-    load::Poller,
-    policy::{self, Observations},
+    cluster::{Cluster, Fleet, Owner, Parent},
+    policy::{self, Observations, Sample},
+    telemetry::Telemetry,
 };
 
 const FIELD_MANAGER: &str = "inflight-operator";
 
-/// A status that differs only in its count of requests waits this long after the last write.
-const REQUESTS_REFRESH: Duration = Duration::from_secs(5);
-
-/// Names an InferenceDeployment.
-pub type Owner = ObjectRef<DynamicObject>;
-
-pub struct Caches {
-    pub deployments: Store<Deployment>,
-    pub services: Store<Service>,
-    pub pods: Store<Pod>,
-}
-
 pub struct Reconciler {
-    client: Client,
-    default_image: DefaultImage,
-    caches: Caches,
-    poller: Arc<Poller<Owner>>,
+    pub cluster: Arc<Cluster>,
+    images: Images,
+    telemetry: Arc<Telemetry>,
     started: Instant,
     /// By namespace and name.
-    memories: Mutex<HashMap<(Option<String>, String), Memory>>,
+    memories: Mutex<HashMap<(Option<String>, String), Box<Memory>>>,
 }
 
 /// What passes over one resource hand on. The caches lag behind writes, so what was last written is kept here.
@@ -72,16 +53,24 @@ pub struct Reconciler {
 struct Memory {
     uid: String,
     observations: Observations,
-    plan: Option<Plan>,
-    deployment: Child<Deployment>,
-    service: Child<Service>,
-    status: InferenceDeploymentStatus,
-    status_written: Option<Instant>,
+    request_seconds: f64,
+    engines: Engines,
+    front: Front,
+    report: Report,
+}
+
+/// What the steps of one pass share.
+struct Pass<'a> {
+    reconciler: &'a Reconciler,
+    cluster: &'a Cluster,
+    parent: Parent<'a>,
+    fleet: Fleet,
+    now: Duration,
 }
 
 impl Reconciler {
-    pub fn new(client: Client, default_image: DefaultImage, caches: Caches, poller: Arc<Poller<Owner>>) -> Self {
-        Self { client, default_image, caches, poller, started: Instant::now(), memories: Mutex::default() }
+    pub fn new(cluster: Arc<Cluster>, images: Images, telemetry: Arc<Telemetry>) -> Self {
+        Self { cluster, images, telemetry, started: Instant::now(), memories: Mutex::default() }
     }
 
     pub async fn reconcile(&self, object: &DynamicObject) {
@@ -91,105 +80,62 @@ impl Reconciler {
         };
         let key = (object.namespace(), object.name_any());
         let remembered = self.memories.lock().remove(&key).filter(|memory| memory.uid == parent.uid);
-        let mut memory = remembered.unwrap_or_else(|| Memory {
-            uid: parent.uid.to_owned(),
-            status: InferenceDeploymentStatus::deserialize(&object.data["status"]).unwrap_or_default(),
-            ..Memory::default()
+        let mut memory = remembered.unwrap_or_else(|| {
+            Box::new(Memory { uid: parent.uid.to_owned(), report: Report::stored_on(object), ..Memory::default() })
         });
+        let (cluster, now) = (&*self.cluster, self.started.elapsed());
+        let pass = Pass { reconciler: self, cluster, parent, fleet: cluster.fleet(parent), now };
 
-        let pods = self.caches.pods.state_filter(|pod| parent.selects(&pod.metadata));
-        let fleet = Fleet::survey(pods.iter().map(Arc::as_ref), |uid, address| self.poller.reading(uid, address));
-        let problem = self.converge(parent, object, &fleet, &mut memory).await.err();
+        let spec: Result<InferenceDeploymentSpec, _> = serde_path_to_error::deserialize(&object.data["spec"]);
+        memory.observe(&pass, spec.as_ref().ok());
+        let rival = spec.as_ref().ok().and_then(|spec| {
+            let nearby = cluster.autoscalers.state_filter(|it| it.metadata.namespace == object.metadata.namespace);
+            writers::rival(parent, spec, &nearby)
+        });
+        let problem = match &spec {
+            Ok(spec) => memory.converge(&pass, spec, rival.as_ref()).await.err(),
+            Err(error) => Some(Problem::InvalidSpec(error.to_string())),
+        };
 
-        let deployment = memory.deployment.newest(parent, &self.caches.deployments);
-        let facts = status::Facts { deployment: deployment.as_deref(), fleet: &fleet, problem: problem.as_ref() };
-        let status = status::build(parent, object.metadata.generation, &facts, &memory.status, jiff::Timestamp::now());
-        if let Err(error) = self.write_status(parent, status, &mut memory).await {
-            warn!(resource = %parent, "cannot write the status: {error}");
-        }
+        let (engines, gateway) = (memory.engines.deployment(&pass), memory.front.gateway(&pass));
+        let facts = status::Facts {
+            generation: object.metadata.generation,
+            spec: spec.as_ref().ok(),
+            engines: engines.as_deref(),
+            gateway: gateway.as_deref(),
+            fleet: &pass.fleet,
+            rival: rival.as_ref(),
+            problem: problem.as_ref(),
+        };
+        memory.report.publish(&pass, &facts).await;
+        self.telemetry.record_pass(self.started.elapsed() - now, problem.as_ref().map(Problem::reason));
         self.memories.lock().insert(key, memory);
     }
 
     pub fn forget(&self, owner: &Owner) {
         self.memories.lock().remove(&(owner.namespace.clone(), owner.name.clone()));
     }
+}
+
+impl Memory {
+    fn observe(&mut self, pass: &Pass<'_>, spec: Option<&InferenceDeploymentSpec>) {
+        let before = std::mem::replace(&mut self.request_seconds, pass.fleet.request_seconds());
+        let sample = Sample { active: self.request_seconds > before, ..pass.fleet.sample() };
+        // Without autoscaling nothing is kept, so turning it on starts a full window.
+        let keep = spec.and_then(|spec| spec.autoscaling.as_ref()).map_or(Duration::ZERO, policy::scale_down_delay);
+        self.observations.record(sample, keep, pass.now);
+    }
 
     async fn converge(
-        &self,
-        parent: Parent<'_>,
-        object: &DynamicObject,
-        fleet: &Fleet,
-        memory: &mut Memory,
-    ) -> Result<(), Problem> {
-        let now = self.started.elapsed();
-        let spec: Result<InferenceDeploymentSpec, _> = serde_path_to_error::deserialize(&object.data["spec"]);
-        let autoscaling = spec.as_ref().ok().and_then(|spec| spec.autoscaling.as_ref());
-        // Without autoscaling nothing is kept, so turning it on starts a full window.
-        memory.observations.record(fleet.sample, autoscaling.map_or(Duration::ZERO, policy::scale_down_delay), now);
-        let spec = spec.map_err(|error| Problem::InvalidSpec(error.to_string()))?;
-
-        let service = desired::service(parent);
-        let deployed = self.deploy(parent, &spec, memory, now).await;
-        if !matches!(deployed, Err(Problem::NameTaken { .. })) {
-            let live = memory.service.find(&self.client, parent, &self.caches.services).await?;
-            memory.service.apply(&self.client, parent, live.as_deref(), service).await?;
-        }
-        deployed
-    }
-
-    async fn deploy(
-        &self,
-        parent: Parent<'_>,
+        &mut self,
+        pass: &Pass<'_>,
         spec: &InferenceDeploymentSpec,
-        memory: &mut Memory,
-        now: Duration,
+        rival: Option<&Rival>,
     ) -> Result<(), Problem> {
-        let live = memory.deployment.find(&self.client, parent, &self.caches.deployments).await?;
-        let before = memory.plan.clone().or_else(|| Plan::recorded_on(live.as_deref()?));
-        let template = template::build(parent, spec);
-        let (plan, scaling) =
-            Plan::next(before.as_ref(), spec, &template, &self.default_image, &memory.observations, now);
-
-        let deployment = desired::deployment(parent, template, &plan);
-        let applied = memory.deployment.apply(&self.client, parent, live.as_deref(), deployment).await;
-        memory.plan = Some(match (&applied, before, &scaling) {
-            (Ok(()), ..) => plan,
-            // A template that the API server refuses must not stop the pods that do run from scaling.
-            (Err(_), Some(before), Some(_)) if live.is_some() => {
-                let resized = Plan { replicas: plan.replicas, spec_replicas: plan.spec_replicas, ..before };
-                memory.deployment.patch(&self.client, parent, desired::resize(&resized)).await?;
-                resized
-            }
-            _ => return applied,
-        });
-        if let Some(scaling) = scaling {
-            events::record(&self.client, parent, &scaling).await;
+        let deployed = self.engines.converge(pass, spec, &self.observations, rival).await;
+        if matches!(deployed, Err(Problem::NameTaken { .. })) {
+            return deployed;
         }
-        applied
-    }
-
-    async fn write_status(
-        &self,
-        parent: Parent<'_>,
-        status: InferenceDeploymentStatus,
-        memory: &mut Memory,
-    ) -> kube::Result<()> {
-        let only_requests =
-            InferenceDeploymentStatus { requests: memory.status.requests, ..status.clone() } == memory.status;
-        let too_soon = only_requests && memory.status_written.is_some_and(|at| at.elapsed() < REQUESTS_REFRESH);
-        if status == memory.status || too_soon {
-            return Ok(());
-        }
-        let patch = json!({
-            "apiVersion": InferenceDeployment::api_version(&()),
-            "kind": InferenceDeployment::kind(&()),
-            "metadata": {"uid": parent.uid},
-            "status": status,
-        });
-        let resources: Api<DynamicObject> =
-            Api::namespaced_with(self.client.clone(), parent.namespace, &inflight_crds::api_resource());
-        resources.patch_status(parent.name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(patch)).await?;
-        (memory.status, memory.status_written) = (status, Some(Instant::now()));
-        Ok(())
+        deployed.and(self.front.converge(pass, spec).await)
     }
 }

@@ -1,115 +1,93 @@
 //! The engine's pod. Pure. Any change to what this builds restarts every engine when the operator is upgraded.
 
-use inflight_crds::{InferenceDeploymentSpec, PORT};
+use inflight_crds::{InferenceDeploymentSpec, PORT, Runtime};
 use k8s_openapi::{
     DeepMerge,
     api::core::v1::{
-        Capabilities, Container, ContainerPort, EmptyDirVolumeSource, EnvVar, HTTPGetAction, Lifecycle,
-        LifecycleHandler, PersistentVolumeClaimVolumeSource, PodSecurityContext, PodSpec, PodTemplateSpec, Probe,
-        SeccompProfile, SecurityContext, SleepAction, Volume, VolumeMount,
+        Container, EmptyDirVolumeSource, EnvVar, Lifecycle, LifecycleHandler, PersistentVolumeClaimVolumeSource,
+        PodSecurityContext, PodSpec, PodTemplateSpec, SleepAction, Volume, VolumeMount,
     },
-    apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::IntOrString},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 
-use super::desired::Parent;
+use super::pod::{self, flag};
+use crate::cluster::{Component, Parent};
 
-/// Volume names and where they are mounted. The root file system is read-only.
+/// Volume names and where they are mounted.
 const CACHE: (&str, &str) = ("inflight-cache", "/cache");
 const TMP: (&str, &str) = ("inflight-tmp", "/tmp");
+/// vLLM's processes share more memory than the 64 MiB that a container has.
+const SHARED_MEMORY: (&str, &str) = ("inflight-shm", "/dev/shm");
 
 /// The group of the image's user.
 const GROUP: i64 = 65532;
 
-/// A terminating pod keeps taking requests this long, until every node has stopped sending it any.
-const PRE_STOP_SECONDS: i64 = 5;
-
-/// Time after the drain for the engine to tell its last clients and exit.
-const EXIT_SECONDS: i64 = 10;
-
 /// The container has no image unless the spec names one: the plan chooses it.
 pub fn build(parent: Parent<'_>, spec: &InferenceDeploymentSpec) -> PodTemplateSpec {
-    let pod = spec.pod.clone();
-    let mut labels = pod.labels;
-    labels.extend(parent.selector_labels());
+    let settings = spec.pod.clone();
+    let mut labels = settings.labels;
+    labels.extend(parent.selector(Component::Engine));
     PodTemplateSpec {
-        metadata: Some(ObjectMeta { labels: Some(labels), annotations: pod.annotations, ..ObjectMeta::default() }),
+        metadata: Some(ObjectMeta { labels: Some(labels), annotations: settings.annotations, ..ObjectMeta::default() }),
         spec: Some(PodSpec {
-            containers: vec![container(spec)],
-            volumes: Some(overlay(volumes(spec), &pod.volumes, |volume| &volume.name)),
-            node_selector: pod.node_selector,
-            affinity: pod.affinity,
-            tolerations: pod.tolerations,
-            topology_spread_constraints: pod.topology_spread_constraints,
-            priority_class_name: pod.priority_class_name,
-            runtime_class_name: pod.runtime_class_name,
-            security_context: Some(security_context(pod.security_context)),
-            automount_service_account_token: pod.service_account_name.is_none().then_some(false),
-            service_account_name: pod.service_account_name,
-            image_pull_secrets: pod.image_pull_secrets,
-            // A Service named vllm would set VLLM_PORT to a URL.
-            enable_service_links: Some(false),
-            termination_grace_period_seconds: Some(
-                PRE_STOP_SECONDS + i64::from(spec.drain_timeout_seconds) + EXIT_SECONDS,
-            ),
-            ..PodSpec::default()
+            volumes: Some(overlay(folders(spec).map(|folder| volume(spec, folder)), &settings.volumes, |it| &it.name)),
+            node_selector: settings.node_selector,
+            affinity: settings.affinity,
+            tolerations: settings.tolerations,
+            topology_spread_constraints: settings.topology_spread_constraints,
+            runtime_class_name: settings.runtime_class_name,
+            security_context: Some(security_context(spec)),
+            automount_service_account_token: settings.service_account_name.is_none().then_some(false),
+            service_account_name: settings.service_account_name,
+            ..pod::spec(spec, container(spec))
         }),
     }
 }
 
+fn is_vllm(spec: &InferenceDeploymentSpec) -> bool {
+    spec.engine.runtime == Runtime::Vllm
+}
+
 fn container(spec: &InferenceDeploymentSpec) -> Container {
-    let env = [EnvVar { name: "HF_HOME".into(), value: Some(CACHE.1.into()), value_from: None }];
-    let mounts = [CACHE, TMP].map(|(name, path)| VolumeMount {
+    let cache = EnvVar { name: "HF_HOME".into(), value: Some(CACHE.1.into()), value_from: None };
+    let env = [Some(cache), pod::secret("HF_TOKEN", spec.model.token_secret_ref.as_ref()), pod::api_key(spec)];
+    let mounts = folders(spec).map(|(name, path)| VolumeMount {
         name: name.into(),
         mount_path: path.into(),
         ..VolumeMount::default()
     });
     let pre_stop =
-        LifecycleHandler { sleep: Some(SleepAction { seconds: PRE_STOP_SECONDS }), ..LifecycleHandler::default() };
-    Container {
-        name: "engine".into(),
+        LifecycleHandler { sleep: Some(SleepAction { seconds: pod::LINGER_SECONDS }), ..LifecycleHandler::default() };
+    let mut container = Container {
         image: spec.engine.image.clone(),
         args: Some(args(spec)),
-        env: Some(overlay(env, &spec.engine.env, |variable| &variable.name)),
+        env: Some(overlay(env.into_iter().flatten(), &spec.engine.env, |variable| &variable.name)),
         volume_mounts: Some(overlay(mounts, &spec.engine.volume_mounts, |mount| &mount.mount_path)),
         resources: spec.engine.resources.clone(),
-        ports: Some(vec![ContainerPort {
-            name: Some("http".into()),
-            container_port: PORT.into(),
-            protocol: Some("TCP".into()),
-            ..ContainerPort::default()
-        }]),
-        // An hour to download and load the model.
-        startup_probe: Some(probe("/health", 1, 3600)),
-        readiness_probe: Some(probe("/ready", 2, 5)),
-        liveness_probe: Some(probe("/health", 10, 6)),
         lifecycle: Some(Lifecycle { pre_stop: Some(pre_stop), ..Lifecycle::default() }),
-        termination_message_policy: Some("FallbackToLogsOnError".into()),
-        security_context: Some(SecurityContext {
-            allow_privilege_escalation: Some(false),
-            read_only_root_filesystem: Some(true),
-            capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
-            ..SecurityContext::default()
-        }),
-        ..Container::default()
-    }
+        ..pod::container(Component::Engine, if is_vllm(spec) { "/health" } else { "/ready" })
+    };
+    // vLLM compiles kernels into its home folder.
+    container.security_context.get_or_insert_default().read_only_root_filesystem = Some(!is_vllm(spec));
+    container
 }
 
 /// A later flag overrides an earlier one, so the user's may replace any but the port, which the Service relies on.
 fn args(spec: &InferenceDeploymentSpec) -> Vec<String> {
     let model = &spec.model;
-    let named = [
-        ("model", Some(&model.name)),
-        ("revision", model.revision.as_ref()),
-        ("served-model-name", model.served_name.as_ref()),
-    ];
-    // "=" keeps a leading "-" from reading as a flag, and "$$" keeps the kubelet from expanding "$(NAME)".
-    let mut args: Vec<_> =
-        named.into_iter().filter_map(|(flag, text)| Some(format!("--{flag}={}", text?.replace('$', "$$")))).collect();
-    args.push(format!("--shutdown-timeout={}", spec.drain_timeout_seconds));
-    // Such a pod must fail, not serve from its CPU, if the driver did not come with the GPU.
-    args.extend(has_gpu(spec).then(|| "--device=cuda".into()));
+    let mut args = vec![flag("model", &model.name)];
+    args.extend(model.revision.as_ref().map(|revision| flag("revision", revision)));
+    args.extend(model.served_name.as_ref().map(|name| flag("served-model-name", name)));
+    args.push(flag("shutdown-timeout", spec.drain_timeout_seconds));
+    if is_vllm(spec) {
+        // Without it /load still answers, always with 0.
+        args.push("--enable-server-load-tracking".into());
+    } else if has_gpu(spec) {
+        // Such a pod must fail, not serve from its CPU, if the driver did not come with the GPU.
+        args.push(flag("device", "cuda"));
+    }
     args.extend(spec.engine.args.iter().cloned());
-    args.push(format!("--port={PORT}"));
+    args.push(flag("port", PORT));
     args
 }
 
@@ -119,49 +97,33 @@ fn has_gpu(spec: &InferenceDeploymentSpec) -> bool {
     limits.any(|(name, count)| name.starts_with("nvidia.com/") && count.0 != "0")
 }
 
-fn volumes(spec: &InferenceDeploymentSpec) -> [Volume; 2] {
-    let scratch = |name: &str| Volume {
-        name: name.into(),
-        empty_dir: Some(EmptyDirVolumeSource::default()),
-        ..Volume::default()
-    };
-    let cache = spec.model.cache.as_ref().map(|cache| Volume {
-        name: CACHE.0.into(),
-        persistent_volume_claim: Some(PersistentVolumeClaimVolumeSource {
-            claim_name: cache.claim_name.clone(),
-            read_only: None,
-        }),
-        ..Volume::default()
-    });
-    [cache.unwrap_or_else(|| scratch(CACHE.0)), scratch(TMP.0)]
+fn folders(spec: &InferenceDeploymentSpec) -> impl Iterator<Item = (&'static str, &'static str)> {
+    [CACHE, TMP].into_iter().chain(is_vllm(spec).then_some(SHARED_MEMORY))
 }
 
-fn security_context(users: Option<PodSecurityContext>) -> PodSecurityContext {
+fn volume(spec: &InferenceDeploymentSpec, folder: (&str, &str)) -> Volume {
+    let claim = spec.model.cache.as_ref().filter(|_| folder == CACHE);
+    let medium = (folder == SHARED_MEMORY).then(|| "Memory".into());
+    Volume {
+        name: folder.0.into(),
+        empty_dir: claim.is_none().then_some(EmptyDirVolumeSource { medium, size_limit: None }),
+        persistent_volume_claim: claim
+            .map(|cache| PersistentVolumeClaimVolumeSource { claim_name: cache.claim_name.clone(), read_only: None }),
+        ..Volume::default()
+    }
+}
+
+fn security_context(spec: &InferenceDeploymentSpec) -> PodSecurityContext {
     let mut context = PodSecurityContext {
-        run_as_non_root: Some(true),
+        // vLLM's image runs as root.
+        run_as_non_root: (!is_vllm(spec)).then_some(true),
         fs_group: Some(GROUP),
         // Otherwise every pod start walks the whole cache.
         fs_group_change_policy: Some("OnRootMismatch".into()),
-        seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
-        ..PodSecurityContext::default()
+        ..pod::security_context()
     };
-    context.merge_from(users.unwrap_or_default());
+    context.merge_from(spec.pod.security_context.clone().unwrap_or_default());
     context
-}
-
-fn probe(path: &str, period_seconds: i32, failure_threshold: i32) -> Probe {
-    Probe {
-        http_get: Some(HTTPGetAction {
-            path: Some(path.into()),
-            port: IntOrString::Int(PORT.into()),
-            ..HTTPGetAction::default()
-        }),
-        period_seconds: Some(period_seconds),
-        // Generous: an unready pod is the first to be removed, and a busy one must not look like that.
-        timeout_seconds: Some(5),
-        failure_threshold: Some(failure_threshold),
-        ..Probe::default()
-    }
 }
 
 /// The user's entries replace defaults with the same key, since server-side apply refuses duplicates.
@@ -175,7 +137,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::reconcile::desired::CHAT;
+    use crate::cluster::CHAT;
 
     fn template(spec: Value) -> Value {
         json!(build(CHAT, &serde_json::from_value(spec).unwrap()))
@@ -212,6 +174,19 @@ mod tests {
             let args = template["spec"]["containers"][0]["args"].as_array().unwrap();
             assert_eq!(args.contains(&json!("--device=cuda")), insists, "{count} of {resource}");
         }
+    }
+
+    #[test]
+    fn a_vllm_pod_gets_only_what_vllm_understands() {
+        let engine = json!({"runtime": "VLLM", "resources": {"limits": {"nvidia.com/gpu": 1}}});
+        let pod = &template(json!({"model": {"name": "m"}, "engine": engine}))["spec"];
+        let container = &pod["containers"][0];
+        let args = ["--model=m", "--shutdown-timeout=300", "--enable-server-load-tracking", "--port=8000"];
+        assert_eq!(container["args"], json!(args));
+        assert_eq!(container["readinessProbe"]["httpGet"]["path"], "/health");
+        assert_eq!(container["volumeMounts"][2], json!({"name": "inflight-shm", "mountPath": "/dev/shm"}));
+        assert_eq!(pod["volumes"][2], json!({"name": "inflight-shm", "emptyDir": {"medium": "Memory"}}));
+        assert_eq!(pod["securityContext"].get("runAsNonRoot"), None);
     }
 
     #[test]

@@ -1,0 +1,34 @@
+//! Plain HTTP on every replica: the probe, the operator's own metrics, and a resource's total for KEDA.
+
+use std::sync::Arc;
+
+use axum::{
+    Json, Router,
+    extract::{Path, State},
+    http::StatusCode,
+    routing::get,
+};
+use inflight_serving::{ApiError, exposition};
+use serde_json::{Value, json};
+
+use crate::{cluster::Cluster, telemetry::Telemetry};
+
+pub fn routes(cluster: Arc<Cluster>, telemetry: Arc<Telemetry>) -> Router {
+    let metrics = async move |State(cluster): State<Arc<Cluster>>| exposition(telemetry.render(&cluster));
+    Router::new()
+        .route("/health", get("ok"))
+        .route("/metrics", get(metrics))
+        .route("/load/{namespace}/{name}", get(total))
+        .with_state(cluster)
+}
+
+async fn total(
+    State(cluster): State<Arc<Cluster>>,
+    Path((namespace, name)): Path<(String, String)>,
+) -> Result<Json<Value>, ApiError> {
+    let unknown = || ApiError::status(StatusCode::NOT_FOUND, format!("no InferenceDeployment {namespace}/{name}"));
+    let fleet = cluster.fleet_named(&namespace, &name).ok_or_else(unknown)?;
+    let fleet = fleet.fully_known().map_err(|cause| ApiError::unavailable(format!("the total is unknown: {cause}")))?;
+    let sample = fleet.sample();
+    Ok(Json(json!({"requests": sample.requests, "queued": fleet.queued(), "pods": sample.reporting_pods})))
+}

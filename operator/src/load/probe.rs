@@ -1,0 +1,75 @@
+//! Small, frequent reads from one pod, over one connection. It follows no proxy and no redirect.
+
+use std::{net::SocketAddr, time::Duration};
+
+use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
+use hyper::{
+    Request, StatusCode,
+    body::Bytes,
+    client::conn::http1::{self, SendRequest},
+    header::HOST,
+};
+use hyper_util::rt::TokioIo;
+use serde::de::DeserializeOwned;
+use tokio::net::TcpStream;
+
+const TIMEOUT: Duration = Duration::from_secs(1);
+const MAX_REPLY_BYTES: usize = 512 * 1024;
+
+/// These texts reach a condition, so they quote nothing from the reply: a cause that changed would be an API write.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LoadError {
+    #[error("gave no answer within {TIMEOUT:?}")]
+    Timeout,
+    #[error("refused the connection")]
+    Refused,
+    #[error("dropped the connection")]
+    Dropped,
+    #[error("answered {0}")]
+    Status(StatusCode),
+    #[error("answered without a count of 0 or more in `requests` or `server_load`")]
+    Malformed,
+}
+
+pub struct Probe {
+    address: SocketAddr,
+    /// Taken out for each call, so one that fails or is cut short closes the connection.
+    connection: Option<SendRequest<Empty<Bytes>>>,
+}
+
+impl Probe {
+    pub fn new(address: SocketAddr) -> Self {
+        Self { address, connection: None }
+    }
+
+    pub async fn get<T: DeserializeOwned>(&mut self, path: &str) -> Result<T, LoadError> {
+        let body = tokio::time::timeout(TIMEOUT, self.fetch(path)).await.map_err(|_| LoadError::Timeout)??;
+        serde_json::from_slice(&body).map_err(|_| LoadError::Malformed)
+    }
+
+    async fn fetch(&mut self, path: &str) -> Result<Bytes, LoadError> {
+        let mut connection = match self.connection.take().filter(|open| !open.is_closed()) {
+            Some(open) => open,
+            None => self.connect().await?,
+        };
+        let request = Request::get(path).header(HOST, self.address.to_string()).body(Empty::new());
+        connection.ready().await.map_err(|_| LoadError::Dropped)?;
+        let sent = connection.send_request(request.map_err(|_| LoadError::Malformed)?);
+        let response = sent.await.map_err(|_| LoadError::Dropped)?;
+        if response.status() != StatusCode::OK {
+            return Err(LoadError::Status(response.status()));
+        }
+        let body = Limited::new(response.into_body(), MAX_REPLY_BYTES).collect().await;
+        let body = body
+            .map_err(|error| if error.is::<LengthLimitError>() { LoadError::Malformed } else { LoadError::Dropped })?;
+        self.connection = Some(connection);
+        Ok(body.to_bytes())
+    }
+
+    async fn connect(&self) -> Result<SendRequest<Empty<Bytes>>, LoadError> {
+        let stream = TcpStream::connect(self.address).await.map_err(|_| LoadError::Refused)?;
+        let (sender, driver) = http1::handshake(TokioIo::new(stream)).await.map_err(|_| LoadError::Dropped)?;
+        tokio::spawn(driver);
+        Ok(sender)
+    }
+}

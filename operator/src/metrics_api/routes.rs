@@ -1,0 +1,185 @@
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
+
+use axum::{
+    Extension, Json, Router,
+    extract::{Path, Query, Request, State},
+    http::{StatusCode, Uri},
+    middleware::{Next, from_fn_with_state},
+    response::Response,
+    routing::get,
+};
+use inflight_crds::{DEPLOYMENT_LABEL, api_resource};
+use k8s_openapi::{NamespaceResourceScope, api::core::v1::Pod};
+use kube::{
+    Resource, ResourceExt,
+    api::{ListParams, ObjectMeta},
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{
+    access::{Access, Wanted},
+    front_proxy::{FrontProxy, User},
+    status::Failure,
+    tls::ClientChain,
+    values::{GROUP, Metric, quantity},
+};
+use crate::cluster::Cluster;
+
+const VERSION: &str = "custom.metrics.k8s.io/v1beta2";
+const PODS: &str = "pods";
+const RESOURCES: &str = "inferencedeployments.inflight.dev";
+
+pub struct Api {
+    pub cluster: Arc<Cluster>,
+    pub front_proxy: FrontProxy,
+    pub access: Access,
+}
+
+pub fn router(api: Api) -> Router {
+    let api = Arc::new(api);
+    let version = json!({"groupVersion": VERSION, "version": "v1beta2"});
+    let group = json!({"kind": "APIGroup", "apiVersion": "v1", "name": GROUP, "versions": [version], "preferredVersion": version});
+    let info = json!({"title": "Inflight custom metrics", "version": env!("CARGO_PKG_VERSION")});
+    Router::new()
+        .route(&format!("/apis/{GROUP}"), get(Json(group)))
+        .route(&format!("/apis/{VERSION}"), get(Json(discovery())))
+        .route(&format!("/apis/{VERSION}/"), get(Json(discovery())))
+        .route(&format!("/apis/{VERSION}/namespaces/{{namespace}}/{{resource}}/{{name}}/{{metric}}"), get(metric))
+        // Without these the API server logs errors twice a minute.
+        .route("/openapi/v2", get(Json(json!({"swagger": "2.0", "info": info, "paths": {}}))))
+        .route("/openapi/v3", get(Json(json!({"paths": {}}))))
+        .fallback(async |uri: Uri| Failure::not_found(uri.path()))
+        .layer(from_fn_with_state(api.clone(), authenticate))
+        .with_state(api)
+}
+
+fn discovery() -> Value {
+    let entries = [PODS, RESOURCES].into_iter().flat_map(|resource| {
+        Metric::ALL.map(|metric| {
+            let name = format!("{resource}/{}", metric.name());
+            json!({"name": name, "singularName": "", "namespaced": true, "kind": "MetricValueList", "verbs": ["get"]})
+        })
+    });
+    json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": VERSION, "resources": entries.collect::<Value>()})
+}
+
+async fn authenticate(
+    State(api): State<Arc<Api>>,
+    Extension(chain): Extension<ClientChain>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response, Failure> {
+    let user = api.front_proxy.authenticate(&chain.0, request.headers());
+    request.extensions_mut().insert(user.map_err(|cause| Failure(StatusCode::UNAUTHORIZED, format!("{cause:#}")))?);
+    Ok(next.run(request).await)
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Selectors {
+    #[serde(default)]
+    label_selector: String,
+    #[serde(default)]
+    metric_label_selector: String,
+}
+
+async fn metric(
+    State(api): State<Arc<Api>>,
+    Extension(user): Extension<User>,
+    Path(wanted): Path<Wanted>,
+    Query(selectors): Query<Selectors>,
+) -> Result<Json<Value>, Failure> {
+    api.access.check(&user, &wanted).await?;
+    let metric = Metric::ALL.into_iter().find(|metric| metric.name() == wanted.metric);
+    let metric = metric.ok_or_else(|| Failure::not_found(format!("metric {}", wanted.metric)))?;
+    if !selectors.metric_label_selector.is_empty() {
+        return Err(Failure(
+            StatusCode::BAD_REQUEST,
+            "these metrics have no labels: remove the metric's selector".into(),
+        ));
+    }
+    if !api.cluster.watches(&wanted.namespace) {
+        return Err(Failure::not_found(format!("metric in namespace {}", wanted.namespace)));
+    }
+    let items = match wanted.resource.as_str() {
+        PODS => of_pods(&api.cluster, &wanted, &selectors.label_selector, metric).await?,
+        RESOURCES => of_resources(&api.cluster, &wanted, &selectors.label_selector, metric).await?,
+        other => return Err(Failure::not_found(format!("metric of {other}"))),
+    };
+    if items.is_empty() && wanted.name != "*" {
+        return Err(Failure::not_found(format!("{} of {} {}", wanted.metric, wanted.resource, wanted.name)));
+    }
+    Ok(Json(json!({"kind": "MetricValueList", "apiVersion": VERSION, "metadata": {}, "items": items})))
+}
+
+async fn of_pods(cluster: &Cluster, wanted: &Wanted, selector: &str, metric: Metric) -> Result<Vec<Value>, Failure> {
+    let ours =
+        if selector.trim().is_empty() { DEPLOYMENT_LABEL.into() } else { format!("{DEPLOYMENT_LABEL},{selector}") };
+    let pods = select::<Pod>(cluster, wanted, &ours).await?;
+    let owners: BTreeSet<_> = pods.iter().filter_map(|pod| pod.labels.as_ref()?.get(DEPLOYMENT_LABEL)).collect();
+    let selected: HashSet<_> = pods.iter().map(|pod| &pod.uid).collect();
+    let mut items = Vec::new();
+    for fleet in owners.into_iter().filter_map(|owner| cluster.fleet_named(&wanted.namespace, owner)) {
+        let values = metric.of_pods(&fleet).filter(|(member, _)| selected.contains(&member.pod.metadata.uid));
+        items.extend(values.map(|(member, value)| item(("v1", "Pod"), wanted, &member.pod.name_any(), value)));
+    }
+    Ok(items)
+}
+
+async fn of_resources(
+    cluster: &Cluster,
+    wanted: &Wanted,
+    selector: &str,
+    metric: Metric,
+) -> Result<Vec<Value>, Failure> {
+    let names = match wanted.name.as_str() {
+        "*" => {
+            let selected = select::<inflight_crds::InferenceDeployment>(cluster, wanted, selector).await?;
+            selected.into_iter().filter_map(|resource| resource.name).collect()
+        }
+        name => vec![name.to_owned()],
+    };
+    let (kind, mut items) = (api_resource(), Vec::new());
+    for name in names {
+        match cluster.fleet_named(&wanted.namespace, &name).map(|fleet| metric.of_resource(&fleet)) {
+            Some(Ok(value)) => items.push(item((&kind.api_version, &kind.kind), wanted, &name, value)),
+            Some(Err(cause)) if wanted.name != "*" => {
+                return Err(Failure::unavailable(format!("{} of {name} is unknown: {cause}", wanted.metric)));
+            }
+            _ => {}
+        }
+    }
+    Ok(items)
+}
+
+/// The API server evaluates the selector, from its cache, so all of its syntax works.
+async fn select<K>(cluster: &Cluster, wanted: &Wanted, selector: &str) -> Result<Vec<ObjectMeta>, Failure>
+where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+        + Clone
+        + serde::de::DeserializeOwned
+        + std::fmt::Debug,
+{
+    let api = kube::Api::<K>::namespaced(cluster.client().clone(), &wanted.namespace);
+    let listed =
+        api.list_metadata(&ListParams::default().labels(selector).match_any()).await.map_err(|error| match error {
+            kube::Error::Api(status) if status.code == 400 => Failure(StatusCode::BAD_REQUEST, status.message),
+            other => Failure::unavailable(other),
+        })?;
+    let named = |object: &ObjectMeta| wanted.name == "*" || object.name.as_ref() == Some(&wanted.name);
+    Ok(listed.into_iter().map(|object| object.metadata).filter(named).collect())
+}
+
+fn item((api_version, kind): (&str, &str), wanted: &Wanted, name: &str, value: f64) -> Value {
+    json!({
+        "describedObject": {"apiVersion": api_version, "kind": kind, "namespace": wanted.namespace, "name": name},
+        "metric": {"name": wanted.metric},
+        "timestamp": format!("{:.0}", jiff::Timestamp::now()),
+        "windowSeconds": 0,
+        "value": quantity(value),
+    })
+}

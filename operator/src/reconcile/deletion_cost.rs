@@ -1,0 +1,46 @@
+//! Tells the ReplicaSet which pods to remove. It takes those of the lowest cost, so the cost is the live count.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde_json::json;
+use tracing::warn;
+
+use super::Pass;
+use crate::cluster::Member;
+
+const ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
+const CONCURRENT_WRITES: usize = 16;
+
+/// The ReplicaSet controller hears of the pods and of the new count through different watches.
+const HEAD_START: Duration = Duration::from_millis(100);
+
+/// Called just before a shrink and at no other time, since each changed cost is a write.
+/// A failure only costs a worse choice: any pod that is removed drains first.
+pub async fn mark(pass: &Pass<'_>) {
+    let pods = &Api::<Pod>::namespaced(pass.cluster.client().clone(), pass.parent.namespace);
+    let staying = pass.fleet.engines.iter().filter(|member| !member.is_terminating());
+    let changes: Vec<_> = staying.filter_map(|member| Some((member.pod.name_any(), new_cost(member)?))).collect();
+    if changes.is_empty() {
+        return;
+    }
+    let write = async |(name, cost): (String, String)| {
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {ANNOTATION: cost}}}));
+        if let Err(error) = pods.patch_metadata(&name, &PatchParams::default(), &patch).await {
+            warn!(resource = %pass.parent, "cannot set the deletion cost of pod {name}: {error}");
+        }
+    };
+    stream::iter(changes).for_each_concurrent(CONCURRENT_WRITES, write).await;
+    tokio::time::sleep(HEAD_START).await;
+}
+
+fn new_cost(member: &Member) -> Option<String> {
+    let unknown = if member.takes_traffic() { i32::MAX } else { 0 };
+    let cost = member.load().map_or(unknown, |load| load.requests.try_into().unwrap_or(i32::MAX)).to_string();
+    (member.pod.annotations().get(ANNOTATION).map_or("0", String::as_str) != cost).then_some(cost)
+}

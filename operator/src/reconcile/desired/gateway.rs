@@ -1,0 +1,94 @@
+//! The gateway's Deployment, and the one right that it has: to watch its namespace's EndpointSlices.
+
+use inflight_crds::InferenceDeploymentSpec;
+use k8s_openapi::{
+    api::{
+        apps::v1::Deployment,
+        core::v1::{
+            Container, PodSpec, PodTemplateSpec, ResourceRequirements, ServiceAccount, TopologySpreadConstraint,
+        },
+        rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject},
+    },
+    apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
+};
+
+use super::{metadata, pod, pod::flag, selector};
+use crate::cluster::{Component::Gateway, Parent};
+
+pub fn deployment(parent: Parent<'_>, spec: &InferenceDeploymentSpec, image: &str) -> Deployment {
+    let settings = spec.gateway.clone();
+    let container = Container {
+        image: Some(image.into()),
+        args: Some(args(parent, spec)),
+        env: pod::api_key(spec).map(|key| vec![key]),
+        resources: Some(settings.resources.unwrap_or_else(default_resources)),
+        ..pod::container(Gateway, "/ready")
+    };
+    let across_nodes = TopologySpreadConstraint {
+        max_skew: 1,
+        topology_key: "kubernetes.io/hostname".into(),
+        when_unsatisfiable: "ScheduleAnyway".into(),
+        label_selector: Some(selector(parent, Gateway)),
+        ..TopologySpreadConstraint::default()
+    };
+    let mut labels = settings.labels;
+    labels.extend(parent.selector(Gateway));
+    let template = PodTemplateSpec {
+        metadata: Some(ObjectMeta { labels: Some(labels), annotations: settings.annotations, ..ObjectMeta::default() }),
+        spec: Some(PodSpec {
+            service_account_name: Some(parent.suffixed(Gateway)),
+            node_selector: settings.node_selector,
+            tolerations: settings.tolerations,
+            topology_spread_constraints: Some(vec![across_nodes]),
+            ..pod::spec(spec, container)
+        }),
+    };
+    super::deployment(parent, Gateway, template, if spec.suspend { 0 } else { settings.replicas }, 0)
+}
+
+fn args(parent: Parent<'_>, spec: &InferenceDeploymentSpec) -> Vec<String> {
+    let mut args = vec![
+        "gateway".into(),
+        flag("deployment", parent.name),
+        flag("served-model-name", spec.model.served_name.as_ref().unwrap_or(&spec.model.name)),
+        flag("max-queued", spec.gateway.max_queued),
+        flag("queue-timeout", spec.gateway.queue_timeout_seconds),
+        flag("linger", pod::LINGER_SECONDS),
+        flag("shutdown-timeout", spec.drain_timeout_seconds),
+    ];
+    args.extend(spec.gateway.max_requests_per_replica.map(|limit| flag("max-requests-per-replica", limit)));
+    args
+}
+
+fn default_resources() -> ResourceRequirements {
+    let amount = |name: &str, amount: &str| (name.to_owned(), Quantity(amount.into()));
+    ResourceRequirements {
+        requests: Some([amount("cpu", "50m"), amount("memory", "64Mi")].into()),
+        limits: Some([amount("memory", "1Gi")].into()),
+        claims: None,
+    }
+}
+
+pub fn account(parent: Parent<'_>) -> ServiceAccount {
+    ServiceAccount { metadata: metadata(parent, Gateway), ..ServiceAccount::default() }
+}
+
+pub fn role(parent: Parent<'_>) -> Role {
+    let rule = PolicyRule {
+        api_groups: Some(vec!["discovery.k8s.io".into()]),
+        resources: Some(vec!["endpointslices".into()]),
+        verbs: vec!["list".into(), "watch".into()],
+        ..PolicyRule::default()
+    };
+    Role { metadata: metadata(parent, Gateway), rules: Some(vec![rule]) }
+}
+
+pub fn binding(parent: Parent<'_>) -> RoleBinding {
+    let name = parent.suffixed(Gateway);
+    let namespace = Some(parent.namespace.into());
+    RoleBinding {
+        metadata: metadata(parent, Gateway),
+        subjects: Some(vec![Subject { kind: "ServiceAccount".into(), name: name.clone(), namespace, api_group: None }]),
+        role_ref: RoleRef { api_group: "rbac.authorization.k8s.io".into(), kind: "Role".into(), name },
+    }
+}

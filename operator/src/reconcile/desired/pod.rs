@@ -1,0 +1,97 @@
+//! What engine and gateway pods have in common. A change here restarts every engine when the operator is upgraded.
+
+use inflight_crds::{InferenceDeploymentSpec, PORT, SecretKey};
+use k8s_openapi::{
+    api::core::v1::{
+        Capabilities, Container, ContainerPort, EnvVar, EnvVarSource, HTTPGetAction, PodSecurityContext, PodSpec,
+        Probe, SeccompProfile, SecretKeySelector, SecurityContext,
+    },
+    apimachinery::pkg::util::intstr::IntOrString,
+};
+
+use crate::cluster::Component;
+
+/// A terminating pod keeps taking requests this long, until every node has stopped sending it any.
+pub const LINGER_SECONDS: i64 = 5;
+
+/// Time after the drain to tell the last clients and exit.
+const EXIT_SECONDS: i64 = 10;
+
+pub fn spec(spec: &InferenceDeploymentSpec, container: Container) -> PodSpec {
+    PodSpec {
+        containers: vec![container],
+        priority_class_name: spec.pod.priority_class_name.clone(),
+        image_pull_secrets: spec.pod.image_pull_secrets.clone(),
+        security_context: Some(security_context()),
+        // A Service named vllm would set VLLM_PORT to a URL.
+        enable_service_links: Some(false),
+        termination_grace_period_seconds: Some(LINGER_SECONDS + i64::from(spec.drain_timeout_seconds) + EXIT_SECONDS),
+        ..PodSpec::default()
+    }
+}
+
+pub fn security_context() -> PodSecurityContext {
+    PodSecurityContext {
+        run_as_non_root: Some(true),
+        seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+        ..PodSecurityContext::default()
+    }
+}
+
+pub fn container(component: Component, ready_path: &str) -> Container {
+    Container {
+        name: component.name().into(),
+        ports: Some(vec![ContainerPort {
+            name: Some("http".into()),
+            container_port: PORT.into(),
+            protocol: Some("TCP".into()),
+            ..ContainerPort::default()
+        }]),
+        // An hour to download and load the model.
+        startup_probe: Some(probe("/health", 1, 3600)),
+        readiness_probe: Some(probe(ready_path, 2, 5)),
+        liveness_probe: Some(probe("/health", 10, 6)),
+        termination_message_policy: Some("FallbackToLogsOnError".into()),
+        security_context: Some(SecurityContext {
+            allow_privilege_escalation: Some(false),
+            read_only_root_filesystem: Some(true),
+            capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
+            ..SecurityContext::default()
+        }),
+        ..Container::default()
+    }
+}
+
+/// "=" keeps a leading "-" from reading as a flag, and "$$" keeps the kubelet from expanding "$(NAME)".
+pub fn flag(name: &str, value: impl ToString) -> String {
+    format!("--{name}={}", value.to_string().replace('$', "$$"))
+}
+
+pub fn api_key(spec: &InferenceDeploymentSpec) -> Option<EnvVar> {
+    secret("VLLM_API_KEY", spec.api_key_secret_ref.as_ref())
+}
+
+pub fn secret(variable: &str, source: Option<&SecretKey>) -> Option<EnvVar> {
+    let SecretKey { name, key } = source?.clone();
+    let secret_key_ref = Some(SecretKeySelector { name, key, optional: None });
+    Some(EnvVar {
+        name: variable.into(),
+        value: None,
+        value_from: Some(EnvVarSource { secret_key_ref, ..EnvVarSource::default() }),
+    })
+}
+
+fn probe(path: &str, period_seconds: i32, failure_threshold: i32) -> Probe {
+    Probe {
+        http_get: Some(HTTPGetAction {
+            path: Some(path.into()),
+            port: IntOrString::Int(PORT.into()),
+            ..HTTPGetAction::default()
+        }),
+        period_seconds: Some(period_seconds),
+        // Generous: an unready pod is the first to be removed, and a busy one must not look like that.
+        timeout_seconds: Some(5),
+        failure_threshold: Some(failure_threshold),
+        ..Probe::default()
+    }
+}

@@ -1,0 +1,115 @@
+use serde_json::Value;
+
+use super::*;
+use crate::{cluster::CHAT, reconcile::desired};
+
+fn next_when(before: Option<&Plan>, mut spec: Value, images: &Images, change: impl Fn(&mut Circumstances<'_>)) -> Plan {
+    spec["model"]["name"] = "org/model".into();
+    let spec = serde_json::from_value(spec).unwrap();
+    let mut circumstances = Circumstances {
+        images,
+        observations: &Observations::default(),
+        now: Duration::ZERO,
+        imposed_replicas: None,
+        rolling_out: false,
+        stuck_with_pods: None,
+    };
+    change(&mut circumstances);
+    Plan::next(before, &spec, &desired::engine_pod(CHAT, &spec), &circumstances).0
+}
+
+fn images(engine: &str, follow: bool) -> Images {
+    Images { engine: engine.into(), vllm: "vllm".into(), gateway: "operator".into(), follow }
+}
+
+fn next(before: Option<&Plan>, spec: Value, chart_image: &str, follow: bool) -> Plan {
+    next_when(before, spec, &images(chart_image, follow), |_| {})
+}
+
+#[test]
+fn removing_autoscaling_keeps_the_live_count_until_replicas_changes() {
+    let scaled = next(None, json!({"autoscaling": {"minReplicas": 4, "maxReplicas": 8}}), "v1", false);
+    let handed_over = next(Some(&scaled), json!({}), "v1", false);
+    let resized = next(Some(&handed_over), json!({"replicas": 2}), "v1", false);
+    assert_eq!([scaled.replicas, handed_over.replicas, resized.replicas], [4, 4, 2]);
+}
+
+#[test]
+fn a_new_chart_image_waits_until_the_pods_change_for_another_reason() {
+    let first = next(None, json!({}), "v1", false);
+    assert_eq!(next(Some(&first), json!({"replicas": 3}), "v2", false).image, "v1");
+    assert_eq!(next(Some(&first), json!({"autoscaling": {"maxReplicas": 3}}), "v2", false).image, "v1");
+    assert_eq!(next(Some(&first), json!({"engine": {"args": ["--seed=1"]}}), "v2", false).image, "v2");
+}
+
+#[test]
+fn following_the_chart_moves_all_but_those_that_name_an_image() {
+    let first = next(None, json!({}), "v1", false);
+    assert_eq!(next(Some(&first), json!({}), "v2", true).image, "v2");
+    assert_eq!(next(Some(&first), json!({"engine": {"image": "mine"}}), "v2", true).image, "mine");
+}
+
+#[test]
+fn removing_an_image_from_the_spec_returns_to_the_charts() {
+    let first = next(None, json!({"engine": {"image": "mine"}}), "v1", false);
+    assert_eq!(next(Some(&first), json!({}), "v1", false).image, "v1");
+}
+
+#[test]
+fn a_restart_recovers_the_plan_and_not_the_drift() {
+    let plan = next(None, json!({"replicas": 3}), "v1", false);
+    let mut deployment = desired::engines(CHAT, PodTemplateSpec::default(), &plan);
+    deployment.spec.as_mut().unwrap().replicas = Some(7);
+    assert_eq!(Plan::recorded_on(&deployment), Some(plan));
+
+    deployment.metadata.annotations = None;
+    let recovered = Plan::recorded_on(&deployment);
+    assert_eq!(next(recovered.as_ref(), json!({"autoscaling": {"maxReplicas": 8}}), "v1", false).replicas, 7);
+    assert_eq!(next(recovered.as_ref(), json!({"replicas": 3}), "v1", false).replicas, 3);
+}
+
+#[test]
+fn a_change_of_runtime_takes_that_runtimes_image() {
+    let first = next(None, json!({}), "v1", false);
+    assert_eq!(next(Some(&first), json!({"engine": {"runtime": "VLLM"}}), "v1", false).image, "vllm");
+}
+
+#[test]
+fn a_suspended_resource_stays_at_zero_and_resumes_as_a_new_one_starts() {
+    for (mut spec, resumed) in
+        [(json!({"replicas": 3}), 3), (json!({"autoscaling": {"minReplicas": 0, "maxReplicas": 4}}), 1)]
+    {
+        let running = next(None, spec.clone(), "v1", false);
+        spec["suspend"] = true.into();
+        assert_eq!(next(None, spec.clone(), "v1", false).replicas, 0);
+        let suspended = next(Some(&running), spec.clone(), "v1", false);
+        let pushed =
+            next_when(Some(&suspended), spec.clone(), &images("v1", false), |it| it.imposed_replicas = Some(5));
+        spec["suspend"] = false.into();
+        let counts =
+            [running.replicas, suspended.replicas, pushed.replicas, next(Some(&pushed), spec, "v1", false).replicas];
+        assert_eq!(counts, [resumed, 0, 0, resumed]);
+    }
+}
+
+#[test]
+fn an_update_in_place_gives_up_one_pod_and_no_more_until_it_ends() {
+    let step = |before: &Plan, spec: Value, rolling_out, stuck_with_pods| {
+        let set = |it: &mut Circumstances<'_>| (it.rolling_out, it.stuck_with_pods) = (rolling_out, stuck_with_pods);
+        next_when(Some(before), spec, &images("v1", false), set)
+    };
+    let spec = || json!({"replicas": 4});
+    let stuck = step(&next(None, spec(), "v1", false), spec(), true, Some(4));
+    assert_eq!(stuck.keep_ready, Some(3));
+    assert_eq!(step(&stuck, spec(), true, Some(3)).keep_ready, Some(3));
+    assert_eq!(step(&stuck, spec(), true, None).keep_ready, Some(3));
+    assert_eq!(step(&stuck, spec(), false, None).keep_ready, None);
+    assert_eq!(step(&stuck, json!({"replicas": 4, "engine": {"args": ["-x"]}}), true, Some(4)).keep_ready, None);
+}
+
+/// If this fails, upgrading the operator would restart every engine. Make the change depend on a new field instead.
+#[test]
+fn the_pods_of_an_unchanged_spec_are_those_of_the_last_release() {
+    let hash = |runtime: &str| next(None, json!({"engine": {"runtime": runtime}}), "v1", false).template_hash;
+    assert_eq!([hash("Inflight"), hash("VLLM")], ["", ""]);
+}

@@ -1,0 +1,49 @@
+//! Finds a HorizontalPodAutoscaler that competes for a resource's count. Pure. KEDA acts through one too.
+
+use std::sync::Arc;
+
+use inflight_crds::InferenceDeploymentSpec;
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use kube::ResourceExt;
+
+use crate::cluster::Parent;
+
+/// The text says who wins, and how to end the contest.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Rival {
+    #[error(
+        "HorizontalPodAutoscaler {0} scales the Deployment itself, so the operator leaves the count to it: \
+         point its scaleTargetRef at the InferenceDeployment, or delete it"
+    )]
+    OnDeployment(String),
+    #[error(
+        "HorizontalPodAutoscaler {0} writes spec.replicas, which has no effect while spec.autoscaling is set: \
+         remove one of the two"
+    )]
+    BesideAutoscaling(String),
+    #[error("HorizontalPodAutoscalers {0} and {1} both target this resource, and so neither acts: delete one")]
+    TwoAutoscalers(String, String),
+}
+
+/// `autoscalers` are those of the resource's namespace.
+pub fn rival(
+    parent: Parent<'_>,
+    spec: &InferenceDeploymentSpec,
+    autoscalers: &[Arc<HorizontalPodAutoscaler>],
+) -> Option<Rival> {
+    let targeting = |kind: &str| {
+        let aims = |it: &&Arc<HorizontalPodAutoscaler>| {
+            let target = it.spec.as_ref().map(|spec| &spec.scale_target_ref);
+            target.is_some_and(|target| target.kind == kind && target.name == parent.name)
+        };
+        let mut names: Vec<_> = autoscalers.iter().filter(aims).map(|it| it.name_any()).collect();
+        names.sort();
+        names
+    };
+    match (&targeting("Deployment")[..], &targeting("InferenceDeployment")[..]) {
+        ([first, ..], _) => Some(Rival::OnDeployment(first.clone())),
+        (_, [first, ..]) if spec.autoscaling.is_some() => Some(Rival::BesideAutoscaling(first.clone())),
+        (_, [first, second, ..]) => Some(Rival::TwoAutoscalers(first.clone(), second.clone())),
+        _ => None,
+    }
+}

@@ -1,0 +1,99 @@
+//! Every metric of the operator. Those of resources are read at the scrape, so none outlives its resource.
+
+use std::time::Duration;
+
+use inflight_crds::InferenceDeploymentStatus;
+use prometheus::{
+    Histogram, IntCounterVec, IntGauge, IntGaugeVec, Registry, Result, TextEncoder, exponential_buckets,
+    register_histogram_with_registry as histogram, register_int_counter_vec_with_registry as counters,
+    register_int_gauge_vec_with_registry as gauges, register_int_gauge_with_registry as gauge,
+};
+use serde::Deserialize;
+
+use crate::cluster::{Cluster, Parent};
+
+pub struct Telemetry {
+    registry: Registry,
+    leader: IntGauge,
+    passes: Histogram,
+    failures: IntCounterVec,
+    scalings: IntCounterVec,
+}
+
+pub struct Leading(IntGauge);
+
+impl Drop for Leading {
+    fn drop(&mut self) {
+        self.0.set(0);
+    }
+}
+
+impl Telemetry {
+    pub fn new() -> Result<Self> {
+        let registry = Registry::new_custom(Some("inflight_operator".into()), None)?;
+        let seconds = exponential_buckets(0.0001, 4.0, 9)?;
+        let telemetry = Self {
+            leader: gauge!("leader", "1 on the replica that holds the Lease.", registry)?,
+            passes: histogram!("reconcile_seconds", "The time of one pass over one resource.", seconds, registry)?,
+            failures: counters!("reconcile_failures_total", "Passes that met a problem.", &["reason"], registry)?,
+            scalings: counters!("scalings_total", "Changes of a replica count.", &["direction"], registry)?,
+            registry,
+        };
+        // A rate needs the series to be there before its first rise.
+        telemetry.failures.with_label_values(&["ApiError"]);
+        for direction in ["up", "down"] {
+            telemetry.scalings.with_label_values(&[direction]);
+        }
+        Ok(telemetry)
+    }
+
+    pub fn leading(&self) -> Leading {
+        self.leader.set(1);
+        Leading(self.leader.clone())
+    }
+
+    pub fn record_pass(&self, time: Duration, failure: Option<&str>) {
+        self.passes.observe(time.as_secs_f64());
+        failure.inspect(|reason| self.failures.with_label_values(&[reason]).inc());
+    }
+
+    pub fn record_scaling(&self, up: bool) {
+        self.scalings.with_label_values(&[if up { "up" } else { "down" }]).inc();
+    }
+
+    pub fn render(&self, cluster: &Cluster) -> Result<String> {
+        let mut families = self.registry.gather();
+        families.extend(resources(cluster)?.gather());
+        TextEncoder::new().encode_to_string(&families)
+    }
+}
+
+fn resources(cluster: &Cluster) -> Result<Registry> {
+    let registry = Registry::new_custom(Some("inflight_deployment".into()), None)?;
+    let family = |name: &str, help: &str, more: &[&str]| -> Result<IntGaugeVec> {
+        gauges!(name, help, &[&["namespace", "deployment"], more].concat(), registry)
+    };
+    let requests = family("requests", "Requests in flight or held. Absent while any pod's load is unknown.", &[])?;
+    let desired = family("desired_replicas", "Engine pods that are wanted.", &[])?;
+    let ready = family("ready_replicas", "Engine pods that take requests.", &[])?;
+    let silent = family("silent_pods", "Ready pods whose load cannot be read.", &[])?;
+    let conditions = family("condition", "1 if the condition holds, else 0.", &["type", "reason"])?;
+
+    for resource in cluster.resources.state() {
+        let Some(parent) = Parent::of(&resource.metadata) else { continue };
+        let (labels, fleet) = ([parent.namespace, parent.name], cluster.fleet(parent));
+        let sample = fleet.sample();
+        if fleet.fully_known().is_ok() {
+            requests.with_label_values(&labels).set(sample.requests as i64);
+        }
+        silent.with_label_values(&labels).set((sample.silent_pods + sample.silent_gateways).into());
+        let Ok(status) = InferenceDeploymentStatus::deserialize(&resource.data["status"]) else { continue };
+        desired.with_label_values(&labels).set(status.desired_replicas.into());
+        ready.with_label_values(&labels).set(status.ready_replicas.into());
+        for it in &status.conditions {
+            let labels = [parent.namespace, parent.name, &it.type_, &it.reason];
+            conditions.with_label_values(&labels).set((it.status == "True").into());
+        }
+    }
+    Ok(registry)
+}
