@@ -24,6 +24,7 @@ bench:
 
 crds:
 	INFLIGHT_WRITE_CRDS=1 cargo test --workspace --test generated
+	scripts/manifest.sh >deploy/inflight.yaml
 
 ptx:
 	kernels/ptx.sh write

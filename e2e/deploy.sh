@@ -33,12 +33,9 @@ spec: {volumeName: models, storageClassName: "", accessModes: [ReadWriteMany], r
 END
 
 say "installing the chart"
-# The tag never changes and Helm never upgrades a CRD, so a cluster that was already up needs both renewed.
-if e2e/cluster.sh exec helm status inflight --namespace inflight-system >/dev/null 2>&1; then
-  e2e/cluster.sh exec kubectl apply --server-side --force-conflicts --filename charts/inflight/crds
-  e2e/cluster.sh exec kubectl delete pods --all --namespace inflight-system
-fi
+# The tag never changes, so on a cluster that was already up the pods must be renewed.
+e2e/cluster.sh exec kubectl delete pods --all --namespace inflight-system
 e2e/cluster.sh exec helm upgrade --install inflight charts/inflight --namespace inflight-system \
-  --force-conflicts --wait --hide-notes \
+  --force-conflicts --wait --hide-notes --set customMetrics.enabled=true \
   --set operator.image.repository=localhost/inflight-operator,operator.image.tag=dev \
   --set engine.image.repository=localhost/inflight-engine,engine.image.tag=dev

@@ -50,4 +50,7 @@ image() { # NAME BUILD_ARGUMENT...
 for stage in operator engine; do
   image "$stage" --target "$stage" --build-context "binaries=$work/binaries" --file Dockerfile "$work/binaries"
 done
+# The same operator under another name, for the test of an upgrade.
+printf 'FROM localhost/inflight-operator:dev\n' >"$work/next.Dockerfile"
+image next-operator --file "$work/next.Dockerfile" "$work/binaries"
 image stand-in --file e2e/stand-in.Dockerfile "$work/binaries"

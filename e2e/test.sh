@@ -4,12 +4,20 @@ set -euo pipefail
 source "$(dirname "$0")/cluster/settings.sh"
 cd "$REPO"
 
+# An HPA then acts in seconds. On a cluster without this flag the same tests take longer.
+export KCM_FLAGS=${KCM_FLAGS:---horizontal-pod-autoscaler-sync-period=2s}
 borrow_cluster
+prometheus_tools
 kernels/emulator/build.sh
 e2e/deploy.sh dev
+# Pods get what they need from the node's folder of models.
+cp --update "$(command -v prometheus)" "$MODELS"
+rm -rf "$MODELS/tiny" "$MODELS/empty"
+cp -r engine/tests/data/tiny/qwen2 "$MODELS/tiny"
+mkdir -m 777 "$MODELS/empty"
 # Built out here, since the embedded cluster's network has no route to a registry.
 cargo test --locked --workspace --test cluster --no-run
-if ! e2e/cluster.sh exec cargo test --frozen --workspace --test cluster -- --ignored --test-threads 4 "$@"; then
+if ! e2e/cluster.sh exec cargo test --frozen --workspace --test cluster -- --ignored --test-threads 64 "$@"; then
   e2e/cluster.sh exec kubectl get inferencedeployments,pods --all-namespaces
   e2e/cluster.sh exec kubectl logs --namespace inflight-system deployment/inflight-operator --tail 50
   exit 1

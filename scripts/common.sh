@@ -53,3 +53,16 @@ binaries() {
   target=$(cargo metadata --no-deps --format-version 1 | sed 's/.*"target_directory":"\([^"]*\)".*/\1/')
   echo "$target/${1/#dev/debug}"
 }
+
+# Puts prometheus and promtool on PATH. conda-forge has no promtool, and installing Debian's package would start a server.
+prometheus_tools() {
+  local prefix=$INFLIGHT_CACHE/tools/prometheus
+  export PATH=$PATH:$prefix/usr/bin
+  ! { have prometheus && have promtool; } || return 0
+  have apt-get || die "prometheus and promtool are needed; see https://prometheus.io/download"
+  say "unpacking Prometheus"
+  mkdir -p "$prefix"
+  [ "$(id -u)" != 0 ] || apt-get -qq update
+  (cd "$prefix" && apt-get -qq -o APT::Sandbox::User=root download prometheus && dpkg -x prometheus_*.deb .)
+  have promtool || (cd "$prefix" && apt-get -qq -o APT::Sandbox::User=root download promtool && dpkg -x promtool_*.deb .)
+}

@@ -9,7 +9,7 @@ files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
 # In a subshell, to keep this environment's Python and libraries away from cargo.
 (
   kubernetes_clients
-  conda_tools linters shellcheck=0.11.0 ruff=0.16.9 mypy=2.3.0
+  conda_tools linters shellcheck=0.11.0 ruff=0.16.9 mypy=2.3.0 actionlint
   say shellcheck
   files '*.sh' .ci/run | xargs -0 shellcheck --external-sources --source-path=SCRIPTDIR
   say ruff
@@ -20,6 +20,12 @@ files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
   files '*.py' ':!engine/tests' | xargs -0 -r mypy --strict
   say helm lint
   helm lint --strict charts/inflight
+  scripts/manifest.sh | cmp -s - deploy/inflight.yaml || die "deploy/inflight.yaml is out of date: run 'make crds'"
+  say actionlint
+  actionlint
+  say promtool
+  prometheus_tools
+  promtool test rules e2e/monitoring/alerts_test.yaml
 )
 kernels/ptx.sh check
 say rustfmt

@@ -23,3 +23,30 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "inflight.image" -}}
 {{ (first .).repository }}:{{ (first .).tag | default (last .).AppVersion }}
 {{- end }}
+
+{{/* Takes a list: the root, a name, and optionally a namespace other than the release's. */}}
+{{- define "inflight.metadata" -}}
+{{- $root := first . -}}
+metadata:
+  name: {{ index . 1 | quote }}
+  namespace: {{ eq (len .) 3 | ternary (last .) $root.Release.Namespace | quote }}
+  labels: {{- include "inflight.labels" $root | nindent 4 }}
+{{- end }}
+
+{{- define "inflight.clusterMetadata" -}}
+metadata:
+  name: {{ last . | quote }}
+  labels: {{- include "inflight.labels" (first .) | nindent 4 }}
+{{- end }}
+
+{{/* Takes a list: the root, and the kind and name of a role to grant to the operator. */}}
+{{- define "inflight.grant" -}}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ index . 1 }}
+  name: {{ last . | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "inflight.name" (first .) | quote }}
+    namespace: {{ (first .).Release.Namespace | quote }}
+{{- end }}

@@ -1,15 +1,14 @@
+{{- $name := include "inflight.name" . }}
+{{- $kind := .Values.namespaced | ternary "Role" "ClusterRole" }}
+{{- $role := .Values.namespaced | ternary $name (include "inflight.clusterName" .) }}
+{{- $metadata := include (.Values.namespaced | ternary "inflight.metadata" "inflight.clusterMetadata") (list . $role) -}}
 apiVersion: v1
 kind: ServiceAccount
-metadata:
-  name: {{ include "inflight.name" . }}
-  namespace: {{ .Release.Namespace | quote }}
-  labels: {{- include "inflight.labels" . | nindent 4 }}
+{{ include "inflight.metadata" (list . $name) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: {{ include "inflight.clusterName" . }}
-  labels: {{- include "inflight.labels" . | nindent 4 }}
+kind: {{ $kind }}
+{{ $metadata }}
 rules:
   - apiGroups: [inflight.dev]
     resources: [inferencedeployments]
@@ -23,27 +22,49 @@ rules:
     verbs: [update]
   - apiGroups: [apps]
     resources: [deployments]
-    verbs: [get, list, watch, create, patch]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
-    resources: [services]
-    verbs: [get, list, watch, create, patch]
+    resources: [services, serviceaccounts]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch, create, patch, delete]
+  # For the gateway's one right. Without bind and escalate, the operator can grant nothing that it does not hold.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  # Patched for their deletion cost.
   - apiGroups: [""]
     resources: [pods]
+    verbs: [list, watch, patch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
     verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: {{ include "inflight.clusterName" . }}
-  labels: {{- include "inflight.labels" . | nindent 4 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: {{ include "inflight.clusterName" . }}
-subjects:
-  - kind: ServiceAccount
-    name: {{ include "inflight.name" . }}
-    namespace: {{ .Release.Namespace | quote }}
+kind: {{ $kind }}Binding
+{{ $metadata }}
+{{ include "inflight.grant" (list . $kind $role) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "inflight.metadata" (list . (print $name "-lease")) }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $name | quote }}]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "inflight.metadata" (list . (print $name "-lease")) }}
+{{ include "inflight.grant" (list . "Role" (print $name "-lease")) }}

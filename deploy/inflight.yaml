@@ -1,7 +1,45 @@
-# Generated from crds/src by `make crds`. Do not edit.
+# Generated from charts/inflight by `make crds`. Do not edit.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: inflight-system
+  labels: {pod-security.kubernetes.io/enforce: restricted}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: "inflight-operator"
+  namespace: "inflight-system"
+  labels:
+    app.kubernetes.io/name: inflight
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: "inflight"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: inflight
+      app.kubernetes.io/component: operator
+      app.kubernetes.io/instance: "inflight"
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "inflight-operator"
+  namespace: "inflight-system"
+  labels:
+    app.kubernetes.io/name: inflight
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: "inflight"
+    app.kubernetes.io/version: "0.1.0"
+---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    helm.sh/resource-policy: keep
   name: inferencedeployments.inflight.dev
 spec:
   group: inflight.dev
@@ -32,67 +70,88 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: >-
-          A language model served over the OpenAI API and scaled on its requests in
-          flight.
+        description: A language model served over the OpenAI API and scaled on its
+          requests in flight.
         properties:
           spec:
-            description: The model to serve, the pods that serve it, and how many of them run.
+            description: The model to serve, the pods that serve it, and how many
+              of them run.
             properties:
+              apiKeySecretRef:
+                description: The key that clients must send as a bearer token. It
+                  is checked before a request is counted.
+                nullable: true
+                properties:
+                  key:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  name:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - key
+                - name
+                type: object
               autoscaling:
-                description: "Scales on the requests in flight: ceil(total / targetRequests) pods, within the bounds."
+                description: 'Scales on the requests in flight: ceil(total / targetRequests)
+                  pods, within the bounds.'
                 nullable: true
                 properties:
                   maxReplicas:
                     description: The most pods to run.
                     format: int32
-                    maximum: 10000.0
-                    minimum: 1.0
+                    maximum: 10000
+                    minimum: 1
                     type: integer
                   minReplicas:
                     default: 1
-                    description: The fewest pods to run.
+                    description: The fewest pods to run. At 0 the gateway holds the
+                      first request until a pod has started.
                     format: int32
-                    maximum: 10000.0
-                    minimum: 1.0
+                    maximum: 10000
+                    minimum: 0
                     type: integer
                   scaleDownDelaySeconds:
-                    description: >-
-                      How long the load must stay low before pods are removed. Absent leaves it to
-                      the operator, which waits 300.
+                    description: How long the load must stay low before pods are removed.
+                      Absent leaves it to the operator, which waits 300.
                     format: int32
-                    maximum: 86400.0
-                    minimum: 0.0
+                    maximum: 86400
+                    minimum: 0
                     nullable: true
                     type: integer
                   targetRequests:
                     default: 8
-                    description: Requests in flight, running or waiting, that one pod should carry.
+                    description: Requests in flight, running or waiting, that one
+                      pod should carry.
                     format: int32
-                    maximum: 1000000.0
-                    minimum: 1.0
+                    maximum: 1000000
+                    minimum: 1
                     type: integer
                 required:
                 - maxReplicas
                 type: object
                 x-kubernetes-validations:
-                - message: "minReplicas is above maxReplicas: lower the one or raise the other"
+                - message: 'minReplicas is above maxReplicas: lower the one or raise
+                    the other'
                   rule: self.minReplicas <= self.maxReplicas
               drainTimeoutSeconds:
                 default: 300
-                description: How long a pod that is being removed may take to finish its open requests.
+                description: How long a pod that is being removed may take to finish
+                  its open requests.
                 format: int32
-                maximum: 86400.0
-                minimum: 0.0
+                maximum: 86400
+                minimum: 0
                 type: integer
               engine:
-                default: {}
+                default:
+                  runtime: Inflight
                 description: The engine's container.
                 properties:
                   args:
-                    description: >-
-                      Further flags for the engine. As in any container, $(NAME) expands to a
-                      variable from env.
+                    description: Further flags for the engine. As in any container,
+                      $(NAME) expands to a variable from env.
                     items:
                       type: string
                     type: array
@@ -160,16 +219,14 @@ spec:
                     - name
                     x-kubernetes-list-type: map
                   image:
-                    description: >-
-                      Absent means the chart's engine image, which is then kept until the pods change
-                      for another reason.
+                    description: Absent means the chart's image for the runtime, which
+                      is then kept until the pods change for another reason.
                     minLength: 1
                     nullable: true
                     type: string
                   resources:
-                    description: >-
-                      Requests and limits, as in a container. The engine sizes its threads from the
-                      CPU limit.
+                    description: Requests and limits, as in a container. The engine
+                      sizes its threads from the CPU limit.
                     nullable: true
                     properties:
                       claims:
@@ -192,8 +249,17 @@ spec:
                           x-kubernetes-int-or-string: true
                         type: object
                     type: object
+                  runtime:
+                    default: Inflight
+                    description: 'The server in the container: Inflight''s engine,
+                      or stock vLLM.'
+                    enum:
+                    - Inflight
+                    - VLLM
+                    type: string
                   volumeMounts:
-                    description: Where to mount the volumes in pod.volumes, as in a container.
+                    description: Where to mount the volumes in pod.volumes, as in
+                      a container.
                     items:
                       properties:
                         mountPath:
@@ -219,13 +285,116 @@ spec:
                     - mountPath
                     x-kubernetes-list-type: map
                 type: object
+              gateway:
+                default:
+                  enabled: true
+                  maxQueued: 1000
+                  queueTimeoutSeconds: 600
+                  replicas: 2
+                description: Pods in front of the engines that route each request
+                  by live load, and hold it while every engine is full.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: The gateway pods' annotations.
+                    nullable: true
+                    type: object
+                  enabled:
+                    default: true
+                    description: False points the Service straight at the engines.
+                    type: boolean
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Further labels of the gateway pods.
+                    type: object
+                  maxQueued:
+                    default: 1000
+                    description: The requests that each gateway pod may hold. Further
+                      ones get 503.
+                    format: int32
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  maxRequestsPerReplica:
+                    description: The requests at which an engine is full. Absent means
+                      the capacity that it reports, or no limit if it has none.
+                    format: int32
+                    maximum: 1000000
+                    minimum: 1
+                    nullable: true
+                    type: integer
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels that a gateway pod's node must have.
+                    nullable: true
+                    type: object
+                  queueTimeoutSeconds:
+                    default: 600
+                    description: How long a request may be held before it gets 503.
+                    format: int32
+                    maximum: 86400
+                    minimum: 1
+                    type: integer
+                  replicas:
+                    default: 2
+                    description: The number of gateway pods.
+                    format: int32
+                    maximum: 16
+                    minimum: 1
+                    type: integer
+                  resources:
+                    description: Requests and limits, as in a container. Absent asks
+                      for 50m and 64Mi, limited to 1Gi.
+                    nullable: true
+                    properties:
+                      claims:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            request:
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type: array
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        type: object
+                    type: object
+                  tolerations:
+                    description: Taints that the gateway pods tolerate.
+                    items:
+                      properties:
+                        effect:
+                          type: string
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        tolerationSeconds:
+                          format: int64
+                          type: integer
+                        value:
+                          type: string
+                      type: object
+                    nullable: true
+                    type: array
+                type: object
               model:
                 description: The model that the engine loads.
                 properties:
                   cache:
-                    description: >-
-                      Storage that keeps downloads between pods. Without it every pod downloads the
-                      model.
+                    description: Storage that keeps downloads between pods. Without
+                      it every pod downloads the model.
                     nullable: true
                     properties:
                       claimName:
@@ -236,30 +405,48 @@ spec:
                     - claimName
                     type: object
                   name:
-                    description: A Hugging Face id, or the path of a folder in the pod.
+                    description: A Hugging Face id, or the path of a folder in the
+                      pod.
                     maxLength: 1024
                     minLength: 1
                     type: string
                   revision:
-                    description: A branch, tag or commit on the hub. Absent means main.
+                    description: A branch, tag or commit on the hub. Absent means
+                      main.
                     maxLength: 1024
                     minLength: 1
                     nullable: true
                     type: string
                   servedName:
-                    description: >-
-                      The name that clients put in a request's `model`. Absent means the model's own
-                      name.
+                    description: The name that clients put in a request's `model`.
+                      Absent means the model's own name.
                     maxLength: 1024
                     minLength: 1
                     nullable: true
                     type: string
+                  tokenSecretRef:
+                    description: A Hugging Face token, for a gated or private model.
+                    nullable: true
+                    properties:
+                      key:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      name:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - key
+                    - name
+                    type: object
                 required:
                 - name
                 type: object
               pod:
                 default: {}
-                description: Settings of the engine pods, each with the meaning that it has in a Pod.
+                description: Settings of the engine pods, each with the meaning that
+                  it has in a Pod.
                 properties:
                   affinity:
                     description: Node and pod affinity.
@@ -656,7 +843,7 @@ spec:
                     nullable: true
                     type: object
                   imagePullSecrets:
-                    description: Secrets for pulling the engine image.
+                    description: Secrets for pulling the engine's image, and the gateway's.
                     items:
                       properties:
                         name:
@@ -669,7 +856,8 @@ spec:
                   labels:
                     additionalProperties:
                       type: string
-                    description: Further labels. The operator's own labels cannot be replaced.
+                    description: Further labels. The operator's own labels cannot
+                      be replaced.
                     type: object
                   nodeSelector:
                     additionalProperties:
@@ -678,7 +866,8 @@ spec:
                     nullable: true
                     type: object
                   priorityClassName:
-                    description: The pods' PriorityClass.
+                    description: The PriorityClass of the engine pods, and of the
+                      gateway's.
                     nullable: true
                     type: string
                   runtimeClassName:
@@ -686,7 +875,8 @@ spec:
                     nullable: true
                     type: string
                   securityContext:
-                    description: "Laid over the defaults field by field: non-root, fsGroup 65532, the runtime's seccomp profile."
+                    description: 'Laid over the defaults field by field: non-root,
+                      fsGroup 65532, the runtime''s seccomp profile.'
                     nullable: true
                     properties:
                       appArmorProfile:
@@ -765,7 +955,8 @@ spec:
                         type: object
                     type: object
                   serviceAccountName:
-                    description: The pods' ServiceAccount. Without one, no API token is mounted.
+                    description: The pods' ServiceAccount. Without one, no API token
+                      is mounted.
                     nullable: true
                     type: string
                   tolerations:
@@ -1656,26 +1847,33 @@ spec:
                 type: object
               replicas:
                 default: 1
-                description: >-
-                  The number of engine pods when autoscaling is absent. `kubectl scale` and an
-                  HPA write this field.
+                description: The number of engine pods when autoscaling is absent.
+                  `kubectl scale` and an HPA write this field.
                 format: int32
-                maximum: 10000.0
-                minimum: 0.0
+                maximum: 10000
+                minimum: 0
                 type: integer
+              suspend:
+                default: false
+                description: True drains every pod and keeps the resource at zero.
+                type: boolean
             required:
             - model
             type: object
+            x-kubernetes-validations:
+            - message: 'autoscaling.minReplicas is 0, and only the gateway can wake
+                a resource: enable it, or keep one pod'
+              rule: '!has(self.autoscaling) || self.autoscaling.minReplicas > 0 ||
+                self.gateway.enabled'
           status:
             description: What the operator last saw and decided.
             nullable: true
             properties:
               conditions:
-                description: Ready, RolledOut and LoadKnown.
+                description: Ready, RolledOut, LoadKnown, ScalingLimited and SingleWriter.
                 items:
-                  description: >-
-                    Condition contains details for one aspect of the current state of this API
-                    Resource.
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
                   properties:
                     lastTransitionTime:
                       format: date-time
@@ -1723,9 +1921,8 @@ spec:
                 format: int32
                 type: integer
               requests:
-                description: >-
-                  Requests in flight on the pods that report, refreshed at most every 5 s. Absent
-                  when no pod reports.
+                description: Requests in flight on the pods that report and held by
+                  the gateway, refreshed at most every 5 s. Absent when no pod reports.
                 format: int64
                 nullable: true
                 type: integer
@@ -1743,10 +1940,12 @@ spec:
         title: InferenceDeployment
         type: object
         x-kubernetes-validations:
-        - message: "the name also names a Service: use at most 55 lower-case letters, digits and '-', starting with a letter"
+        - message: 'the name also names a Service: use at most 55 lower-case letters,
+            digits and ''-'', starting with a letter'
           rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,53}[a-z0-9])?$')
-        - message: "names that end in -engine or -gateway are reserved for the operator's objects: choose another"
-          rule: "!self.metadata.name.endsWith('-engine') && !self.metadata.name.endsWith('-gateway')"
+        - message: 'names that end in -engine or -gateway are reserved for the operator''s
+            objects: choose another'
+          rule: '!self.metadata.name.endsWith(''-engine'') && !self.metadata.name.endsWith(''-gateway'')'
     served: true
     storage: true
     subresources:
@@ -1755,3 +1954,233 @@ spec:
         specReplicasPath: .spec.replicas
         statusReplicasPath: .status.replicas
       status: {}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "inflight-system:inflight-operator"
+  labels:
+    app.kubernetes.io/name: inflight
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: "inflight"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [inflight.dev]
+    resources: [inferencedeployments]
+    verbs: [list, watch]
+  - apiGroups: [inflight.dev]
+    resources: [inferencedeployments/status]
+    verbs: [patch]
+  # What an owner reference with blockOwnerDeletion takes, on clusters that check.
+  - apiGroups: [inflight.dev]
+    resources: [inferencedeployments/finalizers]
+    verbs: [update]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [services, serviceaccounts]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch, create, patch, delete]
+  # For the gateway's one right. Without bind and escalate, the operator can grant nothing that it does not hold.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  # Patched for their deletion cost.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, patch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list, watch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "inflight-system:inflight-operator:edit"
+  labels:
+    app.kubernetes.io/name: inflight
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: "inflight"
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [inflight.dev]
+    resources: [inferencedeployments, inferencedeployments/scale]
+    verbs: [create, update, patch, delete, deletecollection]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "inflight-system:inflight-operator:view"
+  labels:
+    app.kubernetes.io/name: inflight
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: "inflight"
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [inflight.dev]
+    resources: [inferencedeployments, inferencedeployments/scale]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "inflight-system:inflight-operator"
+  labels:
+    app.kubernetes.io/name: inflight
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: "inflight"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: "inflight-system:inflight-operator"
+subjects:
+  - kind: ServiceAccount
+    name: "inflight-operator"
+    namespace: "inflight-system"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "inflight-operator-lease"
+  namespace: "inflight-system"
+  labels:
+    app.kubernetes.io/name: inflight
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: "inflight"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: ["inflight-operator"]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "inflight-operator-lease"
+  namespace: "inflight-system"
+  labels:
+    app.kubernetes.io/name: inflight
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: "inflight"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: "inflight-operator-lease"
+subjects:
+  - kind: ServiceAccount
+    name: "inflight-operator"
+    namespace: "inflight-system"
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: "inflight-operator"
+  namespace: "inflight-system"
+  labels:
+    app.kubernetes.io/name: inflight
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: "inflight"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: inflight
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: "inflight"
+  ports:
+    - {name: http, port: 8080, targetPort: http}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: "inflight-operator"
+  namespace: "inflight-system"
+  labels:
+    app.kubernetes.io/name: inflight
+    app.kubernetes.io/component: operator
+    app.kubernetes.io/instance: "inflight"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 100%}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: inflight
+      app.kubernetes.io/component: operator
+      app.kubernetes.io/instance: "inflight"
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: operator
+        app.kubernetes.io/instance: inflight
+        app.kubernetes.io/name: inflight
+        app.kubernetes.io/version: 0.1.0
+    spec:
+      serviceAccountName: "inflight-operator"
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: inflight
+              app.kubernetes.io/component: operator
+              app.kubernetes.io/instance: "inflight"
+      containers:
+        - name: operator
+          image: "inflight-operator:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - run
+            - "--lease=inflight-operator"
+            - "--engine-image=inflight-engine:0.1.0"
+            - "--vllm-image=docker.io/vllm/vllm-openai:v0.35.0"
+            - "--gateway-image=inflight-operator:0.1.0"
+          env:
+            - name: RUST_LOG
+              value: "info,kube_runtime=warn"
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
+          ports:
+            - {name: http, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /health, port: http}
+            periodSeconds: 1
+            failureThreshold: 300
+          livenessProbe:
+            httpGet: {path: /health, port: http}
+            timeoutSeconds: 5
+          resources:
+            limits:
+              memory: 512Mi
+            requests:
+              cpu: 50m
+              memory: 64Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]

@@ -1,0 +1,42 @@
+{{- if .Values.networkPolicy.enabled }}
+{{- $policy := .Values.networkPolicy }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+{{ include "inflight.metadata" (list . (include "inflight.name" .)) }}
+spec:
+  podSelector:
+    matchLabels: {{- include "inflight.selector" . | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    # The API server has no address that a selector could name. Callers prove themselves by certificate.
+    - ports: [{port: 6443}]
+    {{- with $policy.observers }}
+    - ports: [{port: 8080}]
+      from: {{- toYaml . | nindent 8 }}
+    {{- end }}
+{{- range .Values.namespaced | ternary (list .Release.Namespace) $policy.namespaces }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+{{ include "inflight.metadata" (list $ (print $.Release.Name "-models") .) }}
+spec:
+  podSelector:
+    matchExpressions: [{key: inflight.dev/deployment, operator: Exists}]
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 8000}, {port: 8001}]
+      from:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/component: gateway}
+            matchExpressions: [{key: inflight.dev/deployment, operator: Exists}]
+    - ports: [{port: 8000}]
+      from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: {{ $.Release.Namespace | quote }}}
+          podSelector:
+            matchLabels: {{- include "inflight.selector" $ | nindent 14 }}
+        {{- with concat $policy.clients $policy.observers }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+{{- end }}
+{{- end }}

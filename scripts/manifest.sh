@@ -1,0 +1,16 @@
+#!/bin/bash
+# manifest.sh [HELM_FLAG...]: prints the chart as one file for `kubectl apply`.
+set -euo pipefail
+source "$(dirname "$0")/common.sh"
+have helm || kubernetes_clients
+
+cat <<END
+# Generated from charts/inflight by \`make crds\`. Do not edit.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: inflight-system
+  labels: {pod-security.kubernetes.io/enforce: restricted}
+END
+helm template inflight "$REPO/charts/inflight" --namespace inflight-system "$@" |
+  sed '/^# Source: /d; /app.kubernetes.io\/managed-by: Helm$/d; /^$/d'
