@@ -1,5 +1,5 @@
 # docs/development.md describes these targets.
-.PHONY: demo test lint cluster bench crds ptx emulator gpu-bundle gpu-check
+.PHONY: demo test lint cluster bench bench-cluster crds ptx emulator gpu-bundle gpu-check
 .NOTPARALLEL:
 
 TINY_BENCHMARK = --model $(CURDIR)/engine/tests/data/tiny/llama3 --batches 1,17 --prompt-tokens 20 --decode-steps 2
@@ -21,6 +21,9 @@ cluster:
 
 bench:
 	e2e/bench/run.sh
+
+bench-cluster:
+	e2e/bench/cluster.sh
 
 crds:
 	INFLIGHT_WRITE_CRDS=1 cargo test --workspace --test generated

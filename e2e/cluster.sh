@@ -5,13 +5,14 @@
 #   cluster.sh running     succeed if it is running
 #   cluster.sh exec CMD... run CMD against it, with kubectl and helm on PATH
 #   cluster.sh load TAR    import an image archive
+#   cluster.sh cert WHO    print the client certificate and key of front-proxy or of admin
 #   cluster.sh down        remove it
 set -euo pipefail
 source "$(dirname "$0")/cluster/settings.sh"
 
 case ${1:-} in
-  up | running | exec | load | down) ;;
-  *) sed -n '2,8s/^# \?//p' "$0" >&2; exit 2 ;;
+  up | running | exec | load | cert | down) ;;
+  *) sed -n '2,9s/^# \?//p' "$0" >&2; exit 2 ;;
 esac
 
 DRIVER=$(driver)
@@ -51,6 +52,6 @@ case $command in
   *)
     cluster_running || die "the cluster is not running: start it with 'make cluster'"
     kubernetes_clients
-    if [ "$command" = load ]; then cluster_load "$@"; else cluster_exec "$@"; fi
+    "cluster_$command" "$@"
     ;;
 esac

@@ -14,7 +14,10 @@ e2e/deploy.sh dev
 cp --update "$(command -v prometheus)" "$MODELS"
 rm -rf "$MODELS/tiny" "$MODELS/empty"
 cp -r engine/tests/data/tiny/qwen2 "$MODELS/tiny"
+cp engine/tests/data/tiny/tokenizer.json "$MODELS/tiny"
 mkdir -m 777 "$MODELS/empty"
+e2e/cluster.sh exec kubectl replace --force --filename e2e/tests/cluster/outside.yaml
+e2e/cluster.sh exec kubectl wait --for=condition=Ready --timeout=3m pod/outside
 # Built out here, since the embedded cluster's network has no route to a registry.
 cargo test --locked --workspace --test cluster --no-run
 if ! e2e/cluster.sh exec cargo test --frozen --workspace --test cluster -- --ignored --test-threads 64 "$@"; then

@@ -9,7 +9,7 @@ files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
 # In a subshell, to keep this environment's Python and libraries away from cargo.
 (
   kubernetes_clients
-  conda_tools linters shellcheck=0.11.0 ruff=0.16.9 mypy=2.3.0 actionlint
+  conda_tools linters shellcheck=0.11.0 ruff=0.16.9 mypy=2.3.0 actionlint=1.7.12
   say shellcheck
   files '*.sh' .ci/run | xargs -0 shellcheck --external-sources --source-path=SCRIPTDIR
   say ruff

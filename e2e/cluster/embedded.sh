@@ -36,6 +36,8 @@ cluster_running() { init_pid >/dev/null; }
 cluster_exec() { exec nsenter -t "$(init_pid)" -n "$@"; }
 in_network() { (cluster_exec "$@"); }
 
+cluster_cert() { cat "$PKI/${1/front-proxy/front-proxy-client}".{crt,key}; }
+
 cluster_load() {
   nsenter -t "$(init_pid)" -n -m -p "$DEBS/usr/bin/ctr" -a "$SOCKET" -n k8s.io images import - <"$1" >/dev/null
 }

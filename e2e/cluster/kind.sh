@@ -26,3 +26,9 @@ END
 cluster_stop() { kind_tool delete cluster; }
 cluster_load() { kind_tool load image-archive "$1"; }
 cluster_exec() { exec "$@"; }
+
+cluster_cert() {
+  local name=apiserver-kubelet-client
+  [ "$1" = admin ] || name=front-proxy-client
+  docker exec "$KIND_NAME-control-plane" cat "/etc/kubernetes/pki/$name".{crt,key}
+}

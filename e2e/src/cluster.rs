@@ -50,6 +50,28 @@ pub async fn run(command_line: &str, input: &str) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
+pub async fn kubectl(arguments: &str) -> Result<String> {
+    run(&format!("kubectl {arguments}"), "").await
+}
+
+/// Waits until kubectl prints `expected`.
+pub async fn kubectl_shows(arguments: &str, expected: &str) -> Result<()> {
+    eventually(async || {
+        let shown = kubectl(arguments).await?;
+        ensure!(shown == expected, "`kubectl {arguments}` shows {shown:?}, not {expected:?}");
+        Ok(())
+    })
+    .await
+}
+
+/// Has the kernel end a pod's server with SIGKILL, which nothing inside the container could send it.
+pub async fn kill(namespace: &str, pod: &str) -> Result<()> {
+    // The call can go down with the container. The limit strikes when the server has used that much time.
+    let sent = kubectl(&format!("exec -n {namespace} {pod} -- prlimit --pid 1 --cpu=0")).await;
+    let exit_code = format!("get pod -n {namespace} {pod} -o jsonpath={{..terminated.exitCode}}");
+    kubectl_shows(&exit_code, "137").await.with_context(|| format!("prlimit gave {sent:?}"))
+}
+
 /// Repeats `check` until it succeeds. If it never does, the error is that of its last try.
 pub async fn eventually<T>(mut check: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let start = Instant::now();

@@ -1,9 +1,11 @@
-use anyhow::{Context, Result, bail, ensure};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
 use inflight_crds::PORT;
-use reqwest::{Client, RequestBuilder};
+use reqwest::{Client, RequestBuilder, Response};
 use serde_json::{Value, json};
 
-/// A URL on the API server, through whose proxy pods and Services are reached.
+/// A server's base URL, which for pods and Services is on the API server's proxy.
 #[derive(Clone)]
 pub struct Endpoint {
     client: Client,
@@ -15,10 +17,14 @@ pub struct Endpoint {
 pub struct Answer {
     pub text: String,
     pub completion_tokens: u64,
+    pub prompt_tokens: u64,
+    /// Reported under `--enable-prompt-tokens-details`.
+    pub cached_tokens: u64,
+    pub first_token: Duration,
 }
 
 impl Endpoint {
-    pub(crate) fn new(client: Client, url: String) -> Self {
+    pub fn new(client: Client, url: String) -> Self {
         Self { client, url }
     }
 
@@ -28,32 +34,40 @@ impl Endpoint {
     }
 
     pub async fn get(&self, path: &str) -> Result<Value> {
-        Ok(serde_json::from_str(&send(self.client.get(format!("{}{path}", self.url))).await?)?)
+        Ok(serde_json::from_str(&send(self.client.get(format!("{}{path}", self.url))).await?.text().await?)?)
     }
 
     pub async fn post(&self, path: &str, body: &Value) -> Result<String> {
-        send(self.client.post(format!("{}{path}", self.url)).json(body)).await
+        Ok(send(self.client.post(format!("{}{path}", self.url)).json(body)).await?.text().await?)
     }
 
     /// Streams a chat completion from the model served as `chat`. `options` holds any further fields of the request.
-    pub async fn chat(&self, prompt: &str, mut options: Value) -> Result<Answer> {
+    pub async fn chat(&self, prompt: &str, options: Value) -> Result<Answer> {
+        self.converse(&[json!({"role": "user", "content": prompt})], options).await
+    }
+
+    pub async fn converse(&self, messages: &[Value], mut options: Value) -> Result<Answer> {
         options["model"] = "chat".into();
-        options["messages"] = json!([{"role": "user", "content": prompt}]);
+        options["messages"] = messages.into();
         options["stream"] = true.into();
         options["stream_options"] = json!({"include_usage": true});
-        let stream = self.post("/v1/chat/completions", &options).await?;
+        let start = Instant::now();
+        let mut response = send(self.client.post(format!("{}/v1/chat/completions", self.url)).json(&options)).await?;
 
-        let mut answer = Answer::default();
-        for data in stream.lines().filter_map(|line| line.strip_prefix("data: ")) {
-            if data == "[DONE]" {
-                return Ok(answer);
+        let (mut answer, mut unread, mut done) = (Answer::default(), Vec::new(), false);
+        while let Some(bytes) = response.chunk().await.with_context(|| answer.cut())? {
+            unread.extend(bytes);
+            let whole_lines = unread.iter().rposition(|&byte| byte == b'\n').unwrap_or(0);
+            let lines = String::from_utf8(unread.drain(..whole_lines).collect())?;
+            for data in lines.lines().filter_map(|line| line.strip_prefix("data: ")) {
+                match data {
+                    "[DONE]" => done = true,
+                    chunk => answer.add(chunk, start.elapsed())?,
+                }
             }
-            let chunk: Value = serde_json::from_str(data).with_context(|| format!("a chunk is not JSON: {data}"))?;
-            ensure!(chunk.get("error").is_none(), "the stream ended in an error: {chunk}");
-            answer.text += chunk["choices"][0]["delta"]["content"].as_str().unwrap_or_default();
-            answer.completion_tokens = chunk["usage"]["completion_tokens"].as_u64().unwrap_or(answer.completion_tokens);
         }
-        bail!("the stream was cut after {:?}", answer.text)
+        ensure!(done, answer.cut());
+        Ok(answer)
     }
 
     /// Streams exactly `tokens` tokens, and fails unless all of them arrive.
@@ -64,10 +78,29 @@ impl Endpoint {
     }
 }
 
-async fn send(request: RequestBuilder) -> Result<String> {
+impl Answer {
+    fn add(&mut self, chunk: &str, elapsed: Duration) -> Result<()> {
+        let chunk: Value = serde_json::from_str(chunk).with_context(|| format!("a chunk is not JSON: {chunk}"))?;
+        ensure!(chunk.get("error").is_none(), "an error event came after {} bytes of text: {chunk}", self.text.len());
+        if self.text.is_empty() {
+            self.first_token = elapsed;
+        }
+        self.text += chunk["choices"][0]["delta"]["content"].as_str().unwrap_or_default();
+        let count = |path: &str| chunk.pointer(&format!("/usage/{path}")).and_then(Value::as_u64).unwrap_or(0);
+        // Usage comes in the last chunk.
+        (self.completion_tokens, self.prompt_tokens) = (count("completion_tokens"), count("prompt_tokens"));
+        self.cached_tokens = count("prompt_tokens_details/cached_tokens");
+        Ok(())
+    }
+
+    fn cut(&self) -> String {
+        format!("the stream was cut after {} bytes of text", self.text.len())
+    }
+}
+
+async fn send(request: RequestBuilder) -> Result<Response> {
     let response = request.send().await?;
     let (status, url) = (response.status(), response.url().clone());
-    let body = response.text().await.with_context(|| format!("the reply from {url} was cut"))?;
-    ensure!(status.is_success(), "{url} answered {status}: {body}");
-    Ok(body)
+    ensure!(status.is_success(), "{url} answered {status}: {}", response.text().await?);
+    Ok(response)
 }

@@ -1,11 +1,13 @@
-//! Drives the throwaway cluster from outside, for the cluster tests and the demo.
+//! Drives the throwaway cluster from outside, for the cluster tests, the benchmarks and the demo.
 //!
 //! Pods and Services are reached through the API server's proxy, which works the same on kind and the embedded cluster.
 
 mod cluster;
 mod endpoint;
+mod outside;
 mod served;
 
-pub use cluster::{eventually, run};
+pub use cluster::{eventually, kill, kubectl, kubectl_shows, run};
 pub use endpoint::{Answer, Endpoint};
-pub use served::Served;
+pub use outside::{Call, Reply, Tally, Traffic};
+pub use served::{Served, manifest};

@@ -3,17 +3,19 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use inflight_crds::{DEPLOYMENT_LABEL, InferenceDeploymentStatus};
 use k8s_openapi::{
+    NamespaceResourceScope,
     api::{apps::v1::Deployment, core::v1::Pod, events::v1::Event},
     apimachinery::pkg::apis::meta::v1::Condition,
 };
 use kube::{
-    Api, Client, ResourceExt,
-    api::{DynamicObject, ListParams},
+    Api, Client, Resource, ResourceExt,
+    api::{DynamicObject, ListParams, Patch, PatchParams},
     runtime::wait::await_condition,
 };
 use serde::Deserialize;
+use serde_json::{Value, json};
 
-use crate::{Endpoint, cluster::connect, eventually};
+use crate::{Endpoint, cluster::connect, eventually, run};
 
 /// An InferenceDeployment in the default namespace, and what belongs to it.
 #[derive(Clone)]
@@ -34,6 +36,19 @@ impl Served {
         Api::default_namespaced_with(self.client.clone(), &inflight_crds::api_resource())
     }
 
+    pub fn api<K: Resource<DynamicType = (), Scope = NamespaceResourceScope>>(&self) -> Api<K> {
+        Api::default_namespaced(self.client.clone())
+    }
+
+    pub async fn apply(&self, spec: Value) -> Result<()> {
+        run("kubectl apply -f -", &manifest(&self.name, spec)).await.map(drop)
+    }
+
+    pub async fn edit(&self, spec: Value) -> Result<()> {
+        self.resources().patch(&self.name, &PatchParams::default(), &Patch::Merge(json!({"spec": spec}))).await?;
+        Ok(())
+    }
+
     pub async fn status(&self) -> Result<InferenceDeploymentStatus> {
         let resource = self.resources().get(&self.name).await?;
         let status = InferenceDeploymentStatus::deserialize(&resource.data["status"]).context("there is no status")?;
@@ -52,7 +67,7 @@ impl Served {
     }
 
     pub async fn deployment(&self) -> Result<Deployment> {
-        Ok(Api::default_namespaced(self.client.clone()).get(&self.name).await?)
+        Ok(self.api().get(&self.name).await?)
     }
 
     /// The count on the Deployment.
@@ -64,17 +79,25 @@ impl Served {
     pub async fn time_until_replicas(&self, count: i32) -> Result<Duration> {
         let start = Instant::now();
         let written = |deployment: Option<&Deployment>| deployment.and_then(replicas) == Some(count);
-        let watch = await_condition(Api::default_namespaced(self.client.clone()), &self.name, written);
+        let watch = await_condition(self.api(), &self.name, written);
         tokio::time::timeout(Duration::from_secs(60), watch)
             .await
             .with_context(|| format!("never {count} replicas"))??;
         Ok(start.elapsed())
     }
 
-    /// Terminating ones too.
+    /// The engines, terminating ones too.
     pub async fn pods(&self) -> Result<Vec<Pod>> {
-        let selected = ListParams::default().labels(&format!("{DEPLOYMENT_LABEL}={}", self.name));
-        Ok(Api::<Pod>::default_namespaced(self.client.clone()).list(&selected).await?.items)
+        self.pods_of("engine").await
+    }
+
+    pub async fn gateways(&self) -> Result<Vec<Pod>> {
+        self.pods_of("gateway").await
+    }
+
+    async fn pods_of(&self, component: &str) -> Result<Vec<Pod>> {
+        let labels = format!("{DEPLOYMENT_LABEL}={},app.kubernetes.io/component={component}", self.name);
+        Ok(self.api::<Pod>().list(&ListParams::default().labels(&labels)).await?.items)
     }
 
     /// Waits until exactly `count` pods are wanted, ready and up to date, and returns them.
@@ -94,7 +117,7 @@ impl Served {
     pub async fn events(&self) -> Result<Vec<String>> {
         let uid = self.resources().get(&self.name).await?.uid().unwrap_or_default();
         let regarding = ListParams::default().fields(&format!("regarding.uid={uid}"));
-        let mut events = Api::<Event>::default_namespaced(self.client.clone()).list(&regarding).await?.items;
+        let mut events = self.api::<Event>().list(&regarding).await?.items;
         events.sort_by_key(|event| event.event_time.clone());
         Ok(events.into_iter().filter_map(|event| event.note).collect())
     }
@@ -106,6 +129,11 @@ impl Served {
     pub fn pod(&self, pod: &Pod) -> Endpoint {
         self.namespace.proxy("pods", &pod.name_any())
     }
+}
+
+pub fn manifest(name: &str, spec: Value) -> String {
+    json!({"apiVersion": "inflight.dev/v1alpha1", "kind": "InferenceDeployment", "metadata": {"name": name}, "spec": spec})
+        .to_string()
 }
 
 fn replicas(deployment: &Deployment) -> Option<i32> {

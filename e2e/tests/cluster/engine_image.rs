@@ -3,23 +3,23 @@
 use std::{env, fs, path::Path};
 
 use anyhow::{Context, Result};
-use inflight_e2e::eventually;
+use inflight_e2e::{eventually, kubectl};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use crate::fixture::{Fixture, kubectl};
+use crate::fixture::{Fixture, equip_node};
 
 /// Waits for the one pod of this spec, and returns its log.
 async fn serve(it: &Fixture, engine: Value) -> Result<String> {
     let model = json!({"name": "HuggingFaceTB/SmolLM2-135M-Instruct", "cache": {"claimName": "models"}});
-    it.apply(json!({"model": model, "engine": engine})).await?;
+    it.apply(json!({"model": model, "engine": engine, "gateway": {"enabled": false}})).await?;
     kubectl(&format!("logs {}", it.settled(1).await?[0].name_any())).await
 }
 
 #[tokio::test]
 #[ignore = "cluster test, skipped without the cluster: run `make test`"]
 async fn compute_threads_follow_the_cpu_limit() -> Result<()> {
-    let it = Fixture::alone("quota").await?;
+    let it = Fixture::heavy("quota").await?;
     for (limit, threads) in [("500m", 1), ("1500m", 1), ("2", 2)] {
         let engine = json!({"resources": {"requests": {"cpu": "100m"}, "limits": {"cpu": limit}}});
         let log = serve(&it, engine).await?;
@@ -31,13 +31,9 @@ async fn compute_threads_follow_the_cpu_limit() -> Result<()> {
 #[tokio::test]
 #[ignore = "cluster test, skipped without the cluster: run `make test`"]
 async fn a_pod_with_a_gpu_finds_the_driver_where_nvidia_mounts_it_and_never_serves_without_it() -> Result<()> {
-    let it = Fixture::alone("gpu").await?;
+    let it = Fixture::heavy("gpu").await?;
     // The node gets GPUs to hand out, and the claim carries the stand-in driver to it.
-    let node = kubectl("get nodes -o jsonpath={.items[0].metadata.name}").await?;
-    kubectl(&format!(
-        r#"patch node {node} --subresource status -p {{"status":{{"capacity":{{"nvidia.com/gpu":"4"}}}}}}"#
-    ))
-    .await?;
+    equip_node("nvidia.com/gpu", 4).await?;
     let folder = Path::new(&env::var("MODELS")?).join("driver");
     let built = env::current_exe()?.ancestors().nth(3).context("no target folder")?.join("emulator/libcuda.so");
     fs::create_dir_all(&folder)?;
@@ -56,18 +52,14 @@ async fn a_pod_with_a_gpu_finds_the_driver_where_nvidia_mounts_it_and_never_serv
     }
 
     it.edit(json!({"engine": {"volumeMounts": null}})).await?;
-    eventually(async || {
-        let pods = serde_json::to_string(&it.pods().await?)?;
-        pods.contains("no NVIDIA driver was found").then_some(()).context("no pod has failed for want of the driver")
-    })
-    .await?;
+    assert!(it.condition("RolledOut", "Crashed").await?.message.contains("no NVIDIA driver was found"));
     it.finish().await
 }
 
 #[tokio::test]
 #[ignore = "cluster test, skipped without the cluster: run `make test`"]
 async fn a_deployment_written_for_vllm_serves_with_our_image() -> Result<()> {
-    let it = Fixture::alone("swapped").await?;
+    let it = Fixture::heavy("swapped").await?;
     kubectl("apply -f e2e/tests/cluster/vllm-deployment.yaml").await?;
     kubectl("rollout status deployment/swapped --timeout=3m").await?;
     let ask = async || it.service().chat("What is the capital of France?", json!({"temperature": 0})).await;

@@ -1,14 +1,14 @@
 use std::{ops::Deref, time::Duration};
 
 use anyhow::{Result, ensure};
-use inflight_e2e::{Served, eventually, run};
+use inflight_e2e::{Call, Served, eventually, kubectl, kubectl_shows, run};
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{Patch, PatchParams};
+use kube::ResourceExt;
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// Tests share one operator. One that disturbs it, counts its writes or runs real engines takes every seat.
-const SEATS: u32 = 64;
+/// Tests share one operator and one small node. One that disturbs the operator or counts its writes takes every seat.
+const SEATS: u32 = 6;
 static ROOM: Semaphore = Semaphore::const_new(SEATS as usize);
 
 pub struct Fixture {
@@ -21,7 +21,14 @@ impl Fixture {
         Self::new(name, 1).await
     }
 
+    /// For a test that computes a real model.
+    pub async fn heavy(name: &str) -> Result<Self> {
+        Self::new(name, SEATS / 2).await
+    }
+
     pub async fn alone(name: &str) -> Result<Self> {
+        // The room is entered in order, so this lets all the tests that can share it go first.
+        tokio::time::sleep(Duration::from_secs(1)).await;
         Self::new(name, SEATS).await
     }
 
@@ -33,13 +40,38 @@ impl Fixture {
         Ok(Self { served, _seats })
     }
 
-    pub async fn apply(&self, spec: Value) -> Result<()> {
-        run("kubectl apply -f -", &manifest(&self.name, spec)).await.map(drop)
+    /// Applies the spec, and waits until its `count` pods answer through the Service.
+    pub async fn serve(&self, spec: Value, count: i32) -> Result<Vec<Pod>> {
+        self.apply(spec).await?;
+        let pods = self.settled(count).await?;
+        self.routed().await?;
+        Ok(pods)
     }
 
-    pub async fn edit(&self, spec: Value) -> Result<()> {
-        self.resources().patch(&self.name, &PatchParams::default(), &Patch::Merge(json!({"spec": spec}))).await?;
-        Ok(())
+    /// Waits until the Service leads to the gateway if there is one, and otherwise to the engines.
+    pub async fn routed(&self) -> Result<()> {
+        let has_gateway = self.resources().get(&self.name).await?.data["spec"]["gateway"]["enabled"] == true;
+        eventually(async || {
+            let load = self.call("/load").send().await?.body;
+            ensure!(load.contains("queued") == has_gateway, "the Service leads to {load}");
+            Ok(())
+        })
+        .await
+    }
+
+    /// A call to the Service from within the cluster.
+    pub fn call(&self, path: &str) -> Call {
+        Call::get(format!("http://{}:8000{path}", self.name))
+    }
+
+    /// Waits until an Event says this.
+    pub async fn noted(&self, words: &str) -> Result<()> {
+        eventually(async || {
+            let events = self.events().await?;
+            ensure!(events.iter().any(|note| note.contains(words)), "no event says {words:?}: {events:#?}");
+            Ok(())
+        })
+        .await
     }
 
     /// Makes a stand-in pod report this load.
@@ -57,10 +89,11 @@ impl Fixture {
         Ok(())
     }
 
-    /// Waits until the resource's Events are exactly these.
+    /// Waits until the resource's scalings are exactly these.
     pub async fn recorded(&self, notes: &[&str]) -> Result<()> {
         eventually(async || {
-            let events = self.events().await?;
+            let mut events = self.events().await?;
+            events.retain(|note| note.starts_with("Scaled"));
             ensure!(events == notes, "the events are {events:#?}");
             Ok(())
         })
@@ -81,33 +114,39 @@ impl Deref for Fixture {
 }
 
 pub async fn remove(name: &str) -> Result<()> {
-    kubectl(&format!("delete idep,deployment,service {name} --ignore-not-found")).await.map(drop)
+    kubectl(&format!("delete hpa,idep,deployment,service,secret {name} --ignore-not-found")).await.map(drop)
 }
 
-pub async fn kubectl(arguments: &str) -> Result<String> {
-    run(&format!("kubectl {arguments}"), "").await
-}
-
-/// Waits until kubectl prints `expected`.
-pub async fn kubectl_shows(arguments: &str, expected: &str) -> Result<()> {
-    eventually(async || {
-        let shown = kubectl(arguments).await?;
-        ensure!(shown == expected, "`kubectl {arguments}` shows {shown:?}, not {expected:?}");
-        Ok(())
-    })
-    .await
-}
-
-pub fn manifest(name: &str, spec: Value) -> String {
-    json!({"apiVersion": "inflight.dev/v1alpha1", "kind": "InferenceDeployment", "metadata": {"name": name}, "spec": spec})
-        .to_string()
-}
-
-/// Completes a spec so that its pods are stand-ins.
-pub fn stand_in(mut spec: Value) -> Value {
+/// Completes a spec so that its pods report the load that the test sets. It has no gateway unless it names one.
+pub fn stand_in(spec: Value) -> Value {
+    let mut spec = scripted(spec);
     spec["model"]["name"] = "org/model".into();
+    let has_gateway = spec.get("gateway").is_some();
+    spec["gateway"]["enabled"] = has_gateway.into();
+    spec
+}
+
+/// Completes a spec so that its pods are engines with the scripted model.
+pub fn scripted(mut spec: Value) -> Value {
+    spec["model"] = json!({"name": "scripted", "servedName": "chat"});
     spec["engine"]["image"] = "localhost/inflight-stand-in:dev".into();
     spec
+}
+
+pub fn names(pods: &[Pod]) -> Vec<String> {
+    pods.iter().map(ResourceExt::name_any).collect()
+}
+
+/// Gives the node this many of an extended resource to hand out.
+pub async fn equip_node(resource: &str, count: u32) -> Result<()> {
+    let node = kubectl("get nodes -o jsonpath={.items[0].metadata.name}").await?;
+    let patch = json!({"status": {"capacity": {resource: count.to_string()}}});
+    kubectl(&format!("patch node {node} --subresource status -p {patch}")).await?;
+    kubectl_shows(
+        &format!("get node {node} -o jsonpath={{.status.allocatable.{}}}", resource.replace('.', r"\.")),
+        &count.to_string(),
+    )
+    .await
 }
 
 pub async fn stop_operator() -> Result<()> {
@@ -116,7 +155,7 @@ pub async fn stop_operator() -> Result<()> {
 }
 
 pub async fn start_operator() -> Result<()> {
-    kubectl("scale deployment inflight-operator -n inflight-system --replicas=1").await.map(drop)
+    kubectl("scale deployment inflight-operator -n inflight-system --replicas=2").await.map(drop)
 }
 
 /// Returns once the operator runs with these chart values.

@@ -1,8 +1,16 @@
 //! The chart's operator, with the chart's rights, on a real Kubernetes. `make test` and `e2e/test.sh` run these.
 
+mod chart;
+mod custom_metrics;
+mod draining;
 mod engine_image;
+mod fields;
 mod fixture;
+mod gateway;
+mod leadership;
+mod monitoring;
 mod reconciling;
 mod scaling;
 mod serving;
+mod trouble;
 mod validation;

@@ -1,20 +1,18 @@
 //! The objects that a resource owns: made, repaired, left alone and removed.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use inflight_e2e::{Served, eventually, run};
+use inflight_e2e::{Served, eventually, kubectl, kubectl_shows, manifest, run};
 use serde_json::json;
 
-use crate::fixture::{
-    Fixture, kubectl, kubectl_shows, manifest, remove, stand_in, start_operator, stop_operator, upgrade_chart,
-};
+use crate::fixture::{Fixture, remove, stand_in, start_operator, stop_operator, upgrade_chart};
 
 #[tokio::test]
 #[ignore = "cluster test, skipped without the cluster: run `make test`"]
 async fn a_resource_becomes_ready_and_takes_its_objects_with_it() -> Result<()> {
     let it = Fixture::shared("whole-life").await?;
-    it.apply(stand_in(json!({"replicas": 2}))).await?;
+    it.apply(stand_in(json!({"replicas": 2, "gateway": {"replicas": 1}}))).await?;
     kubectl("wait idep/whole-life --for=condition=Ready --timeout=3m").await?;
     it.report(&it.settled(2).await?[0], 5).await?;
 
@@ -25,7 +23,8 @@ async fn a_resource_becomes_ready_and_takes_its_objects_with_it() -> Result<()> 
     assert_eq!(it.status().await?.url.as_deref(), Some("http://whole-life.default.svc:8000"));
 
     kubectl("delete idep whole-life").await?;
-    kubectl_shows("get deployments,services,pods -l inflight.dev/deployment=whole-life -o name", "").await
+    let kinds = "deployments,services,pods,pdb,serviceaccounts,roles,rolebindings";
+    kubectl_shows(&format!("get {kinds} -l inflight.dev/deployment=whole-life -o name"), "").await
 }
 
 #[tokio::test]
@@ -137,33 +136,38 @@ async fn an_unparsable_resource_is_reported_and_stops_no_other() -> Result<()> {
     good.finish().await
 }
 
-/// Server-side applies of the kinds that the operator writes, as the API server counts them, no-ops included.
+/// Server-side applies, which only the operator makes here, as the API server counts them, no-ops included.
 async fn applies() -> Result<u64> {
     let metrics = kubectl("get --raw /metrics").await?;
-    let ours = |line: &&str| {
-        line.starts_with("apiserver_request_total{")
-            && line.contains(r#"verb="APPLY""#)
-            && ["inferencedeployments", "deployments", "services"].iter().any(|it| line.contains(&format!("\"{it}\"")))
-    };
+    let ours = |line: &&str| line.starts_with("apiserver_request_total{") && line.contains(r#"verb="APPLY""#);
     metrics.lines().filter(ours).map(|line| Ok(line.rsplit(' ').next().unwrap().parse::<u64>()?)).sum()
 }
 
 #[tokio::test]
 #[ignore = "cluster test, skipped without the cluster: run `make test`"]
-async fn an_idle_resource_causes_no_writes() -> Result<()> {
+async fn an_idle_resource_causes_no_writes_and_a_busy_one_few() -> Result<()> {
     let it = Fixture::alone("idle").await?;
     let at_start = applies().await?;
     // The API server stores "0.5" as "500m", which a plain comparison would take for drift.
     let engine = json!({"resources": {"limits": {"cpu": "0.5"}}});
-    it.apply(stand_in(json!({"engine": engine, "autoscaling": {"maxReplicas": 2, "scaleDownDelaySeconds": 1}})))
-        .await?;
-    it.settled(1).await?;
+    let autoscaling = json!({"maxReplicas": 2, "scaleDownDelaySeconds": 1});
+    it.apply(stand_in(json!({"engine": engine, "autoscaling": autoscaling, "gateway": {"replicas": 1}}))).await?;
+    let pods = it.settled(1).await?;
+    it.routed().await?;
     it.condition("LoadKnown", "Reporting").await?;
 
     let settled = applies().await?;
     assert!(settled >= at_start + 3, "the counter missed the writes that made the resource");
     tokio::time::sleep(Duration::from_secs(8)).await;
     assert_eq!(applies().await?, settled);
+
+    let start = Instant::now();
+    for requests in (1..8).cycle().take(24) {
+        it.report(&pods[0], requests).await?;
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+    let writes = applies().await? - settled;
+    assert!((1..=1 + start.elapsed().as_secs() / 5).contains(&writes), "{writes} writes in {:?}", start.elapsed());
     it.finish().await
 }
 
@@ -172,7 +176,7 @@ async fn an_idle_resource_causes_no_writes() -> Result<()> {
 async fn a_new_chart_image_reaches_running_resources_only_when_asked_to() -> Result<()> {
     let it = Fixture::alone("pinned").await?;
     let image = "get deployment pinned -o jsonpath={..image}";
-    it.apply(json!({"model": {"name": "org/model"}, "replicas": 0})).await?;
+    it.apply(json!({"model": {"name": "org/model"}, "replicas": 0, "gateway": {"enabled": false}})).await?;
     kubectl_shows(image, "localhost/inflight-engine:dev").await?;
 
     let upgrades = async {

@@ -3,10 +3,11 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use inflight_e2e::kubectl;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use crate::fixture::{Fixture, kubectl, stand_in, start_operator, stop_operator};
+use crate::fixture::{Fixture, stand_in, start_operator, stop_operator};
 
 fn autoscaled(min_replicas: i32, delay_seconds: i32) -> Value {
     let autoscaling = json!({"minReplicas": min_replicas, "maxReplicas": 8, "scaleDownDelaySeconds": delay_seconds});

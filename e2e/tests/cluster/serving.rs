@@ -2,12 +2,12 @@
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
-use inflight_e2e::eventually;
+use inflight_e2e::{eventually, kubectl};
 use inflight_operator::load::Load;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::fixture::{Fixture, kubectl};
+use crate::fixture::Fixture;
 
 /// The demo's resource, on half a core a pod, with room to overshoot and a delay that the test ends by hand.
 async fn serve_the_example(it: &Fixture) -> Result<()> {
@@ -15,15 +15,13 @@ async fn serve_the_example(it: &Fixture) -> Result<()> {
     let mut spec = example["spec"].take();
     spec["engine"]["resources"]["limits"]["cpu"] = "500m".into();
     spec["autoscaling"] = json!({"maxReplicas": 8, "targetRequests": 2, "scaleDownDelaySeconds": 3600});
-    it.apply(spec).await?;
-    it.settled(1).await?;
-    eventually(async || it.service().get("/v1/models").await).await.map(drop)
+    it.serve(spec, 1).await.map(drop)
 }
 
 #[tokio::test]
 #[ignore = "cluster test, skipped without the cluster: run `make test`"]
 async fn the_engine_image_answers_a_question_as_a_non_root_user() -> Result<()> {
-    let it = Fixture::alone("answer").await?;
+    let it = Fixture::heavy("answer").await?;
     serve_the_example(&it).await?;
 
     let answer =
@@ -37,15 +35,16 @@ async fn the_engine_image_answers_a_question_as_a_non_root_user() -> Result<()> 
 #[tokio::test]
 #[ignore = "cluster test, skipped without the cluster: run `make test`"]
 async fn the_operator_reads_every_prompt_of_one_call_in_the_engines_load() -> Result<()> {
-    let it = Fixture::alone("contract").await?;
+    let it = Fixture::heavy("contract").await?;
     serve_the_example(&it).await?;
     it.edit(json!({"autoscaling": null})).await?;
-    let service = it.service();
-    assert_eq!(Load::deserialize(service.get("/load").await?)?, Load { requests: 0 });
+    let (service, engine) = (it.service(), it.pod(&it.settled(1).await?[0]));
+    let idle = Load::deserialize(engine.get("/load").await?)?;
+    assert_eq!((idle.requests, idle.running, idle.waiting, idle.capacity), (0, Some(0), Some(0), Some(16)));
 
     let call = json!({"model": "chat", "prompt": ["One", "Two", "Three"], "max_tokens": 2000, "ignore_eos": true});
     let counted = eventually(async || {
-        let reply = service.get("/load").await?;
+        let reply = engine.get("/load").await?;
         let status = it.status().await?;
         ensure!(status.requests == Some(3), "the operator counts {:?} where the engine says {reply}", status.requests);
         Ok(reply)
@@ -54,7 +53,7 @@ async fn the_operator_reads_every_prompt_of_one_call_in_the_engines_load() -> Re
         reply = counted => reply?,
         ended = service.post("/v1/completions", &call) => panic!("the call ended before it was counted: {ended:?}"),
     };
-    assert_eq!((Load::deserialize(&reply)?, &reply["server_load"]), (Load { requests: 3 }, &json!(1)));
+    assert_eq!((Load::deserialize(&reply)?.requests, &reply["server_load"]), (3, &json!(1)));
     it.finish().await
 }
 
@@ -74,7 +73,7 @@ async fn a_step_to_four_times_the_target_scales_up_and_back_and_cuts_no_stream()
 
     // Two streams are one replica's worth. They run on two pods, so at least one is on a pod that must go.
     let busy = [it.pod(&pods[0]), it.pod(&pods[1])];
-    let streams = try_join_all(busy.iter().map(|pod| pod.generate(400)));
+    let streams = try_join_all(busy.iter().map(|pod| pod.generate(200)));
     let shrink = async {
         let both_busy = async || {
             for pod in &busy {

@@ -1,10 +1,8 @@
 //! What the API server accepts, refuses and fills in, from the definition alone.
 
 use anyhow::Result;
-use inflight_e2e::run;
+use inflight_e2e::{kubectl, manifest, run};
 use serde_json::{Value, json};
-
-use crate::fixture::{kubectl, manifest};
 
 async fn dry_run(name: &str, spec: Value) -> Result<Value> {
     Ok(serde_json::from_str(&run("kubectl apply --dry-run=server -o json -f -", &manifest(name, spec)).await?)?)
@@ -16,13 +14,16 @@ async fn mistakes_are_refused_at_apply_with_their_cause() {
     let with = |field: &str, value: Value| json!({"model": {"name": "m"}, field: value});
     let plain = || with("replicas", json!(1));
     let too_long = "a".repeat(56);
+    let mut asleep_with_no_gateway = with("autoscaling", json!({"minReplicas": 0, "maxReplicas": 2}));
+    asleep_with_no_gateway["gateway"] = json!({"enabled": false});
     let cases = [
         (
             "bounds",
             with("autoscaling", json!({"minReplicas": 3, "maxReplicas": 2})),
             "minReplicas is above maxReplicas",
         ),
-        ("zero", with("autoscaling", json!({"minReplicas": 0, "maxReplicas": 2})), "spec.autoscaling.minReplicas"),
+        ("zero", asleep_with_no_gateway, "only the gateway can wake"),
+        ("runtime", with("engine", json!({"runtime": "vllm"})), r#"supported values: "Inflight", "VLLM""#),
         ("target", with("autoscaling", json!({"maxReplicas": 2, "targetRequests": 0})), "targetRequests"),
         ("unbounded", with("autoscaling", json!({})), "maxReplicas: Required"),
         ("negative", with("replicas", json!(-1)), "spec.replicas"),
@@ -49,6 +50,7 @@ async fn defaults_are_filled_in_but_not_the_delay() -> Result<()> {
     let spec = &stored["spec"];
     assert_eq!(spec["autoscaling"], json!({"minReplicas": 1, "maxReplicas": 3, "targetRequests": 8}));
     assert_eq!([&spec["replicas"], &spec["drainTimeoutSeconds"]], [1, 300]);
+    assert_eq!(spec["gateway"], json!({"enabled": true, "replicas": 2, "maxQueued": 1000, "queueTimeoutSeconds": 600}));
     Ok(())
 }
 

@@ -140,7 +140,7 @@ proptest! {
         for now in (0..).take_while(|&now| now < 2000) {
             for (id, job) in (0..).zip(&jobs) {
                 if job.arrives_at == now {
-                    scheduler.add(id, job.prompt.clone(), PLAIN);
+                    scheduler.add(id, job.prompt.clone(), job.options);
                     open.insert(id, job.prompt.clone());
                 }
                 let done = open.get(&id).is_some_and(|tokens| tokens.len() == job.prompt.len() + job.max_tokens);

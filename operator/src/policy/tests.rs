@@ -104,7 +104,7 @@ fn the_window_starts_again_when_a_silent_pod_returns() {
 #[test]
 fn one_silent_pod_does_not_stop_growth_when_the_rest_are_overloaded() {
     let mut fleet = Fleet::of(3);
-    assert_eq!(fleet.at(0, Sample { requests: 24, reporting_pods: 2, silent_pods: 1, pending_pods: 0 }), 4);
+    assert_eq!(fleet.at(0, Sample { requests: 24, reporting_pods: 2, silent_pods: 1, ..Sample::default() }), 4);
     assert_eq!(fleet.explanation, "ceil(24 requests / 8 per replica) = 3, plus 1 of unknown load");
 }
 

@@ -1,0 +1,73 @@
+//! What the benchmarks share: a process to watch, a Service to call, and a way to sum up times.
+
+use std::{env, fmt, fs, process::Stdio, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use inflight_crds::PORT;
+use inflight_e2e::{Endpoint, Served, eventually, kubectl};
+use tokio::process::{Child, Command};
+
+pub struct Times(Vec<Duration>);
+
+impl Times {
+    pub fn new(mut times: Vec<Duration>) -> Self {
+        times.sort();
+        Self(times)
+    }
+
+    pub fn milliseconds(&self, quantile: f64) -> f64 {
+        let rank = (quantile * self.0.len() as f64).ceil() as usize;
+        self.0[rank.max(1) - 1].as_secs_f64() * 1000.0
+    }
+}
+
+impl fmt::Display for Times {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [best, median, worst] = [0.0, 0.5, 1.0].map(|quantile| self.milliseconds(quantile));
+        write!(formatter, "best {best:.0} ms, median {median:.0} ms, worst {worst:.0} ms of {}", self.0.len())
+    }
+}
+
+/// The `inflight-operator` that was built beside this program. It ends when dropped.
+pub struct Process(Child);
+
+impl Process {
+    pub fn start(arguments: &str) -> Result<Self> {
+        let mut command = Command::new(env::current_exe()?.with_file_name("inflight-operator"));
+        Ok(Self(command.args(arguments.split_whitespace()).stdout(Stdio::null()).kill_on_drop(true).spawn()?))
+    }
+
+    pub fn peak_megabytes(&self) -> Result<f64> {
+        let status = self.read("status")?;
+        let kibibytes = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).context("no VmHWM")?;
+        Ok(kibibytes.parse::<f64>()? * 1024.0 / 1e6)
+    }
+
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        // utime and stime, in hundredths.
+        self.read("stat")?.split(' ').skip(13).take(2).map(|ticks| Ok(ticks.parse::<f64>()? / 100.0)).sum()
+    }
+
+    fn read(&self, file: &str) -> Result<String> {
+        Ok(fs::read_to_string(format!("/proc/{}/{file}", self.0.id().context("the process has ended")?))?)
+    }
+}
+
+/// The Service at its cluster address, once it leads where it should. Each request makes a new connection, which is
+/// the most that a client can do to help a plain Service balance.
+pub async fn service(resource: &Served, through_gateway: bool) -> Result<Endpoint> {
+    let address = kubectl(&format!("get service {} -o jsonpath={{.spec.clusterIP}}", resource.name)).await?;
+    let client = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build()?;
+    let service = Endpoint::new(client, format!("http://{address}:{PORT}"));
+    // Long enough for kube-proxy to have every endpoint.
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    eventually(async || {
+        ensure!(service.get("/load").await?.get("queued").is_some() == through_gateway, "the Service has not moved");
+        Ok(service.clone())
+    })
+    .await
+}
+
+pub async fn remove(resource: &Served) -> Result<()> {
+    kubectl(&format!("delete idep {} --cascade=foreground", resource.name)).await.map(drop)
+}

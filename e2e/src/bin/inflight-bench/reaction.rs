@@ -1,0 +1,89 @@
+//! How soon the chart's operator acts: on a burst, on the first request at zero, and when its leader is killed.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use futures::future::try_join_all;
+use inflight_e2e::{Served, eventually, kill, kubectl};
+use serde_json::json;
+
+use crate::measure::{Times, remove, service};
+
+const ROUNDS: usize = 5;
+
+/// The 135M model, from the claim.
+async fn real_model(name: &str, min_replicas: i32) -> Result<Served> {
+    let resource = Served::named(name).await?;
+    let model =
+        json!({"name": "HuggingFaceTB/SmolLM2-135M-Instruct", "servedName": "chat", "cache": {"claimName": "models"}});
+    let autoscaling =
+        json!({"minReplicas": min_replicas, "maxReplicas": 4, "targetRequests": 2, "scaleDownDelaySeconds": 2});
+    // The cluster has no route to the hub, and a pod would spend 2 s finding that out.
+    let engine = json!({"env": [{"name": "HF_HUB_OFFLINE", "value": "1"}], "resources": {"requests": {"cpu": "100m"}, "limits": {"cpu": 1}}});
+    resource.apply(json!({"model": model, "autoscaling": autoscaling, "engine": engine})).await?;
+    Ok(resource)
+}
+
+async fn at_rest(resource: &Served, count: i32) -> Result<()> {
+    eventually(async || {
+        let pods = resource.settled(count).await?;
+        (resource.pods().await?.len() == pods.len()).then_some(()).context("a pod is still terminating")
+    })
+    .await?;
+    // So that a round begins at any point between two polls.
+    tokio::time::sleep(Duration::from_millis(rand::random_range(1000..1250))).await;
+    Ok(())
+}
+
+pub async fn step() -> Result<()> {
+    let resource = real_model("step", 1).await?;
+    at_rest(&resource, 1).await?;
+    let (service, mut times) = (service(&resource, true).await?, Vec::new());
+    for _ in 0..ROUNDS {
+        let burst = try_join_all((0..8).map(|_| service.generate(128)));
+        times.push(tokio::try_join!(resource.time_until_replicas(4), burst)?.0);
+        at_rest(&resource, 1).await?;
+    }
+    println!("from four times the target to the full count on the Deployment: {}", Times::new(times));
+    remove(&resource).await
+}
+
+pub async fn wake() -> Result<()> {
+    let resource = real_model("wake", 0).await?;
+    at_rest(&resource, 0).await?;
+    let (service, mut writes, mut tokens) = (service(&resource, true).await?, Vec::new(), Vec::new());
+    for _ in 0..2 * ROUNDS {
+        let ask = service.chat("What is the capital of France?", json!({"max_tokens": 8}));
+        let (write, answer) = tokio::try_join!(resource.time_until_replicas(1), ask)?;
+        writes.push(write);
+        tokens.push(answer.first_token);
+        at_rest(&resource, 0).await?;
+    }
+    println!("from the request to the scale write: {}", Times::new(writes));
+    println!("from the request to its first token: {}", Times::new(tokens));
+    remove(&resource).await
+}
+
+pub async fn failover() -> Result<()> {
+    let (resource, mut times) = (Served::named("failover").await?, Vec::new());
+    let engine = json!({"image": "localhost/inflight-stand-in:dev"});
+    resource.apply(json!({"model": {"name": "m"}, "engine": engine, "gateway": {"enabled": false}})).await?;
+    for round in 0..ROUNDS as i32 {
+        // New pods, since the kubelet waits longer before each restart of one.
+        kubectl("delete pods --all -n inflight-system").await?;
+        kubectl("rollout status deployment/inflight-operator -n inflight-system").await?;
+        resource.edit(json!({"drainTimeoutSeconds": round})).await?;
+        at_rest(&resource, round + 1).await?;
+        tokio::time::sleep(Duration::from_millis(rand::random_range(0..4000))).await;
+
+        let holder =
+            kubectl("get lease inflight-operator -n inflight-system -o jsonpath={.spec.holderIdentity}").await?;
+        let start = Instant::now();
+        kill("inflight-system", holder.split('_').next().unwrap_or_default()).await?;
+        resource.edit(json!({"replicas": round + 2})).await?;
+        resource.time_until_replicas(round + 2).await?;
+        times.push(start.elapsed());
+    }
+    println!("from SIGKILL on the leader to the next scale write: {}", Times::new(times));
+    remove(&resource).await
+}

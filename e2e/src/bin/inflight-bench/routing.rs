@@ -1,0 +1,99 @@
+//! The gateway beside a plain Service: the same seeded requests, on engines with the scripted model.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use inflight_e2e::{Answer, Endpoint, Served};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use crate::measure::{Times, remove, service};
+
+const SEEDS: u64 = 3;
+const PODS: i32 = 4;
+/// With these lengths, work for about three of the four pods.
+const ARRIVALS_PER_SECOND: f64 = 14.0;
+const BURST_SECONDS: f64 = 30.0;
+const CHATS: usize = 96;
+
+/// Runs `work` on a new resource behind a plain Service, and then on one behind the gateway.
+async fn both_ways<T>(mut spec: Value, pods: i32, work: impl AsyncFn(Endpoint) -> Result<T>) -> Result<(T, T)> {
+    spec["model"] = json!({"name": "scripted", "servedName": "chat"});
+    spec["engine"] = json!({"image": "localhost/inflight-stand-in:dev", "args": ["--enable-prompt-tokens-details"]});
+    let mut run = async |through_gateway: bool| {
+        let resource = Served::named("routed").await?;
+        spec["gateway"] = json!({"enabled": through_gateway});
+        resource.apply(spec.clone()).await?;
+        resource.settled(pods).await?;
+        let outcome = work(service(&resource, through_gateway).await?).await;
+        remove(&resource).await.and(outcome)
+    };
+    Ok((run(false).await?, run(true).await?))
+}
+
+fn words(random: &mut StdRng, count: usize) -> String {
+    (0..count).map(|_| format!("{} ", random.random_range(1..1000))).collect()
+}
+
+/// As many between 10 and 100 as between 100 and 1,000.
+fn log_uniform(random: &mut StdRng, low: f64, high: f64) -> usize {
+    random.random_range(low.ln()..high.ln()).exp() as usize
+}
+
+pub async fn scale_up() -> Result<()> {
+    for seed in 0..SEEDS {
+        let (mut random, mut requests, mut second) = (StdRng::seed_from_u64(seed), Vec::new(), 0.0);
+        while second < BURST_SECONDS {
+            let prompt_tokens = log_uniform(&mut random, 32.0, 2048.0);
+            requests.push((second, words(&mut random, prompt_tokens), log_uniform(&mut random, 16.0, 512.0)));
+            second -= (1.0 - random.random::<f64>()).ln() / ARRIVALS_PER_SECOND;
+        }
+        let burst = async |service: Endpoint| {
+            let ask = async |(second, prompt, tokens): &(f64, String, usize)| {
+                sleep(Duration::from_secs_f64(*second)).await;
+                anyhow::Ok(service.chat(prompt, json!({"max_tokens": tokens})).await?.first_token)
+            };
+            Ok(Times::new(try_join_all(requests.iter().map(ask)).await?))
+        };
+        let (plain, routed) = both_ways(json!({"autoscaling": {"maxReplicas": PODS}}), 1, burst).await?;
+        let (plain, routed) = (plain.milliseconds(0.99), routed.milliseconds(0.99));
+        println!(
+            "seed {seed}, {} requests: p99 time to first token {plain:.0} ms plain, {routed:.0} ms routed, ratio {:.2}",
+            requests.len(),
+            routed / plain
+        );
+    }
+    Ok(())
+}
+
+/// Two to eight turns, with a pause before each.
+async fn chat(service: &Endpoint, seed: u64) -> Result<Vec<Answer>> {
+    let (mut random, mut messages, mut answers) = (StdRng::seed_from_u64(seed), Vec::new(), Vec::new());
+    for _ in 0..random.random_range(2..=8) {
+        sleep(Duration::from_millis(random.random_range(500..6000))).await;
+        let (asked, answered) = (log_uniform(&mut random, 16.0, 256.0), log_uniform(&mut random, 16.0, 256.0));
+        messages.push(json!({"role": "user", "content": words(&mut random, asked)}));
+        let answer = service.converse(&messages, json!({"max_tokens": answered})).await?;
+        messages.push(json!({"role": "assistant", "content": answer.text}));
+        answers.push(answer);
+    }
+    Ok(answers)
+}
+
+pub async fn chats() -> Result<()> {
+    for seed in 0..SEEDS {
+        let hit_rate = async |service: Endpoint| {
+            let answers = try_join_all((0..CHATS as u64).map(|index| chat(&service, seed << 32 | index))).await?;
+            let total = |count: fn(&Answer) -> u64| answers.iter().flatten().map(count).sum::<u64>() as f64;
+            Ok(100.0 * total(|it| it.cached_tokens) / total(|it| it.prompt_tokens))
+        };
+        let (plain, routed) = both_ways(json!({"replicas": PODS}), PODS, hit_rate).await?;
+        println!(
+            "seed {seed}: prompt tokens from the cache {plain:.1}% plain, {routed:.1}% routed, ratio {:.2}",
+            routed / plain
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,69 @@
+//! The engine's HTTP layer, scheduler and prefix cache, on a model that sleeps where a GPU would work.
+//! Its words are the numbers below `VOCABULARY`.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Result, bail};
+use clap::Parser;
+use inflight_engine::{
+    cli::{Cli, Command},
+    clock::Clock,
+    http::{Api, ServedModel, Server},
+    model::Executor,
+    runner::{Engine, EngineParts, Limits},
+    text::{ChatTemplate, Tokenizer},
+};
+use inflight_kernels::{Batch, Choice, Pick};
+use inflight_serving::Signals;
+use tokio::net::TcpListener;
+
+const VOCABULARY: usize = 1000;
+const TEMPLATE: &str = "{% for message in messages %}0 {{ message.content }} {% endfor %}0";
+
+/// About an 8B model on one large GPU: 50 tokens a second for each stream, and 20,000 prompt tokens a second.
+const STEP: Duration = Duration::from_millis(20);
+const TOKEN: Duration = Duration::from_micros(50);
+
+struct Sleeper;
+
+impl Executor for Sleeper {
+    fn execute(&mut self, batch: &Batch, _: &[Choice]) -> Result<Vec<Pick>> {
+        std::thread::sleep(STEP + TOKEN * batch.tokens.len() as u32);
+        let pick = |&row: &usize| Pick { token: (batch.tokens[row] + 1) % VOCABULARY as u32, logprobs: None };
+        Ok(batch.scored_rows.iter().map(pick).collect())
+    }
+}
+
+pub async fn serve(listener: TcpListener, signals: Signals) -> Result<()> {
+    let words = ["engine", "serve"].map(String::from).into_iter().chain(std::env::args().skip(1));
+    let Command::Serve(args) = Cli::parse_from(words).command else { bail!("the flags are not those of serve") };
+    let limits = Limits {
+        max_model_len: 16_384,
+        max_num_seqs: args.capacity.max_num_seqs.map_or(16, usize::from),
+        max_num_batched_tokens: 2048,
+        num_blocks: 16_384,
+        prefix_caching: true,
+    };
+    let engine = Engine::start(EngineParts {
+        model_name: "chat".into(),
+        executor: Box::new(Sleeper),
+        tokenizer: Arc::new(Tokenizer::of_numbers(VOCABULARY)?),
+        limits,
+        clock: Clock::system(),
+        sinks: Vec::new(),
+    })?;
+    let model = ServedModel {
+        names: vec!["chat".into()],
+        root: "scripted".into(),
+        vocab_size: VOCABULARY,
+        end_tokens: Default::default(),
+        chat_template: Ok(ChatTemplate::new(TEMPLATE, Default::default())?),
+        template_variables: Default::default(),
+        sampling_defaults: Default::default(),
+        default_max_tokens: None,
+        max_tokens_limit: None,
+    };
+    let deadline = async { tokio::time::sleep(Duration::from_secs(args.listen.shutdown_timeout.into())).await };
+    Server::new(Api::new(engine, model, args.api))?.run(listener, signals.next(), deadline).await;
+    Ok(())
+}

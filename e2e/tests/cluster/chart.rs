@@ -1,0 +1,103 @@
+//! The ways to install, upgrade and remove the operator. Its namespace enforces the restricted Pod Security level.
+
+use anyhow::Result;
+use inflight_e2e::{Traffic, kubectl, kubectl_shows, manifest, run};
+use serde_json::json;
+
+use crate::fixture::{Fixture, names, scripted, stand_in};
+
+const UPGRADE: &str = "helm upgrade --install inflight charts/inflight -n inflight-system --force-conflicts -f -";
+
+async fn values() -> Result<String> {
+    run("helm get values inflight -n inflight-system -o json", "").await
+}
+
+async fn install(values: &str, flags: &str) -> Result<String> {
+    run(&format!("{UPGRADE} {flags}"), values).await?;
+    kubectl("rollout status deployment/inflight-operator -n inflight-system --timeout=3m").await
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn values_are_checked_and_every_option_renders_valid_objects() -> Result<()> {
+    let render = async |values: &str| run(&format!("helm template checked charts/inflight --set {values}"), "").await;
+    for (values, cause) in [
+        ("operator.replica=1", "replica"),
+        ("operator.replicas=many", "/operator/replicas"),
+        ("namespaced=true,customMetrics.enabled=true", "cannot go with namespaced"),
+        ("customMetrics.enabled=true,customMetrics.secretName=mine", "needs customMetrics.caBundle"),
+    ] {
+        let refusal = render(values).await.expect_err(values).to_string();
+        assert!(refusal.contains(cause), "{values}: {refusal}");
+    }
+    let options =
+        "crds.install=false,monitoring.dashboard=true,networkPolicy.enabled=true,networkPolicy.namespaces={default}";
+    let accepted = run("kubectl apply --dry-run=server -o name -f -", &render(options).await?).await?;
+    assert_eq!((accepted.matches("networkpolicy").count(), accepted.matches("configmap").count()), (2, 1));
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn models_outlive_an_uninstall_and_every_kind_of_install_takes_them_up() -> Result<()> {
+    let it = Fixture::alone("orphan").await?;
+    let values = values().await?;
+    let outcome = uninstall_and_install_in_each_way(&it, &values).await;
+    // An upgrade also brings the definition up to date.
+    let short_names = "crd inferencedeployments.inflight.dev";
+    kubectl(&format!(r#"patch {short_names} --type merge -p {{"spec":{{"names":{{"shortNames":["idep","old"]}}}}}}"#))
+        .await?;
+    kubectl("delete apiservice v1beta1.custom.metrics.k8s.io --ignore-not-found").await?;
+    install(&values, "").await?;
+    outcome?;
+    assert_eq!(kubectl(&format!("get {short_names} -o jsonpath={{.spec.names.shortNames}}")).await?, r#"["idep"]"#);
+    kubectl("wait --for=condition=Available --timeout=3m apiservice/v1beta2.custom.metrics.k8s.io").await?;
+    it.finish().await
+}
+
+async fn uninstall_and_install_in_each_way(it: &Fixture, values: &str) -> Result<()> {
+    let engines = names(&it.serve(scripted(json!({"gateway": {"replicas": 1}})), 1).await?);
+    let traffic = Traffic::start(&it.name).await?;
+    let no_operator = async || kubectl_shows("get pods -n inflight-system -o name", "").await;
+    run("helm uninstall inflight -n inflight-system", "").await?;
+    no_operator().await?;
+
+    let plain = include_str!("../../../deploy/inflight.yaml")
+        .replace("inflight-operator:0.1.0", "localhost/inflight-operator:dev")
+        .replace("inflight-engine:0.1.0", "localhost/inflight-engine:dev");
+    run("kubectl apply -f -", &plain).await?;
+    it.edit(json!({"replicas": 2})).await?;
+    assert!(names(&it.settled(2).await?).contains(&engines[0]));
+    run("kubectl delete -l app.kubernetes.io/name=inflight -f -", &plain).await?;
+    no_operator().await?;
+    traffic.lost_nothing().await?;
+
+    another_provider_is_left_alone(values).await?;
+    a_namespaced_operator_keeps_to_its_namespace(it, values).await
+}
+
+async fn another_provider_is_left_alone(values: &str) -> Result<()> {
+    let other = json!({
+        "apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService",
+        "metadata": {"name": "v1beta1.custom.metrics.k8s.io"},
+        "spec": {"group": "custom.metrics.k8s.io", "version": "v1beta1", "groupPriorityMinimum": 100, "versionPriority": 100},
+    });
+    run("kubectl create -f -", &other.to_string()).await?;
+    let refusal = install(values, "").await.unwrap_err().to_string();
+    assert!(refusal.contains("v1beta1.custom.metrics.k8s.io already provides custom metrics"), "{refusal}");
+    Ok(())
+}
+
+async fn a_namespaced_operator_keeps_to_its_namespace(elsewhere: &Fixture, values: &str) -> Result<()> {
+    install(values, "--set namespaced=true,customMetrics.enabled=false").await?;
+    kubectl("get apiservice v1beta1.custom.metrics.k8s.io").await?;
+    assert_eq!(kubectl("get clusterroles,clusterrolebindings -l app.kubernetes.io/name=inflight -o name").await?, "");
+
+    elsewhere.edit(json!({"replicas": 3})).await?;
+    let inside = manifest("inside", stand_in(json!({"gateway": {"replicas": 1}})));
+    run("kubectl apply -n inflight-system -f -", &inside).await?;
+    kubectl("wait idep/inside -n inflight-system --for=condition=RolledOut --timeout=3m").await?;
+    kubectl("delete idep/inside -n inflight-system").await?;
+    assert_eq!(elsewhere.replicas().await?, 2);
+    Ok(())
+}

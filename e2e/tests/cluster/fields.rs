@@ -1,0 +1,83 @@
+//! Fields of the spec whose effect shows only in running pods.
+
+use std::{env, fs};
+
+use anyhow::Result;
+use inflight_e2e::{Call, kubectl, kubectl_shows};
+use serde_json::json;
+
+use crate::fixture::{Fixture, scripted, stand_in};
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn suspending_drains_every_pod_and_resuming_brings_them_back() -> Result<()> {
+    let it = Fixture::shared("paused").await?;
+    it.serve(scripted(json!({"autoscaling": {"maxReplicas": 2}, "gateway": {"replicas": 1}})), 1).await?;
+    let suspend = async {
+        kubectl_shows("get idep paused -o jsonpath={.status.requests}", "1").await?;
+        it.edit(json!({"suspend": true})).await
+    };
+    let service = it.service();
+    tokio::try_join!(service.generate(600), suspend)?;
+    kubectl_shows("get pods -l inflight.dev/deployment=paused -o name", "").await?;
+    assert_eq!(it.condition("Ready", "Suspended").await?.status, "False");
+
+    it.edit(json!({"suspend": false})).await?;
+    it.settled(1).await?;
+    it.routed().await?;
+    service.generate(1).await?;
+    it.finish().await
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn a_vllm_resource_scales_on_server_load_alone() -> Result<()> {
+    let it = Fixture::shared("vllm").await?;
+    it.apply(stand_in(json!({"engine": {"runtime": "VLLM"}, "autoscaling": {"maxReplicas": 4}}))).await?;
+    let pod = &it.settled(1).await?[0];
+    assert!(it.pod(pod).get("/args").await?.to_string().contains("--enable-server-load-tracking"));
+    it.report(pod, 9).await?;
+    it.settled(2).await?;
+
+    it.edit(json!({"engine": {"image": null}, "suspend": true})).await?;
+    kubectl_shows("get deployment vllm -o jsonpath={..image}", "docker.io/vllm/vllm-openai:v0.35.0").await?;
+    it.finish().await
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn pods_that_share_an_empty_cache_fill_it_together_with_the_token_of_a_secret() -> Result<()> {
+    let it = Fixture::shared("gated").await?;
+    kubectl("create secret generic gated --from-literal=token=letmein").await?;
+    let model = json!({"name": "owner/tiny", "tokenSecretRef": {"name": "gated", "key": "token"}, "cache": {"claimName": "models"}});
+    let env = json!([{"name": "HF_ENDPOINT", "value": "http://hub"}, {"name": "HF_HOME", "value": "/cache/empty"}]);
+    it.apply(json!({"model": model, "engine": {"env": env}, "replicas": 3, "gateway": {"enabled": false}})).await?;
+
+    for pod in it.settled(3).await? {
+        it.pod(&pod).post("/v1/completions", &json!({"prompt": "t5", "max_tokens": 1})).await?;
+        assert_eq!(pod.status.unwrap().container_statuses.unwrap()[0].restart_count, 0);
+    }
+    let snapshots = fs::read_dir(env::var("MODELS")? + "/empty/hub/models--owner--tiny/snapshots")?;
+    assert_eq!(snapshots.count(), 1);
+    let rights = "auth can-i --list --as system:serviceaccount:inflight-system:inflight-operator";
+    let rights = kubectl(rights).await?;
+    assert!(rights.contains("inferencedeployments") && !rights.contains("secrets"), "{rights}");
+    it.finish().await
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn the_api_key_is_checked_at_the_gateway_and_at_the_engines() -> Result<()> {
+    let it = Fixture::shared("locked").await?;
+    kubectl("create secret generic locked --from-literal=key=sesame").await?;
+    let spec = json!({"apiKeySecretRef": {"name": "locked", "key": "key"}, "gateway": {"replicas": 1}});
+    it.serve(scripted(spec), 1).await?;
+    for service in ["locked", "locked-engine"] {
+        for (key, status) in [("", 401), ("Bearer other", 401), ("Bearer sesame", 200)] {
+            let call = Call::get(format!("http://{service}:8000/v1/completions")).header("Authorization", key);
+            let reply = Call { body: Some(json!({"prompt": "1", "max_tokens": 1})), ..call }.send().await?;
+            assert_eq!(reply.status, status, "{service} with {key:?}: {reply:?}");
+        }
+    }
+    it.finish().await
+}

@@ -1,0 +1,128 @@
+//! The gateway in its pods, before engines that run the scripted model.
+
+use anyhow::{Result, ensure};
+use futures::future::{join_all, try_join_all};
+use inflight_e2e::{Call, eventually, kill, kubectl, kubectl_shows};
+use kube::ResourceExt;
+use serde_json::json;
+
+use crate::fixture::{Fixture, scripted};
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn only_a_request_for_inference_with_the_right_key_wakes_a_resource() -> Result<()> {
+    let it = Fixture::shared("asleep").await?;
+    kubectl("create secret generic asleep --from-literal=key=sesame").await?;
+    let autoscaling = json!({"minReplicas": 0, "maxReplicas": 2, "scaleDownDelaySeconds": 3});
+    it.apply(scripted(json!({"autoscaling": autoscaling, "apiKeySecretRef": {"name": "asleep", "key": "key"}})))
+        .await?;
+    it.routed().await?;
+    let with_key = |path, key| it.call(path).header("Authorization", key);
+    let infer = |key| Call { body: Some(json!({"prompt": "1", "max_tokens": 3})), ..with_key("/v1/completions", key) };
+
+    let pester = async || -> Result<()> {
+        loop {
+            for path in ["/health", "/metrics", "/load", "/v1/models"] {
+                let reply = with_key(path, "Bearer sesame").send().await?;
+                ensure!(reply.status == 200, "{path}: {reply:?}");
+            }
+            ensure!(infer("Bearer other").send().await?.status == 401);
+        }
+    };
+    let sleeps = async {
+        assert_eq!(it.condition("Ready", "ScaledToZero").await?.status, "True");
+        it.holds(0, 3).await
+    };
+    tokio::select! {
+        outcome = sleeps => outcome?,
+        outcome = pester() => outcome?,
+    }
+    assert!(with_key("/v1/models", "Bearer sesame").send().await?.body.contains(r#""id":"chat""#));
+
+    let reply = infer("Bearer sesame").send().await?;
+    assert!(reply.body.contains(r#""completion_tokens":3"#), "{reply:?}");
+    it.noted("Scaled from 0 to 1: ceil(1 requests / 8 per replica) = 1").await?;
+    it.condition("Ready", "ScaledToZero").await?;
+    it.finish().await
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn what_is_held_counts_once_and_goes_to_the_pods_that_it_asks_for() -> Result<()> {
+    let it = Fixture::shared("held").await?;
+    let gateway = json!({"maxRequestsPerReplica": 2, "replicas": 1});
+    it.serve(scripted(json!({"gateway": gateway})), 1).await?;
+
+    let service = it.service();
+    let streams = try_join_all((0..6).map(|_| service.generate(10_000)));
+    let watch = async {
+        kubectl_shows("get idep held -o jsonpath={.status.requests}", "6").await?;
+        assert_eq!(service.get("/load").await?["queued"], 4);
+        let metric = "/apis/custom.metrics.k8s.io/v1beta2/namespaces/default/pods/*/inflight_requests";
+        let per_pod = kubectl(&format!("get --raw {metric}?labelSelector=inflight.dev/deployment=held")).await?;
+        assert!(per_pod.contains(r#""value":"6""#), "{per_pod}");
+
+        it.edit(json!({"autoscaling": {"maxReplicas": 8, "targetRequests": 2}})).await?;
+        for pod in it.settled(3).await? {
+            eventually(async || {
+                ensure!(it.pod(&pod).get("/load").await?["requests"] == 2, "a pod is not full");
+                Ok(())
+            })
+            .await?;
+        }
+        it.recorded(&["Scaled from 1 to 3: ceil(6 requests / 2 per replica) = 3"]).await
+    };
+    tokio::select! {
+        outcome = watch => outcome?,
+        outcome = streams => panic!("the streams ended early: {outcome:?}"),
+    }
+    // The hang-ups reach the engines.
+    kubectl_shows("get idep held -o jsonpath={.status.requests}", "0").await?;
+    it.finish().await
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn a_killed_engine_fails_only_the_stream_that_it_had_begun() -> Result<()> {
+    let it = Fixture::shared("killed").await?;
+    // Each engine runs one request and has two more waiting, which have had no byte of reply.
+    let spec = json!({"replicas": 2, "engine": {"args": ["--max-num-seqs=1"]}, "gateway": {"maxRequestsPerReplica": 3, "replicas": 1}});
+    let pods = it.serve(scripted(spec), 2).await?;
+    let (service, victim) = (it.service(), it.pod(&pods[0]));
+
+    let requests = join_all((0..8).map(|index| {
+        let service = &service;
+        async move { service.chat(&index.to_string(), json!({"max_tokens": 200})).await }
+    }));
+    let killing = async {
+        eventually(async || {
+            ensure!(victim.get("/load").await?["waiting"] == 2, "no request waits on the engine");
+            Ok(())
+        })
+        .await?;
+        kill("default", &pods[0].name_any()).await
+    };
+    let (outcomes, killed) = tokio::join!(requests, killing);
+    killed?;
+    let failures: Vec<_> = outcomes.into_iter().filter_map(|outcome| Some(outcome.err()?.to_string())).collect();
+    let was_begun = |failure: &String| failure.contains("the engine broke off") && !failure.contains("after 0 bytes");
+    assert!(failures.len() <= 1 && failures.iter().all(was_begun), "{failures:#?}");
+    let metrics = it.call("/metrics").send().await?.body;
+    assert!(metrics.contains("inflight_gateway_retries_total") && !metrics.contains("retries_total 0"), "{metrics}");
+    it.finish().await
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn the_gateway_may_watch_endpoint_slices_and_nothing_else() -> Result<()> {
+    let it = Fixture::shared("rights").await?;
+    it.serve(scripted(json!({"replicas": 0, "gateway": {"replicas": 1}})), 0).await?;
+    let rights = async |account: &str| -> Result<Vec<String>> {
+        let table = kubectl(&format!("auth can-i --list --as system:serviceaccount:default:{account}")).await?;
+        Ok(table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect())
+    };
+    let (everyones, mut own) = tokio::try_join!(rights("default"), rights("rights-gateway"))?;
+    own.retain(|right| !everyones.contains(right));
+    assert_eq!(own, ["endpointslices.discovery.k8s.io [] [] [list watch]"]);
+    it.finish().await
+}

@@ -1,0 +1,79 @@
+//! The operator is killed, stopped and upgraded, and the models go on.
+
+use anyhow::{Result, ensure};
+use inflight_e2e::{Traffic, eventually, kill, kubectl, kubectl_shows};
+use serde_json::json;
+
+use crate::fixture::{Fixture, names, scripted, stand_in, start_operator, stop_operator, upgrade_chart};
+
+async fn holder() -> Result<String> {
+    kubectl("get lease inflight-operator -n inflight-system -o jsonpath={.spec.holderIdentity}").await
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn when_the_leader_is_killed_another_grows_at_once_and_shrinks_nothing() -> Result<()> {
+    let it = Fixture::alone("failover").await?;
+    it.apply(stand_in(json!({"autoscaling": {"maxReplicas": 8}}))).await?;
+    let first = &it.settled(1).await?[0];
+    it.report(first, 16).await?;
+    it.settled(2).await?;
+    it.report(first, 0).await?;
+
+    let leader = holder().await?;
+    kill("inflight-system", leader.split('_').next().unwrap()).await?;
+    eventually(async || {
+        ensure!(holder().await? != leader, "{leader} still holds the Lease");
+        Ok(())
+    })
+    .await?;
+    it.holds(2, 2).await?;
+    it.report(first, 24).await?;
+    let scalings = ["1 to 2: ceil(16 requests / 8 per replica) = 2", "2 to 3: ceil(24 requests / 8 per replica) = 3"];
+    it.recorded(&scalings.map(|it| format!("Scaled from {it}")).each_ref().map(String::as_str)).await?;
+    it.finish().await
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn serving_goes_on_while_the_operator_is_down_and_while_it_is_upgraded() -> Result<()> {
+    let it = Fixture::alone("unattended").await?;
+    let first = names(&it.serve(scripted(json!({})), 1).await?);
+    let certificate = "get secret inflight-operator-tls -n inflight-system -o jsonpath={.data}";
+    let (before, traffic) = (kubectl(certificate).await?, Traffic::start(&it.name).await?);
+
+    // The gateway has to find the new pod by itself, or the streams have nowhere to go.
+    stop_operator().await?;
+    kubectl(&format!("delete pod {} --wait=false", first[0])).await?;
+    let answered = it.service().generate(1).await;
+    start_operator().await?;
+    answered?;
+    let engines = names(&it.settled(1).await?);
+
+    let upgrade = async {
+        upgrade_chart("operator.image.repository=localhost/inflight-next-operator").await?;
+        kubectl_shows(
+            "get deployment unattended-gateway -o jsonpath={..image}",
+            "localhost/inflight-next-operator:dev",
+        )
+        .await?;
+        eventually(async || {
+            let gateways = serde_json::to_string(&it.gateways().await?)?;
+            ensure!(
+                !gateways.contains(r#""image":"localhost/inflight-operator:dev","imagePullPolicy""#),
+                "an old gateway is left"
+            );
+            Ok(())
+        })
+        .await?;
+        traffic.lost_nothing().await?;
+        assert_eq!(names(&it.settled(1).await?), engines);
+        assert_eq!(kubectl(certificate).await?, before);
+        kubectl("get --raw /apis/custom.metrics.k8s.io/v1beta2/namespaces/default/pods/*/inflight_requests").await
+    };
+    let metrics = upgrade.await;
+    crate::fixture::remove(&it.name).await?;
+    upgrade_chart("operator.image.repository=localhost/inflight-operator").await?;
+    assert!(metrics?.contains(&engines[0]));
+    Ok(())
+}

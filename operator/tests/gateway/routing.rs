@@ -1,0 +1,41 @@
+//! What one gateway learns of the requests that it did not send.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use axum::http::StatusCode;
+
+use crate::support::{Engines, Gateway, polls_pass};
+
+#[tokio::test]
+async fn direct_callers_count_toward_an_engines_load() {
+    let mut engines = Engines::start(2, 64).await;
+    engines.loads[0].store(3, SeqCst);
+    let gateway = Gateway::start(&engines.addresses, &[]).await;
+    let mut open = Vec::new();
+    for _ in 0..5 {
+        open.push((gateway.chat(&["a"]), engines.next().await));
+    }
+    assert_eq!([engines.loads[0].load(SeqCst), engines.loads[1].load(SeqCst)], [4, 4]);
+}
+
+#[tokio::test]
+async fn a_conversation_stays_on_its_engine_whichever_gateway_it_comes_through() {
+    let mut engines = Engines::start(4, 64).await;
+    let (one, other) = tokio::join!(Gateway::start(&engines.addresses, &[]), Gateway::start(&engines.addresses, &[]));
+    other.follow(&engines.addresses, &[one.peer_address]);
+    let mut engine_of = async |gateway: &Gateway, messages: &[&str]| {
+        let (client, received) = (gateway.chat(messages), engines.next().await);
+        let engine = received.engine;
+        received.answer(StatusCode::OK, "");
+        client.await.unwrap();
+        engine
+    };
+    let mut homes = Vec::new();
+    for topic in ["a", "b", "c", "d", "e", "f", "g", "h"] {
+        homes.push((topic, engine_of(&one, &[topic]).await));
+    }
+    polls_pass().await;
+    for (topic, home) in homes {
+        assert_eq!(engine_of(&other, &[topic, "an answer", "and then?"]).await, home, "{topic}");
+    }
+}
