@@ -63,13 +63,17 @@ struct Attention<'a> {
 
 impl Kernel for Attention<'_> {
     #[inline(always)]
-    fn run(&self, simd: impl Simd, task: usize) {
+    fn run<S: Simd>(&self, simd: S, task: usize) {
         let queries = &self.tasks[task];
         let tiles = Split::at_most(queries.range.len(), TILE_ROWS);
         let mut scores = SCORES.take();
         for tile in 0..tiles.parts {
             let tile = tiles.part(tile);
-            with_tile_shape!(tile.len(), self.tile::<_>(simd, queries, queries.range.start + tile.start, &mut scores));
+            with_tile_shape!(
+                tile.len(),
+                S::WIDE,
+                self.tile::<_>(simd, queries, queries.range.start + tile.start, &mut scores)
+            );
         }
         SCORES.set(scores);
     }

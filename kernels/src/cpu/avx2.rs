@@ -2,19 +2,11 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::simd::{Kernel, LANES, Line, Simd};
+use super::simd::{Kernel, LANES, Line, Simd, proven};
 
 /// AVX2 with FMA and F16C. Only [`Avx2::detect`] makes one.
 #[derive(Clone, Copy)]
 pub struct Avx2(());
-
-/// Runs intrinsics that read no memory, on the proof that an [`Avx2`] exists.
-macro_rules! proven {
-    ($body:expr) => {
-        // SAFETY: `self` exists only where `detect` found the instructions.
-        unsafe { $body }
-    };
-}
 
 impl Avx2 {
     pub fn detect() -> Option<Self> {

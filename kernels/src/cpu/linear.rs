@@ -37,7 +37,7 @@ struct Linear<'a> {
 
 impl Kernel for Linear<'_> {
     #[inline(always)]
-    fn run(&self, simd: impl Simd, task: usize) {
+    fn run<S: Simd>(&self, simd: S, task: usize) {
         let band = self.bands.part(task / self.runs.parts);
         let pairs = self.runs.part(task % self.runs.parts);
         match self.weights.encoding {
@@ -59,7 +59,11 @@ impl Linear<'_> {
             };
             for tile in band.clone() {
                 let rows = self.tiles.part(tile);
-                with_tile_shape!(rows.len(), self.tile::<S, F>(simd, rows.start, panels.clone(), &mut prefetch));
+                with_tile_shape!(
+                    rows.len(),
+                    S::WIDE,
+                    self.tile::<S, F>(simd, rows.start, panels.clone(), &mut prefetch)
+                );
             }
         }
     }

@@ -73,7 +73,7 @@ struct Pack<'a> {
 
 impl Kernel for Pack<'_> {
     #[inline(always)]
-    fn run(&self, _simd: impl Simd, panel: usize) {
+    fn run<S: Simd>(&self, _simd: S, panel: usize) {
         // SAFETY: this task alone has this panel.
         let lines = unsafe { self.lines.part(panel * self.inputs..(panel + 1) * self.inputs) };
         for (lane, &(dtype, row)) in self.rows[panel * LANES..].iter().take(LANES).enumerate() {

@@ -10,6 +10,8 @@
 mod attention;
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
 mod buffer;
 mod kv_cache;
 mod linear;
@@ -48,6 +50,11 @@ impl Cpu {
     /// Uses the best instructions that this processor has.
     pub fn new(threads: NonZeroUsize) -> Self {
         Self::with(Workers::new(threads, InstructionSet::detect()))
+    }
+
+    /// The path that processors without AVX-512 take.
+    pub fn narrow(threads: NonZeroUsize) -> Self {
+        Self::with(Workers::new(threads, InstructionSet::detect_narrow()))
     }
 
     /// The path that processors without AVX2 take.

@@ -35,7 +35,7 @@ struct AddNorm<'a> {
 
 impl Kernel for AddNorm<'_> {
     #[inline(always)]
-    fn run(&self, _simd: impl Simd, task: usize) {
+    fn run<S: Simd>(&self, _simd: S, task: usize) {
         for row in self.rows.part(task) {
             // SAFETY: this task alone has this row.
             let (residual, out) = unsafe { (self.residual.row(row), self.out.row(row)) };

@@ -26,7 +26,7 @@ struct PickTokens<'a> {
 
 impl Kernel for PickTokens<'_> {
     #[inline(always)]
-    fn run(&self, simd: impl Simd, row: usize) {
+    fn run<S: Simd>(&self, simd: S, row: usize) {
         let (logits, choice) = (self.logits.row(row), &self.choices[row]);
         let mut edited = Cow::Borrowed(logits);
         choice.edits.iter().for_each(|edit| edit.apply(edited.to_mut()));

@@ -87,7 +87,7 @@ struct RopeAndStore<'a> {
 
 impl Kernel for RopeAndStore<'_> {
     #[inline(always)]
-    fn run(&self, simd: impl Simd, task: usize) {
+    fn run<S: Simd>(&self, simd: S, task: usize) {
         let heads = self.cache.heads;
         let (span, rows) = &self.pieces[task];
         for row in rows.clone() {

@@ -10,6 +10,8 @@ pub type Line = [u16; LANES];
 pub trait Simd: Copy {
     /// [`LANES`] numbers in registers.
     type Lanes: Copy;
+    /// Whether they take one register of 32, so that a tile of any height can span two panels.
+    const WIDE: bool = false;
 
     fn splat(self, value: f32) -> Self::Lanes;
     fn load(self, values: &[f32; LANES]) -> Self::Lanes;
@@ -26,6 +28,17 @@ pub trait Simd: Copy {
     fn prefetch(self, address: *const u8);
 }
 
+/// Runs intrinsics that read no memory, on the proof that a [`Simd`] of their instruction set exists.
+#[cfg(target_arch = "x86_64")]
+macro_rules! proven {
+    ($body:expr) => {
+        // SAFETY: `self` exists only where `detect` found the instructions.
+        unsafe { $body }
+    };
+}
+#[cfg(target_arch = "x86_64")]
+pub(super) use proven;
+
 /// Where a bf16 line keeps `lane`. Lanes `i` and `i + 8` share a 32-bit word, so one shift and one mask widen all.
 pub const fn bf16_place(lane: usize) -> usize {
     lane % 8 * 2 + lane / 8
@@ -34,5 +47,5 @@ pub const fn bf16_place(lane: usize) -> usize {
 /// Work that is cut into numbered tasks. `run` and all that it calls must be `#[inline(always)]`, or they would be
 /// compiled without the vector instructions.
 pub trait Kernel: Sync {
-    fn run(&self, simd: impl Simd, task: usize);
+    fn run<S: Simd>(&self, simd: S, task: usize);
 }

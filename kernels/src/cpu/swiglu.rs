@@ -17,7 +17,7 @@ struct SwiGlu<'a> {
 
 impl Kernel for SwiGlu<'_> {
     #[inline(always)]
-    fn run(&self, simd: impl Simd, task: usize) {
+    fn run<S: Simd>(&self, simd: S, task: usize) {
         for row in self.rows.part(task) {
             // SAFETY: this task alone has this row.
             let out = unsafe { self.out.row(row) };

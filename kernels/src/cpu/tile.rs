@@ -33,10 +33,14 @@ impl Format for F16 {
 /// Calls `$tile::<.., ROWS, PANELS>` with the shape that suits `$rows`. Few rows take two panels, or the multiplier
 /// would wait on too few sums.
 macro_rules! with_tile_shape {
-    ($rows:expr, $target:ident.$tile:ident::<$($generic:ty),*>($($argument:expr),*)) => {
+    ($rows:expr, $wide:expr, $target:ident.$tile:ident::<$($generic:ty),*>($($argument:expr),*)) => {
         match $rows {
             1 => $target.$tile::<$($generic,)* 1, 2>($($argument),*),
             2 => $target.$tile::<$($generic,)* 2, 2>($($argument),*),
+            3 if $wide => $target.$tile::<$($generic,)* 3, 2>($($argument),*),
+            4 if $wide => $target.$tile::<$($generic,)* 4, 2>($($argument),*),
+            5 if $wide => $target.$tile::<$($generic,)* 5, 2>($($argument),*),
+            6 if $wide => $target.$tile::<$($generic,)* 6, 2>($($argument),*),
             3 => $target.$tile::<$($generic,)* 3, 1>($($argument),*),
             4 => $target.$tile::<$($generic,)* 4, 1>($($argument),*),
             5 => $target.$tile::<$($generic,)* 5, 1>($($argument),*),

@@ -11,11 +11,21 @@ use super::simd::Kernel;
 pub enum InstructionSet {
     #[cfg(target_arch = "x86_64")]
     Avx2(super::avx2::Avx2),
+    #[cfg(target_arch = "x86_64")]
+    Avx512(super::avx512::Avx512),
     Portable,
 }
 
 impl InstructionSet {
     pub fn detect() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx512) = super::avx512::Avx512::detect() {
+            return Self::Avx512(avx512);
+        }
+        Self::detect_narrow()
+    }
+
+    pub fn detect_narrow() -> Self {
         #[cfg(target_arch = "x86_64")]
         if let Some(avx2) = super::avx2::Avx2::detect() {
             return Self::Avx2(avx2);
@@ -27,6 +37,8 @@ impl InstructionSet {
         match self {
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => "avx512",
             Self::Portable => "portable",
         }
     }
@@ -52,6 +64,8 @@ impl Workers {
         self.pool.run(num_tasks, &|task| match instruction_set {
             #[cfg(target_arch = "x86_64")]
             InstructionSet::Avx2(avx2) => avx2.run(kernel, task),
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Avx512(avx512) => avx512.run(kernel, task),
             InstructionSet::Portable => kernel.run(Portable, task),
         });
     }

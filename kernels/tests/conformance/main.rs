@@ -51,6 +51,7 @@ macro_rules! conformance {
 
 // The CPU's tolerance is set by its f16 KV cache.
 conformance!(tuned_cpu, Some(Cpu::new(THREADS)), 2e-3);
+conformance!(narrow_cpu, Some(Cpu::narrow(THREADS)), 2e-3);
 conformance!(portable_cpu, Some(Cpu::portable(THREADS)), 2e-3);
 // The GPU's is set by bf16, which rounds at 0.4% and does so several times in attention.
 conformance!(cuda, gpu(), 2e-2);

@@ -1,0 +1,87 @@
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+
+use super::simd::{Kernel, LANES, Line, Simd, bf16_place, proven};
+
+/// AVX-512, whose results are those of AVX2 to the bit. Only [`Avx512::detect`] makes one.
+#[derive(Clone, Copy)]
+pub struct Avx512(());
+
+/// For a byte shuffle: moves each lane's bf16 to the top of its word. A negative index gives zero.
+const BF16_SOURCES: [[i8; 4]; LANES] = {
+    let (mut sources, mut lane) = ([[0; 4]; LANES], 0);
+    while lane < LANES {
+        let byte = (bf16_place(lane) * 2 % 16) as i8;
+        sources[lane] = [-1, -1, byte, byte + 1];
+        lane += 1;
+    }
+    sources
+};
+
+impl Avx512 {
+    pub fn detect() -> Option<Self> {
+        let present = is_x86_feature_detected!("avx512f")
+            && is_x86_feature_detected!("avx512bw")
+            && is_x86_feature_detected!("avx512vl");
+        present.then_some(Self(()))
+    }
+
+    pub fn run(self, kernel: &impl Kernel, task: usize) {
+        #[target_feature(enable = "avx512f,avx512bw,avx512vl")]
+        fn with_features(simd: Avx512, kernel: &impl Kernel, task: usize) {
+            kernel.run(simd, task);
+        }
+        proven!(with_features(self, kernel, task));
+    }
+}
+
+impl Simd for Avx512 {
+    type Lanes = __m512;
+    const WIDE: bool = true;
+
+    #[inline(always)]
+    fn splat(self, value: f32) -> Self::Lanes {
+        proven!(_mm512_set1_ps(value))
+    }
+
+    #[inline(always)]
+    fn load(self, values: &[f32; LANES]) -> Self::Lanes {
+        cast(*values)
+    }
+
+    #[inline(always)]
+    fn store(self, lanes: Self::Lanes) -> [f32; LANES] {
+        cast(lanes)
+    }
+
+    #[inline(always)]
+    fn multiply_add(self, a: Self::Lanes, b: Self::Lanes, sum: Self::Lanes) -> Self::Lanes {
+        proven!(_mm512_fmadd_ps(a, b, sum))
+    }
+
+    #[inline(always)]
+    fn fma(self, a: f32, b: f32, sum: f32) -> f32 {
+        a.mul_add(b, sum)
+    }
+
+    #[inline(always)]
+    fn widen_bf16(self, line: &Line) -> Self::Lanes {
+        proven!(cast(_mm512_shuffle_epi8(_mm512_broadcast_i64x4(cast(*line)), cast(BF16_SOURCES))))
+    }
+
+    #[inline(always)]
+    fn widen_f16(self, line: &Line) -> Self::Lanes {
+        proven!(_mm512_cvtph_ps(cast(*line)))
+    }
+
+    #[inline(always)]
+    fn narrow_f16(self, values: &[f32; LANES]) -> Line {
+        proven!(cast(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.load(values))))
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        proven!(_mm_prefetch::<_MM_HINT_T1>(address.cast()));
+    }
+}
