@@ -1,4 +1,6 @@
 # Generated from charts/inflight by `make crds`. Do not edit.
+# To remove the operator: kubectl delete -l app.kubernetes.io/name=inflight -f THIS_FILE
+# Without that label the definition goes too, and every model with it.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -2015,7 +2017,7 @@ metadata:
 rules:
   - apiGroups: [inflight.dev]
     resources: [inferencedeployments, inferencedeployments/scale]
-    verbs: [create, update, patch, delete, deletecollection]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

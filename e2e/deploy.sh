@@ -7,7 +7,7 @@ profile=$1
 MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
 
 driver >/dev/null # says what is missing before a long build, not after
-cargo build --locked --workspace --profile "$profile"
+if [ "$profile" = dev ]; then kernels/emulator/build.sh; else cargo build --locked --workspace --profile "$profile"; fi
 
 say "fetching $MODEL"
 HF_HOME=$MODELS HF_HUB_CACHE=$MODELS/hub "$(binaries "$profile")/inflight-engine" download "$MODEL" >/dev/null

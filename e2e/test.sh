@@ -7,11 +7,10 @@ cd "$REPO"
 # An HPA then acts in seconds. On a cluster without this flag the same tests take longer.
 export KCM_FLAGS=${KCM_FLAGS:---horizontal-pod-autoscaler-sync-period=2s}
 borrow_cluster
-prometheus_tools
-kernels/emulator/build.sh
+conda_tools prometheus prometheus=2.34.0
 e2e/deploy.sh dev
 # Pods get what they need from the node's folder of models.
-cp --update "$(command -v prometheus)" "$MODELS"
+cp --force "$(command -v prometheus)" "$MODELS"
 rm -rf "$MODELS/tiny" "$MODELS/empty"
 cp -r engine/tests/data/tiny/qwen2 "$MODELS/tiny"
 cp engine/tests/data/tiny/tokenizer.json "$MODELS/tiny"

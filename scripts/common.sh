@@ -54,15 +54,16 @@ binaries() {
   echo "$target/${1/#dev/debug}"
 }
 
-# Puts prometheus and promtool on PATH. conda-forge has no promtool, and installing Debian's package would start a server.
+# Puts promtool on PATH. conda-forge has none, and installing Debian's package would start a server.
 prometheus_tools() {
-  local prefix=$INFLIGHT_CACHE/tools/prometheus
+  local prefix=$INFLIGHT_CACHE/tools/promtool
   export PATH=$PATH:$prefix/usr/bin
-  ! { have prometheus && have promtool; } || return 0
-  have apt-get || die "prometheus and promtool are needed; see https://prometheus.io/download"
-  say "unpacking Prometheus"
+  ! have promtool || return 0
+  have apt-get || die "promtool is needed; see https://prometheus.io/download"
+  say "unpacking promtool"
   mkdir -p "$prefix"
   [ "$(id -u)" != 0 ] || apt-get -qq update
-  (cd "$prefix" && apt-get -qq -o APT::Sandbox::User=root download prometheus && dpkg -x prometheus_*.deb .)
-  have promtool || (cd "$prefix" && apt-get -qq -o APT::Sandbox::User=root download promtool && dpkg -x promtool_*.deb .)
+  local package=prometheus
+  ! apt-cache show promtool 2>/dev/null | grep -q . || package=promtool
+  (cd "$prefix" && apt-get -qq -o APT::Sandbox::User=root download "$package" && dpkg -x ./*.deb .)
 }

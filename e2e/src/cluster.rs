@@ -20,7 +20,8 @@ fn kubeconfig() -> Result<String> {
 /// A client of the API, and the default namespace as an endpoint.
 pub(crate) async fn connect() -> Result<(Client, Endpoint)> {
     let mut config = Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig()?)?, &Default::default()).await?;
-    config.proxy_url = None;
+    // A test may be waiting for the very refusal that kube would retry.
+    (config.proxy_url, config.default_retry) = (None, false);
 
     // Over HTTP/1, which is all that kube's client speaks, the API server's proxy now and then cuts a reply that begins
     // while it is still reading the request (golang/go#40747). That would look like an engine dropping a stream.

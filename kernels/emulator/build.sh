@@ -4,7 +4,8 @@
 set -euo pipefail
 source "$(dirname "$0")/../../scripts/common.sh"
 cd "$REPO"
-cargo build --locked --workspace
+# With the tests, whose dependencies add features: without them Cargo would build much of the tree a second time.
+cargo build --locked --workspace --all-targets
 folder=$(binaries emulator)
 mkdir -p "$folder"
 ln -sf ../debug/libinflight_emulator.so "$folder/libcuda.so"

@@ -23,6 +23,8 @@ pub struct Leadership {
 
 impl Leadership {
     pub fn new(mut config: Config, lease: &str, name: &str) -> Result<Self> {
+        // Retries would go on past the Lease's end while this replica still led.
+        (config.default_retry, config.reset_reader_on_write) = (false, true);
         config.connect_timeout = Some(CALL_TIMEOUT);
         config.read_timeout = Some(CALL_TIMEOUT);
         config.write_timeout = Some(CALL_TIMEOUT);

@@ -1,14 +1,18 @@
 {{- /* Whoever may view or edit a namespace's Deployments may do the same with its InferenceDeployments. */}}
-{{- if not .Values.namespaced }}
-{{- range $role, $verbs := dict "view" "get, list, watch" "edit" "create, update, patch, delete, deletecollection" }}
+{{- /* Only cluster roles can be joined to those, so a namespaced release has roles to bind by hand. */}}
+{{- range $role, $verbs := dict "view" "get, list, watch" "edit" "get, list, watch, create, update, patch, delete, deletecollection" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+{{- if $.Values.namespaced }}
+kind: Role
+{{ include "inflight.metadata" (list $ (printf "%s-%s" $.Release.Name $role)) }}
+{{- else }}
 kind: ClusterRole
 {{ include "inflight.clusterMetadata" (list $ (printf "%s:%s" (include "inflight.clusterName" $) $role)) }}
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
+{{- end }}
 rules:
   - apiGroups: [inflight.dev]
     resources: [inferencedeployments, inferencedeployments/scale]
     verbs: [{{ $verbs }}]
-{{- end }}
 {{- end }}

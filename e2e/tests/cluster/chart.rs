@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use inflight_e2e::{Traffic, kubectl, kubectl_shows, manifest, run};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::fixture::{Fixture, names, scripted, stand_in};
 
@@ -34,6 +34,11 @@ async fn values_are_checked_and_every_option_renders_valid_objects() -> Result<(
         "crds.install=false,monitoring.dashboard=true,networkPolicy.enabled=true,networkPolicy.namespaces={default}";
     let accepted = run("kubectl apply --dry-run=server -o name -f -", &render(options).await?).await?;
     assert_eq!((accepted.matches("networkpolicy").count(), accepted.matches("configmap").count()), (2, 1));
+    // The cluster lacks these kinds, as it may.
+    let monitoring = render("monitoring.podMonitor=true,monitoring.alerts=true,monitoring.labels.team=a").await?;
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&monitoring)?;
+    let labelled = objects.iter().filter(|it| it["metadata"]["labels"]["team"] == "a" && it["spec"].is_object());
+    assert_eq!(labelled.map(|it| &it["kind"]).collect::<Vec<_>>(), ["PodMonitor", "PodMonitor", "PrometheusRule"]);
     Ok(())
 }
 

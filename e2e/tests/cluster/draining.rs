@@ -76,6 +76,18 @@ async fn turning_the_gateway_off_and_on_drops_nothing() -> Result<()> {
 
 #[tokio::test]
 #[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn a_gateway_that_is_turned_off_stays_until_an_engine_serves() -> Result<()> {
+    let it = Fixture::shared("bridged").await?;
+    it.serve(scripted(json!({"replicas": 0, "gateway": {"replicas": 1}})), 0).await?;
+    it.edit(json!({"replicas": 1, "gateway": {"enabled": false}})).await?;
+    let traffic = Traffic::start(&it.name).await?;
+    it.routed().await?;
+    traffic.lost_nothing().await?;
+    it.finish().await
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
 async fn a_scale_down_removes_the_idle_pods_and_not_the_newest() -> Result<()> {
     let it = Fixture::shared("cost").await?;
     let old = names(&it.serve(scripted(json!({"replicas": 2, "gateway": {"enabled": false}})), 2).await?);

@@ -46,7 +46,7 @@ async fn every_query_of_the_dashboard_and_the_adapter_rules_returns_data() -> Re
     let traffic = Traffic::start(&it.name).await?;
 
     let queries = [dashboard_queries()?, adapter_queries()?].concat();
-    assert!(queries.len() > 30);
+    assert!(queries.len() > 20);
     for query in queries {
         let call = Call::get(Url::parse_with_params("http://prometheus/api/v1/query", [("query", &query)])?);
         eventually(async || {

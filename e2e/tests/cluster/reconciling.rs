@@ -136,10 +136,12 @@ async fn an_unparsable_resource_is_reported_and_stops_no_other() -> Result<()> {
     good.finish().await
 }
 
-/// Server-side applies, which only the operator makes here, as the API server counts them, no-ops included.
+/// Server-side applies as the API server counts them, no-ops included, but for the Lease's.
 async fn applies() -> Result<u64> {
     let metrics = kubectl("get --raw /metrics").await?;
-    let ours = |line: &&str| line.starts_with("apiserver_request_total{") && line.contains(r#"verb="APPLY""#);
+    let ours = |line: &&str| {
+        line.starts_with("apiserver_request_total{") && line.contains(r#"verb="APPLY""#) && !line.contains("leases")
+    };
     metrics.lines().filter(ours).map(|line| Ok(line.rsplit(' ').next().unwrap().parse::<u64>()?)).sum()
 }
 

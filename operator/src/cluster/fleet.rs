@@ -78,9 +78,19 @@ impl Fleet {
         self.engines.iter().filter_map(Member::load)
     }
 
-    /// The rest of what a gateway has open is on the engines, and counted there.
+    /// What the gateways hold. The rest of what they have open is on the engines, and counted there.
+    ///
+    /// Readings are never quite simultaneous. If a gateway held 4 beside 2 on the engines, and these now say 5, then 3
+    /// have moved meanwhile and 1 is left.
     pub fn queued(&self) -> u64 {
-        self.gateways.iter().filter_map(Member::load).map(|load| u64::from(load.queued)).sum()
+        let holding = || self.gateways.iter().filter_map(Member::load).filter(|load| load.queued > 0);
+        let known = holding().filter_map(|load| load.on_engines).min();
+        let moved = known.map_or(0, |known| self.on_engines().saturating_sub(known.into()));
+        holding().map(|load| u64::from(load.queued)).sum::<u64>().saturating_sub(moved)
+    }
+
+    fn on_engines(&self) -> u64 {
+        self.engine_loads().map(|load| u64::from(load.requests)).sum()
     }
 
     /// It rises between two surveys if any request was open between them.
@@ -91,7 +101,7 @@ impl Fleet {
     pub fn sample(&self) -> Sample {
         let count = |members: &[Member], is: fn(&Member) -> bool| members.iter().filter(|it| is(it)).count() as u32;
         Sample {
-            requests: self.engine_loads().map(|load| u64::from(load.requests)).sum::<u64>() + self.queued(),
+            requests: self.on_engines() + self.queued(),
             active: false,
             reporting_pods: count(&self.engines, |it| it.load().is_some()),
             silent_pods: count(&self.engines, |it| it.silence().is_some()),
@@ -109,6 +119,10 @@ impl Fleet {
         match (self.first_silent(), self.members().find(|member| member.is_pending())) {
             (Some((pod, cause)), _) => Err(format!("/load on pod {} {cause}", pod.name_any())),
             (None, Some(member)) => Err(format!("pod {} has not reported yet", member.pod.name_any())),
+            // Without a gateway, nothing sees the requests that come while every engine is down.
+            _ if self.members().all(|it| it.load().is_none()) && self.engines.iter().any(|it| !it.is_terminating()) => {
+                Err("no pod is ready".into())
+            }
             (None, None) => Ok(self),
         }
     }
@@ -181,6 +195,8 @@ mod tests {
         let fleet = survey(&["7", "new", "crashed"].map(|name| pod("engine", name, "False")));
         assert_eq!(fleet.sample(), Sample { requests: 7, reporting_pods: 1, ..Sample::default() });
         assert!(fleet.fully_known().is_ok());
+        assert!(survey(&[pod("engine", "crashed", "False")]).fully_known().is_err());
+        assert!(survey(&[]).fully_known().is_ok());
     }
 
     #[test]
@@ -190,6 +206,16 @@ mod tests {
         assert_eq!(fleet.sample(), expected);
         assert_eq!(fleet.fully_known().err().unwrap(), "/load on pod a gave no answer within 1s");
         assert_eq!(survey(&["3", "new"].map(engine)).fully_known().err().unwrap(), "pod new has not reported yet");
+    }
+
+    #[test]
+    fn a_request_that_moves_between_two_readings_counts_once() {
+        let member = |load| Member { pod: Arc::default(), reading: Reading::Fresh(load) };
+        let total = |requests| {
+            let gateways = vec![member(Load { queued: 4, on_engines: Some(2), ..Load::default() })];
+            Fleet { engines: vec![member(Load { requests, ..Load::default() })], gateways }.sample().requests
+        };
+        assert_eq!([1, 2, 5, 9].map(total), [5, 6, 6, 9]);
     }
 
     #[test]

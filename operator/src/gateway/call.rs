@@ -26,6 +26,8 @@ pub const BODY_BUDGET_BYTES: usize = 512 << 20;
 const LIGHT_BODY_BYTES: usize = 64 << 10;
 /// The engine refuses a call with more, so such a call must not ask for pods.
 const MAX_SEQUENCES: u64 = 2048;
+/// A body with more objects and lists is routed by load alone, since each costs memory to look at.
+const MAX_CONTAINERS: usize = 100_000;
 
 pub struct Call {
     pub head: Parts,
@@ -98,7 +100,8 @@ struct Message<'a> {
 
 /// A body that cannot be read here still goes to an engine, which says what is wrong with it.
 fn demand(body: &[u8], key: &str) -> Demand {
-    let fields: Fields<'_> = serde_json::from_slice(body).unwrap_or_default();
+    let is_plain = body.iter().filter(|byte| matches!(byte, b'{' | b'[')).count() <= MAX_CONTAINERS;
+    let fields: Fields<'_> = is_plain.then(|| serde_json::from_slice(body).ok()).flatten().unwrap_or_default();
     fn text(value: Option<&RawValue>) -> &str {
         value.map_or("", RawValue::get)
     }
@@ -133,6 +136,7 @@ mod tests {
             (r#"{"prompt": "a", "n": 1000000000}"#, 1),
             (r#"{"prompt": [], "n": 0}"#, 1),
             ("not JSON", 1),
+            (&format!(r#"{{"n": 2, "messages": [{}{{}}]}}"#, "{},".repeat(MAX_CONTAINERS)), 1),
         ] {
             assert_eq!(demand(body.as_bytes(), "").weight, weight, "{body}");
         }

@@ -38,6 +38,15 @@ impl Turn {
     }
 }
 
+/// The counts of one instant, in sequences.
+#[derive(Serialize)]
+pub struct Census {
+    pub queued: u64,
+    /// All that the engines have, from any caller. Beside `queued`, it lets a reader tell which have moved since.
+    pub on_engines: u32,
+    pub engines: usize,
+}
+
 pub struct Dispatcher {
     instance: u64,
     max_queued: usize,
@@ -54,7 +63,6 @@ struct State {
 /// A request's share of an engine. Dropping it lets the next one in.
 pub struct Slot {
     dispatcher: Arc<Dispatcher>,
-    weight: u32,
     pub choice: Choice,
 }
 
@@ -94,9 +102,10 @@ impl Dispatcher {
         result
     }
 
-    /// In sequences, as the engines will count them.
-    pub fn queued(&self) -> u64 {
-        self.state.lock().queue.values().map(|(demand, _)| u64::from(demand.weight)).sum()
+    pub fn census(&self) -> Census {
+        let State { balancer, queue, .. } = &*self.state.lock();
+        let queued = queue.values().map(|(demand, _)| u64::from(demand.weight)).sum();
+        Census { queued, on_engines: balancer.total_load(), engines: balancer.usable() }
     }
 
     pub fn report(&self, after: u64) -> PeerReport {
@@ -135,9 +144,9 @@ impl Dispatcher {
             granted.extend(balancer.assign(demand, turn.1).map(|choice| (turn, choice)));
         }
         for (turn, choice) in granted {
-            if let Some((Demand { weight, .. }, sender)) = queue.remove(&turn) {
+            if let Some((_, sender)) = queue.remove(&turn) {
                 // A ticket leaves the queue before its receiver closes, so this never drops a slot under the lock.
-                let _ = sender.send(Slot { dispatcher: self.clone(), weight, choice });
+                let _ = sender.send(Slot { dispatcher: self.clone(), choice });
             }
         }
     }
@@ -157,6 +166,6 @@ impl Drop for Ticket {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.dispatcher.balance(|balancer| balancer.release(self.choice.engine, self.weight));
+        self.dispatcher.balance(|balancer| balancer.release(self.choice.engine));
     }
 }

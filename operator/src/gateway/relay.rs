@@ -56,7 +56,7 @@ impl Begun {
         let event = self.first.strip_prefix(br#"data: {"error""#).map(|_| &self.first["data: ".len()..]);
         let error =
             event.and_then(|it| serde_json::Deserializer::from_slice(it).into_iter::<serde_json::Value>().next()?.ok());
-        self.head.status == StatusCode::SERVICE_UNAVAILABLE
+        (self.head.status.is_server_error() && self.head.status != StatusCode::NOT_IMPLEMENTED)
             || error.is_some_and(|it| it["error"]["code"].as_u64() >= Some(500))
     }
 

@@ -55,26 +55,23 @@ async fn ready(State(gateway): Shared) -> Result<(), ApiError> {
 
 async fn load(State(gateway): Shared) -> Response {
     let (open, request_seconds) = gateway.open.read();
-    let load = json!({
-        "server_load": open,
-        "queued": gateway.dispatcher.queued(),
-        "engines": gateway.dispatcher.balance(|balancer| balancer.usable()),
-        "request_seconds_total": request_seconds,
-        "draining": gateway.draining.is_cancelled(),
-    });
+    let mut load = json!(gateway.dispatcher.census());
+    load["server_load"] = open.into();
+    load["request_seconds_total"] = request_seconds.into();
+    load["draining"] = gateway.draining.is_cancelled().into();
     Json(load).into_response()
 }
 
 async fn metrics(State(gateway): Shared) -> Response {
-    let engines = gateway.dispatcher.balance(|balancer| balancer.usable());
-    exposition(gateway.telemetry.render(gateway.open.read().0, gateway.dispatcher.queued(), engines))
+    let census = gateway.dispatcher.census();
+    exposition(gateway.telemetry.render(gateway.open.read().0, census.queued, census.engines))
 }
 
 async fn proxy(State(gateway): Shared, request: Request) -> Response {
     // Boxed, because a connection keeps room for this future for as long as it lasts.
     let answered = gateway.cut_off.run_until_cancelled(Box::pin(answer(&gateway, request))).await;
     let shut_down = || Err(ApiError::unavailable("the gateway shut down before the reply began"));
-    let mut response = answered.unwrap_or_else(shut_down).into_response();
+    let mut response = answered.unwrap_or_else(shut_down).unwrap_or_else(for_any_page);
     if gateway.draining.is_cancelled() {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
@@ -89,7 +86,7 @@ async fn answer(gateway: &Arc<Gateway>, request: Request) -> Result<Response, Ap
     // A browser's preflight never carries the key.
     if !may_wake && method != Method::OPTIONS && (is_inference || path.contains("/v1/")) {
         gateway.telemetry.record_failure("unauthorized");
-        return Ok(unauthorized());
+        return Ok(for_any_page(unauthorized()));
     }
     if is_inference && gateway.dispatcher.is_full() {
         return Err(forward::queue_full(gateway));
@@ -116,7 +113,12 @@ async fn answer(gateway: &Arc<Gateway>, request: Request) -> Result<Response, Ap
 fn models(gateway: &Gateway) -> Response {
     let card = |name| json!({"id": name, "object": "model", "created": 0, "owned_by": "inflight"});
     let cards: Vec<_> = gateway.settings.served_model_name.iter().map(card).collect();
-    Json(json!({"object": "list", "data": cards})).into_response()
+    for_any_page(Json(json!({"object": "list", "data": cards})))
+}
+
+/// What the gateway says itself, a browser may read: a page has to list the models before it can wake one.
+fn for_any_page(reply: impl IntoResponse) -> Response {
+    ([(header::ACCESS_CONTROL_ALLOW_ORIGIN, "*")], reply).into_response()
 }
 
 /// Lets a page send its request. Whether it may read the reply is still for the engine to say.

@@ -66,7 +66,7 @@ impl<Owner: Clone + Hash + Send + 'static> Poller<Owner> {
     fn start(&self, address: SocketAddr, owner: Owner) -> watch::Receiver<Reading> {
         let (sender, receiver) = watch::channel(Reading::Pending);
         let changes = self.changes.clone();
-        // One owner's pods are read at the same instant, so a request that moves between two of them counts once.
+        // One owner's pods are read together, so that their sum is that of one moment.
         let phase = Duration::from_millis(self.phases.hash_one(&owner) % INTERVAL.as_millis() as u64);
         let mut ticks = tokio::time::interval_at(self.started + phase, INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);

@@ -13,6 +13,8 @@ pub struct Load {
     pub draining: bool,
     /// What a gateway holds.
     pub queued: u32,
+    /// What a gateway knew to be on the engines at that instant.
+    pub on_engines: Option<u32>,
 }
 
 #[derive(Deserialize)]
@@ -26,6 +28,7 @@ struct Reply {
     request_seconds_total: Option<f64>,
     draining: Option<bool>,
     queued: Option<u32>,
+    on_engines: Option<u32>,
 }
 
 impl TryFrom<Reply> for Load {
@@ -41,6 +44,7 @@ impl TryFrom<Reply> for Load {
             request_seconds_total: reply.request_seconds_total.unwrap_or_default(),
             draining: reply.draining.unwrap_or_default(),
             queued: reply.queued.unwrap_or_default(),
+            on_engines: reply.on_engines,
         })
     }
 }

@@ -12,7 +12,7 @@ use super::{
     plan::{Circumstances, Plan},
     problem::Problem,
     rollout,
-    writers::Rival,
+    writers::{Rival, Writers},
 };
 use crate::policy::Observations;
 
@@ -24,6 +24,8 @@ pub struct Engines {
     plan: Option<Plan>,
     deployment: Child<Deployment>,
     no_room_since: Option<Duration>,
+    /// What an HPA has in `spec.replicas`, and since when.
+    hpa_count: Option<(i32, Duration)>,
 }
 
 impl Engines {
@@ -36,19 +38,24 @@ impl Engines {
         pass: &Pass<'_>,
         spec: &InferenceDeploymentSpec,
         observations: &Observations,
-        rival: Option<&Rival>,
+        writers: &Writers,
     ) -> Result<(), Problem> {
         let parent = pass.parent;
         let live = self.deployment.find(pass, parent.name, &pass.cluster.deployments).await?;
         let before = self.plan.clone().or_else(|| Plan::recorded_on(live.as_deref()?));
         let template = desired::engine_pod(parent, spec);
+        let unchanged = self.hpa_count.filter(|(count, _)| *count == spec.replicas);
+        let hpa_writes = writers.has_autoscaler && spec.autoscaling.is_none();
+        self.hpa_count = hpa_writes.then(|| unchanged.unwrap_or((spec.replicas, pass.now)));
         let circumstances = Circumstances {
+            hpa_still_for: self.hpa_count.map(|(_, since)| pass.now - since),
+            has_held_requests: pass.fleet.queued() > 0,
             images: &pass.reconciler.images,
             observations,
             now: pass.now,
             imposed_replicas: live
                 .as_ref()
-                .filter(|_| matches!(rival, Some(Rival::OnDeployment(_))))
+                .filter(|_| matches!(writers.rival, Some(Rival::OnDeployment(_))))
                 .and_then(|it| it.spec.as_ref()?.replicas),
             rolling_out: live.as_deref().is_some_and(rollout::is_under_way),
             stuck_with_pods: self.stuck_with_pods(pass, live.as_deref()),

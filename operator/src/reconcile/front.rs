@@ -1,6 +1,6 @@
 //! All that stands around the engines: the Service, the gateway with its rights, and the disruption budgets.
 //!
-//! The Service moves to the gateway only when that is ready, and away from it before it is removed.
+//! The Service moves to the gateway only when that is ready, and away from it only when an engine is.
 
 use std::sync::Arc;
 
@@ -12,8 +12,8 @@ use k8s_openapi::api::{
     rbac::v1::{Role, RoleBinding},
 };
 
-use super::{Pass, child::Child, desired, problem::Problem};
-use crate::cluster::Component;
+use super::{Pass, child::Child, desired, problem::Problem, writers::Rival};
+use crate::cluster::{Component, Member};
 
 #[derive(Default)]
 pub struct Front {
@@ -32,23 +32,43 @@ impl Front {
         self.gateway.newest(pass, &pass.parent.suffixed(Component::Gateway), &pass.cluster.deployments)
     }
 
-    pub async fn converge(&mut self, pass: &Pass<'_>, spec: &InferenceDeploymentSpec) -> Result<(), Problem> {
+    pub async fn converge(
+        &mut self,
+        pass: &Pass<'_>,
+        spec: &InferenceDeploymentSpec,
+        rival: Option<&Rival>,
+    ) -> Result<(), Problem> {
         let (parent, cluster) = (pass.parent, pass.cluster);
-        let through_gateway = spec.gateway.enabled && pass.fleet.gateways.iter().any(|it| it.takes_traffic());
+        let serves = |members: &[Member]| members.iter().any(Member::takes_traffic);
+        let wants_engines = !spec.suspend && (spec.autoscaling.is_some() || spec.replicas > 0);
+        let awaits_engine = wants_engines && !serves(&pass.fleet.engines);
+        let through_gateway = (spec.gateway.enabled || awaits_engine) && serves(&pass.fleet.gateways);
         let target = if through_gateway { Component::Gateway } else { Component::Engine };
         self.service.keep(pass, &cluster.services, desired::service(parent, target)).await?;
-        let gateway =
-            if spec.gateway.enabled { self.keep_gateway(pass, spec).await } else { self.remove_gateway(pass).await };
+        let gateway = match (spec.gateway.enabled, through_gateway) {
+            (true, _) => self.keep_gateway(pass, spec, rival).await,
+            (false, true) => Ok(()),
+            (false, false) => self.remove_gateway(pass).await,
+        };
         gateway.and(self.engine_budget.keep(pass, &cluster.budgets, desired::budget(parent, Component::Engine)).await)
     }
 
-    async fn keep_gateway(&mut self, pass: &Pass<'_>, spec: &InferenceDeploymentSpec) -> Result<(), Problem> {
+    async fn keep_gateway(
+        &mut self,
+        pass: &Pass<'_>,
+        spec: &InferenceDeploymentSpec,
+        rival: Option<&Rival>,
+    ) -> Result<(), Problem> {
         let (parent, cluster) = (pass.parent, pass.cluster);
         self.engine_service.keep(pass, &cluster.services, desired::engine_service(parent)).await?;
         self.account.keep(pass, &cluster.accounts, desired::gateway::account(parent)).await?;
         self.role.keep(pass, &cluster.roles, desired::gateway::role(parent)).await?;
         self.binding.keep(pass, &cluster.bindings, desired::gateway::binding(parent)).await?;
-        let deployment = desired::gateway::deployment(parent, spec, &pass.reconciler.images.gateway);
+        let taken_over = self.gateway(pass).filter(|_| matches!(rival, Some(Rival::OnGateway(_))));
+        // An HPA leaves a count of zero alone.
+        let imposed = taken_over.and_then(|live| live.spec.as_ref()?.replicas).filter(|&count| count > 0);
+        let replicas = if spec.suspend { 0 } else { imposed.unwrap_or(spec.gateway.replicas) };
+        let deployment = desired::gateway::deployment(parent, spec, &pass.reconciler.images.gateway, replicas);
         self.gateway.keep(pass, &cluster.deployments, deployment).await?;
         self.gateway_budget.keep(pass, &cluster.budgets, desired::budget(parent, Component::Gateway)).await
     }

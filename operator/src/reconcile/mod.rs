@@ -30,7 +30,7 @@ use kube::{ResourceExt, api::DynamicObject};
 use parking_lot::Mutex;
 pub use plan::Images;
 
-use self::{engines::Engines, front::Front, problem::Problem, report::Report, writers::Rival};
+use self::{engines::Engines, front::Front, problem::Problem, report::Report, writers::Writers};
 use crate::{
     cluster::{Cluster, Fleet, Owner, Parent},
     policy::{self, Observations, Sample},
@@ -88,12 +88,12 @@ impl Reconciler {
 
         let spec: Result<InferenceDeploymentSpec, _> = serde_path_to_error::deserialize(&object.data["spec"]);
         memory.observe(&pass, spec.as_ref().ok());
-        let rival = spec.as_ref().ok().and_then(|spec| {
+        let writers = spec.as_ref().ok().map_or_else(Writers::default, |spec| {
             let nearby = cluster.autoscalers.state_filter(|it| it.metadata.namespace == object.metadata.namespace);
-            writers::rival(parent, spec, &nearby)
+            writers::find(parent, spec, &nearby)
         });
         let problem = match &spec {
-            Ok(spec) => memory.converge(&pass, spec, rival.as_ref()).await.err(),
+            Ok(spec) => memory.converge(&pass, spec, &writers).await.err(),
             Err(error) => Some(Problem::InvalidSpec(error.to_string())),
         };
 
@@ -104,7 +104,7 @@ impl Reconciler {
             engines: engines.as_deref(),
             gateway: gateway.as_deref(),
             fleet: &pass.fleet,
-            rival: rival.as_ref(),
+            rival: writers.rival.as_ref(),
             problem: problem.as_ref(),
         };
         memory.report.publish(&pass, &facts).await;
@@ -130,12 +130,12 @@ impl Memory {
         &mut self,
         pass: &Pass<'_>,
         spec: &InferenceDeploymentSpec,
-        rival: Option<&Rival>,
+        writers: &Writers,
     ) -> Result<(), Problem> {
-        let deployed = self.engines.converge(pass, spec, &self.observations, rival).await;
+        let deployed = self.engines.converge(pass, spec, &self.observations, writers).await;
         if matches!(deployed, Err(Problem::NameTaken { .. })) {
             return deployed;
         }
-        deployed.and(self.front.converge(pass, spec).await)
+        deployed.and(self.front.converge(pass, spec, writers.rival.as_ref()).await)
     }
 }

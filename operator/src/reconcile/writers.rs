@@ -6,7 +6,7 @@ use inflight_crds::InferenceDeploymentSpec;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use kube::ResourceExt;
 
-use crate::cluster::Parent;
+use crate::cluster::{Component, Parent};
 
 /// The text says who wins, and how to end the contest.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -17,6 +17,10 @@ pub enum Rival {
     )]
     OnDeployment(String),
     #[error(
+        "HorizontalPodAutoscaler {0} scales the gateway, so gateway.replicas has no effect: delete it to change that"
+    )]
+    OnGateway(String),
+    #[error(
         "HorizontalPodAutoscaler {0} writes spec.replicas, which has no effect while spec.autoscaling is set: \
          remove one of the two"
     )]
@@ -25,25 +29,36 @@ pub enum Rival {
     TwoAutoscalers(String, String),
 }
 
+/// The autoscalers that bear on one resource.
+#[derive(Default)]
+pub struct Writers {
+    pub rival: Option<Rival>,
+    /// Whether one writes the resource's `spec.replicas`.
+    pub has_autoscaler: bool,
+}
+
 /// `autoscalers` are those of the resource's namespace.
-pub fn rival(
+pub fn find(
     parent: Parent<'_>,
     spec: &InferenceDeploymentSpec,
     autoscalers: &[Arc<HorizontalPodAutoscaler>],
-) -> Option<Rival> {
-    let targeting = |kind: &str| {
+) -> Writers {
+    let targeting = |kind: &str, name: &str| {
         let aims = |it: &&Arc<HorizontalPodAutoscaler>| {
             let target = it.spec.as_ref().map(|spec| &spec.scale_target_ref);
-            target.is_some_and(|target| target.kind == kind && target.name == parent.name)
+            target.is_some_and(|target| target.kind == kind && target.name == name)
         };
         let mut names: Vec<_> = autoscalers.iter().filter(aims).map(|it| it.name_any()).collect();
         names.sort();
         names
     };
-    match (&targeting("Deployment")[..], &targeting("InferenceDeployment")[..]) {
+    let on_resource = targeting("InferenceDeployment", parent.name);
+    let rival = match (&targeting("Deployment", parent.name)[..], &on_resource[..]) {
         ([first, ..], _) => Some(Rival::OnDeployment(first.clone())),
         (_, [first, ..]) if spec.autoscaling.is_some() => Some(Rival::BesideAutoscaling(first.clone())),
         (_, [first, second, ..]) => Some(Rival::TwoAutoscalers(first.clone(), second.clone())),
         _ => None,
-    }
+    };
+    let on_gateway = targeting("Deployment", &parent.suffixed(Component::Gateway)).into_iter().next();
+    Writers { rival: rival.or(on_gateway.map(Rival::OnGateway)), has_autoscaler: !on_resource.is_empty() }
 }

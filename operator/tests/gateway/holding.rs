@@ -22,6 +22,7 @@ async fn held_requests_leave_in_order_as_room_appears_and_one_that_hangs_up_lose
     }
     clients[2].abort();
     gateway.shows("queued", 2).await;
+    gateway.shows("on_engines", 1).await;
 
     engines.next().await.answer(StatusCode::OK, "");
     let second = engines.next().await;
@@ -80,6 +81,7 @@ async fn what_is_not_inference_or_lacks_the_key_is_never_counted() {
     ] {
         let response = soon(gateway.request(method, path).bearer_auth(key).send()).await.unwrap();
         assert_eq!(response.status(), status, "{method} {path}");
+        assert!(!path.starts_with("/v1") || response.headers()["access-control-allow-origin"] == "*");
     }
     assert_eq!(gateway.get("/load").await.json::<Value>().await.unwrap()["request_seconds_total"], 0.0);
 }

@@ -54,7 +54,7 @@ async fn a_request_that_has_had_no_byte_is_retried_on_another_engine() {
     first.stream().break_off();
     let second = engines.next().await;
     visited.push(second.engine);
-    second.answer(StatusCode::SERVICE_UNAVAILABLE, "draining");
+    second.answer(StatusCode::INTERNAL_SERVER_ERROR, "the device failed");
     let third = engines.next().await;
     visited.push(third.engine);
     third.answer(StatusCode::OK, "whole");

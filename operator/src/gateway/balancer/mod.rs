@@ -40,12 +40,14 @@ struct Engine {
     failed_during_poll: bool,
     last_answer: Option<Instant>,
     capacity: Option<u32>,
-    /// Exact at every instant.
+    /// Calls, exact at every instant.
     own: u32,
     /// The most of this gateway's requests that the reading now on its way can include.
     own_in_poll: u32,
-    /// Those of other gateways and direct callers, as of the last reading.
+    /// The rest of the last reading: other gateways, direct callers, and each call's sequences beyond its first.
     others: u32,
+    /// Such sequences that no reading has shown yet: those sent before the poll on its way began, and those since.
+    unseen: (u32, u32),
 }
 
 impl Engine {
@@ -61,11 +63,12 @@ impl Engine {
             own: 0,
             own_in_poll: 0,
             others: 0,
+            unseen: (0, 0),
         }
     }
 
     fn load(&self) -> u32 {
-        self.own.saturating_add(self.others)
+        [self.others, self.unseen.0, self.unseen.1].into_iter().fold(self.own, u32::saturating_add)
     }
 
     fn is_usable(&self) -> bool {
@@ -98,7 +101,10 @@ impl Balancer {
     }
 
     pub fn begin_poll(&mut self, id: EngineId) {
-        self.change(id, |engine| (engine.own_in_poll, engine.failed_during_poll) = (engine.own, false));
+        self.change(id, |engine| {
+            (engine.own_in_poll, engine.failed_during_poll) = (engine.own, false);
+            engine.unseen = (engine.unseen.0.saturating_add(engine.unseen.1), 0);
+        });
     }
 
     pub fn end_poll(&mut self, id: EngineId, reply: Result<Load, LoadError>, now: Instant) {
@@ -115,7 +121,7 @@ impl Balancer {
                     return;
                 }
             };
-            engine.others = load.requests.saturating_sub(engine.own_in_poll);
+            (engine.others, engine.unseen.0) = (load.requests.saturating_sub(engine.own_in_poll), 0);
             engine.answers = !load.draining && !engine.failed_during_poll;
             (engine.capacity, engine.last_answer) = (load.capacity, Some(now));
         });
@@ -125,12 +131,16 @@ impl Balancer {
         self.change(id, |engine| (engine.answers, engine.failed_during_poll) = (false, true));
     }
 
-    pub fn release(&mut self, id: EngineId, weight: u32) {
-        self.change(id, |engine| engine.own = engine.own.saturating_sub(weight));
+    pub fn release(&mut self, id: EngineId) {
+        self.change(id, |engine| engine.own = engine.own.saturating_sub(1));
     }
 
     pub fn usable(&self) -> usize {
         self.engines.values().filter(|engine| engine.is_usable()).count()
+    }
+
+    pub fn total_load(&self) -> u32 {
+        self.engines.values().map(Engine::load).fold(0, u32::saturating_add)
     }
 
     pub fn has_room(&self) -> bool {
@@ -152,8 +162,8 @@ impl Balancer {
         let choice = self.choose(demand, lot)?;
         self.placements.place(&demand.marks, choice.engine);
         self.change(choice.engine, |engine| {
-            engine.own = engine.own.saturating_add(demand.weight);
-            engine.own_in_poll = engine.own_in_poll.saturating_add(demand.weight);
+            (engine.own, engine.own_in_poll) = (engine.own + 1, engine.own_in_poll.saturating_add(1));
+            engine.unseen.1 = engine.unseen.1.saturating_add(demand.weight.saturating_sub(1));
         });
         Some(choice)
     }

@@ -49,7 +49,7 @@ fn requests_level_the_load_and_stop_at_the_capacity() {
     assert_eq!(ports[..3], [1, 1, 1]);
     ports.sort();
     assert_eq!(ports, [0, 1, 1, 1, 1]);
-    balancer.release(id(0), 1);
+    balancer.release(id(0));
     assert_eq!(send(&mut balancer, &plain()), Some(0));
 }
 
@@ -60,21 +60,32 @@ fn a_reading_never_counts_the_gateways_own_requests_again() {
     balancer.begin_poll(id(0));
     send(&mut balancer, &plain());
     // The engine answers with both of those and five of a direct caller. One ends before that reply arrives.
-    balancer.release(id(0), 1);
+    balancer.release(id(0));
     balancer.end_poll(id(0), reading(7), Instant::now());
     assert_eq!(balancer.engines[&id(0)].load(), 6);
+}
+
+#[test]
+fn a_batch_weighs_all_its_sequences_at_once_and_less_as_they_end() {
+    let mut balancer = reporting(&[0]);
+    send(&mut balancer, &Demand { weight: 16, ..plain() });
+    assert_eq!(send(&mut balancer, &plain()), None);
+    for left in [16, 1] {
+        report(&mut balancer, 0, reading(left));
+        assert_eq!(balancer.total_load(), left);
+    }
 }
 
 #[test]
 fn a_conversation_stays_until_its_engine_is_clearly_busier() {
     let mut balancer = reporting(&[0, 1]);
     assert_eq!(send(&mut balancer, &chat(&["Hi"])), Some(0));
-    balancer.release(id(0), 1);
+    balancer.release(id(0));
     let next_turn = chat(&["Hi", "Hello.", "And then?"]);
     for (load, port) in [(4, 0), (5, 1)] {
         report(&mut balancer, 0, reading(load));
         assert_eq!(send(&mut balancer, &next_turn), Some(port), "at a load of {load}");
-        balancer.release(id(port), 1);
+        balancer.release(id(port));
     }
 }
 

@@ -39,7 +39,7 @@ pub fn build(parent: Parent<'_>, spec: &InferenceDeploymentSpec) -> PodTemplateS
             security_context: Some(security_context(spec)),
             automount_service_account_token: settings.service_account_name.is_none().then_some(false),
             service_account_name: settings.service_account_name,
-            ..pod::spec(spec, container(spec))
+            ..pod::spec(spec, container(spec), spec.drain_timeout_seconds)
         }),
     }
 }

@@ -15,12 +15,13 @@ use k8s_openapi::{
 use super::{metadata, pod, pod::flag, selector};
 use crate::cluster::{Component::Gateway, Parent};
 
-pub fn deployment(parent: Parent<'_>, spec: &InferenceDeploymentSpec, image: &str) -> Deployment {
+pub fn deployment(parent: Parent<'_>, spec: &InferenceDeploymentSpec, image: &str, replicas: i32) -> Deployment {
     let settings = spec.gateway.clone();
+    let key_in_env = spec.engine.env.iter().find(|variable| variable.name == pod::API_KEY).cloned();
     let container = Container {
         image: Some(image.into()),
         args: Some(args(parent, spec)),
-        env: pod::api_key(spec).map(|key| vec![key]),
+        env: key_in_env.or_else(|| pod::api_key(spec)).map(|key| vec![key]),
         resources: Some(settings.resources.unwrap_or_else(default_resources)),
         ..pod::container(Gateway, "/ready")
     };
@@ -40,10 +41,15 @@ pub fn deployment(parent: Parent<'_>, spec: &InferenceDeploymentSpec, image: &st
             node_selector: settings.node_selector,
             tolerations: settings.tolerations,
             topology_spread_constraints: Some(vec![across_nodes]),
-            ..pod::spec(spec, container)
+            ..pod::spec(spec, container, drain_seconds(spec))
         }),
     };
-    super::deployment(parent, Gateway, template, if spec.suspend { 0 } else { settings.replicas }, 0)
+    super::deployment(parent, Gateway, template, replicas, 0)
+}
+
+/// A request that has only just begun to wait gets its whole wait, and then time to run.
+fn drain_seconds(spec: &InferenceDeploymentSpec) -> i32 {
+    spec.gateway.queue_timeout_seconds.saturating_add(spec.drain_timeout_seconds)
 }
 
 fn args(parent: Parent<'_>, spec: &InferenceDeploymentSpec) -> Vec<String> {
@@ -54,7 +60,7 @@ fn args(parent: Parent<'_>, spec: &InferenceDeploymentSpec) -> Vec<String> {
         flag("max-queued", spec.gateway.max_queued),
         flag("queue-timeout", spec.gateway.queue_timeout_seconds),
         flag("linger", pod::LINGER_SECONDS),
-        flag("shutdown-timeout", spec.drain_timeout_seconds),
+        flag("shutdown-timeout", drain_seconds(spec)),
     ];
     args.extend(spec.gateway.max_requests_per_replica.map(|limit| flag("max-requests-per-replica", limit)));
     args

@@ -100,6 +100,8 @@ fn deployment(
                     max_unavailable: Some(IntOrString::Int(unavailable)),
                 }),
             }),
+            // The default of ten minutes would call a slow model load a failure.
+            progress_deadline_seconds: Some(pod::START_SECONDS + 600),
             template,
             ..DeploymentSpec::default()
         }),

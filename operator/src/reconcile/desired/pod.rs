@@ -17,7 +17,12 @@ pub const LINGER_SECONDS: i64 = 5;
 /// Time after the drain to tell the last clients and exit.
 const EXIT_SECONDS: i64 = 10;
 
-pub fn spec(spec: &InferenceDeploymentSpec, container: Container) -> PodSpec {
+/// To download and load the model.
+pub const START_SECONDS: i32 = 3600;
+
+pub const API_KEY: &str = "VLLM_API_KEY";
+
+pub fn spec(spec: &InferenceDeploymentSpec, container: Container, drain_seconds: i32) -> PodSpec {
     PodSpec {
         containers: vec![container],
         priority_class_name: spec.pod.priority_class_name.clone(),
@@ -25,7 +30,7 @@ pub fn spec(spec: &InferenceDeploymentSpec, container: Container) -> PodSpec {
         security_context: Some(security_context()),
         // A Service named vllm would set VLLM_PORT to a URL.
         enable_service_links: Some(false),
-        termination_grace_period_seconds: Some(LINGER_SECONDS + i64::from(spec.drain_timeout_seconds) + EXIT_SECONDS),
+        termination_grace_period_seconds: Some(LINGER_SECONDS + i64::from(drain_seconds) + EXIT_SECONDS),
         ..PodSpec::default()
     }
 }
@@ -47,8 +52,7 @@ pub fn container(component: Component, ready_path: &str) -> Container {
             protocol: Some("TCP".into()),
             ..ContainerPort::default()
         }]),
-        // An hour to download and load the model.
-        startup_probe: Some(probe("/health", 1, 3600)),
+        startup_probe: Some(probe("/health", 1, START_SECONDS)),
         readiness_probe: Some(probe(ready_path, 2, 5)),
         liveness_probe: Some(probe("/health", 10, 6)),
         termination_message_policy: Some("FallbackToLogsOnError".into()),
@@ -68,7 +72,7 @@ pub fn flag(name: &str, value: impl ToString) -> String {
 }
 
 pub fn api_key(spec: &InferenceDeploymentSpec) -> Option<EnvVar> {
-    secret("VLLM_API_KEY", spec.api_key_secret_ref.as_ref())
+    secret(API_KEY, spec.api_key_secret_ref.as_ref())
 }
 
 pub fn secret(variable: &str, source: Option<&SecretKey>) -> Option<EnvVar> {

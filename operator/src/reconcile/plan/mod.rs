@@ -13,6 +13,9 @@ use crate::policy::{self, Decision, Observations};
 /// The plan is written with the Deployment that carries it out, so a restart finds it, whatever has drifted.
 const ANNOTATION: &str = "inflight.dev/plan";
 
+/// Eight of its default periods.
+const HPA_SETTLES_IN: Duration = Duration::from_secs(120);
+
 #[derive(Clone, clap::Args)]
 pub struct Images {
     /// The image of resources that set no engine.image
@@ -52,6 +55,9 @@ pub struct Circumstances<'a> {
     pub now: Duration,
     /// The Deployment's count, when something else has taken it over.
     pub imposed_replicas: Option<i32>,
+    /// If an HPA writes `spec.replicas`, how long it has left that as it is.
+    pub hpa_still_for: Option<Duration>,
+    pub has_held_requests: bool,
     pub rolling_out: bool,
     /// The pods that hold a place, when the update has no room for one more.
     pub stuck_with_pods: Option<i32>,
@@ -94,11 +100,15 @@ impl Plan {
     }
 
     fn decide(&self, spec: &InferenceDeploymentSpec, circumstances: &Circumstances<'_>) -> Option<Decision> {
+        // An HPA that takes over 8 pods starts from a spec.replicas of 1, and may write 4 on its way to 8.
+        let behind = (self.spec_replicas..self.replicas).contains(&spec.replicas);
+        let hpa_has_settled = circumstances.hpa_still_for.filter(|_| behind).map(|still| still >= HPA_SETTLES_IN);
         let (replicas, explanation) = match &spec.autoscaling {
+            _ if spec.suspend && circumstances.has_held_requests => return None,
             _ if spec.suspend => (0, "spec.suspend is true".into()),
             _ if self.suspended => (first_count(spec), "spec.suspend is false".into()),
             Some(rule) => return policy::decide(rule, self.replicas, circumstances.observations, circumstances.now),
-            None if spec.replicas == self.spec_replicas => return None,
+            None if !hpa_has_settled.unwrap_or(spec.replicas != self.spec_replicas) => return None,
             None => (spec.replicas, format!("spec.replicas is {}", spec.replicas)),
         };
         Some(Decision { replicas, explanation })

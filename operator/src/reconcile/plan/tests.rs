@@ -11,6 +11,8 @@ fn next_when(before: Option<&Plan>, mut spec: Value, images: &Images, change: im
         observations: &Observations::default(),
         now: Duration::ZERO,
         imposed_replicas: None,
+        hpa_still_for: None,
+        has_held_requests: false,
         rolling_out: false,
         stuck_with_pods: None,
     };
@@ -32,6 +34,29 @@ fn removing_autoscaling_keeps_the_live_count_until_replicas_changes() {
     let handed_over = next(Some(&scaled), json!({}), "v1", false);
     let resized = next(Some(&handed_over), json!({"replicas": 2}), "v1", false);
     assert_eq!([scaled.replicas, handed_over.replicas, resized.replicas], [4, 4, 2]);
+}
+
+#[test]
+fn an_hpa_that_takes_over_loses_no_pod_while_it_catches_up() {
+    let follow = |steps: &[(i32, u64)]| {
+        let mut plan = next(None, json!({"autoscaling": {"minReplicas": 8, "maxReplicas": 8}}), "v1", false);
+        let step = |&(replicas, seconds): &(i32, u64)| {
+            let still = |it: &mut Circumstances<'_>| it.hpa_still_for = Some(Duration::from_secs(seconds));
+            plan = next_when(Some(&plan), json!({"replicas": replicas}), &images("v1", false), still);
+            plan.replicas
+        };
+        steps.iter().map(step).collect::<Vec<_>>()
+    };
+    assert_eq!(follow(&[(1, 0), (4, 0), (4, 15), (8, 0), (6, 0)]), [8, 8, 8, 8, 6]);
+    assert_eq!(follow(&[(1, 119), (1, 120)]), [8, 1]);
+}
+
+#[test]
+fn suspending_waits_for_what_the_gateway_holds() {
+    let running = next(None, json!({"replicas": 3}), "v1", false);
+    let spec = || json!({"replicas": 3, "suspend": true});
+    let waiting = next_when(Some(&running), spec(), &images("v1", false), |it| it.has_held_requests = true);
+    assert_eq!([waiting.replicas, next(Some(&waiting), spec(), "v1", false).replicas], [3, 0]);
 }
 
 #[test]
@@ -111,5 +136,5 @@ fn an_update_in_place_gives_up_one_pod_and_no_more_until_it_ends() {
 #[test]
 fn the_pods_of_an_unchanged_spec_are_those_of_the_last_release() {
     let hash = |runtime: &str| next(None, json!({"engine": {"runtime": runtime}}), "v1", false).template_hash;
-    assert_eq!([hash("Inflight"), hash("VLLM")], ["", ""]);
+    assert_eq!([hash("Inflight"), hash("VLLM")], ["81358f2df93ddfb2", "72e112354fcfc2e4"]);
 }
