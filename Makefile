@@ -20,7 +20,7 @@ cluster:
 	e2e/deploy.sh release
 
 bench:
-	e2e/bench/run.sh
+	e2e/bench/run.sh $(PEERS)
 
 bench-cluster:
 	e2e/bench/cluster.sh

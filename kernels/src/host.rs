@@ -25,6 +25,18 @@ impl Dtype {
             Self::F32 => f32::from_le_bytes([bytes[0], bytes[1], bytes[2], bytes[3]]),
         }
     }
+
+    /// bf16, the usual format, has a loop of its own that the compiler can vectorise.
+    #[inline(always)]
+    pub(crate) fn decode_all(self, bytes: &[u8], out: &mut [f32]) {
+        if self == Self::Bf16 {
+            for (value, bytes) in out.iter_mut().zip(bytes.as_chunks().0) {
+                *value = f32::from_bits(u32::from(u16::from_le_bytes(*bytes)) << 16);
+            }
+        } else {
+            out.iter_mut().zip(bytes.chunks_exact(self.size())).for_each(|(value, bytes)| *value = self.decode(bytes));
+        }
+    }
 }
 
 /// A row-major matrix as a checkpoint stores it: a row for each output.

@@ -81,6 +81,14 @@ pub enum Device {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Quantization {
+    /// The checkpoint's own 16 bits
+    None,
+    /// Weights and activations in 8 bits, made at load from the ordinary checkpoint; on a CPU only
+    Int8,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum LoadFormat {
     /// The model's safetensors
     #[value(alias = "safetensors")]
@@ -133,6 +141,9 @@ pub struct ServeArgs {
     /// Where the model runs
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     pub device: Device,
+    /// The precision of the linear layers. Checkpoints that are already quantized are not supported
+    #[arg(short, long, value_enum, ignore_case = true, default_value = "none")]
+    pub quantization: Quantization,
     /// Where the weights come from
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     pub load_format: LoadFormat,
@@ -159,6 +170,9 @@ pub struct CapacityArgs {
     /// The most tokens computed in one step [default: 2048 on a GPU, 256 on a CPU]
     #[arg(long, value_parser = values::count, value_name = "TOKENS")]
     pub max_num_batched_tokens: Option<NonZeroUsize>,
+    /// While streams are decoding, cut prompts into chunks that make a step take this long; 0 never does
+    #[arg(long, default_value_t = 150, value_name = "MILLISECONDS")]
+    pub target_step_ms: u32,
     /// The share of the GPU's memory to use; the KV cache gets what the model leaves of it
     #[arg(long, default_value_t = 0.92, value_parser = values::share, value_name = "SHARE")]
     pub gpu_memory_utilization: f64,

@@ -1,10 +1,12 @@
 use std::sync::{Arc, OnceLock, mpsc};
+use std::time::Duration;
 
 use anyhow::Result;
 use inflight_kernels::BLOCK_TOKENS;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio_util::sync::CancellationToken;
 
+use super::pace::Pace;
 use super::sequence::Sequence;
 use super::thread::{Runner, Submission};
 use super::{Event, Request};
@@ -24,6 +26,8 @@ pub struct Limits {
     /// Enough for one sequence of `max_model_len` at least.
     pub num_blocks: usize,
     pub prefix_caching: bool,
+    /// How long a step should take while streams are decoding. Zero sets no aim.
+    pub target_step: Duration,
 }
 
 pub struct EngineParts {
@@ -65,6 +69,7 @@ impl Engine {
         let runner = Runner {
             executor,
             scheduler: Scheduler::new(limits.max_num_seqs, limits.max_num_batched_tokens, kv),
+            pace: Pace::new(limits.target_step),
             sequences: Default::default(),
             next_id: 0,
             clock: clock.clone(),

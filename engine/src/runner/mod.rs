@@ -4,6 +4,7 @@
 //! Dropping the generation cancels the request. Events are buffered, so a slow reader never holds up a step.
 
 mod engine;
+mod pace;
 mod request;
 mod sequence;
 mod thread;

@@ -9,6 +9,7 @@ use std::time::Instant;
 use anyhow::{Result, anyhow, ensure};
 use inflight_kernels::{Batch, Choice, Pick};
 
+use super::pace::Pace;
 use super::sequence::{Client, Sequence};
 use super::{Ending, Output};
 use crate::clock::Clock;
@@ -27,6 +28,7 @@ pub struct Submission {
 pub struct Runner {
     pub executor: Box<dyn Executor>,
     pub scheduler: Scheduler,
+    pub pace: Pace,
     pub sequences: HashMap<SequenceId, Sequence>,
     pub next_id: SequenceId,
     pub clock: Clock,
@@ -75,7 +77,8 @@ impl Runner {
     }
 
     fn step(&mut self) -> Result<()> {
-        let step = self.scheduler.schedule();
+        let began = self.clock.now();
+        let step = self.scheduler.schedule(self.pace.budget(self.scheduler.num_decoding()));
         self.publish(&step);
         let (batch, choices) = self.batch(&step);
         let picks = self.executor.execute(&batch, &choices)?;
@@ -83,6 +86,7 @@ impl Runner {
         // One stamp for the whole step: these tokens were all made at this moment, however long emitting takes.
         let now = self.clock.now();
         self.metrics.record_step(batch.tokens.len());
+        self.pace.record(batch.spans.len(), batch.tokens.len(), now - began);
 
         let mut picks = picks.into_iter();
         for (id, num_tokens) in step.chunks {

@@ -87,9 +87,15 @@ impl Scheduler {
         }
     }
 
-    pub fn schedule(&mut self) -> Step {
+    /// The running sequences that lack only their newest token.
+    pub fn num_decoding(&self) -> usize {
+        self.running.iter().filter(|(_, id)| self.pending(*id).tokens.len() == 1).count()
+    }
+
+    /// `max_tokens` lowers the budget for this step.
+    pub fn schedule(&mut self, max_tokens: usize) -> Step {
         let mut step = Step::default();
-        let (mut budget, mut scoring_budget) = (self.max_num_batched_tokens, MAX_SCORED_PROMPT_TOKENS);
+        let (mut budget, mut scoring_budget) = (self.max_num_batched_tokens.min(max_tokens), MAX_SCORED_PROMPT_TOKENS);
         self.running.sort_unstable();
         let mut next = 0;
         while budget > 0 && (next < self.running.len() || self.admit(&mut step)) {

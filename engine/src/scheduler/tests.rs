@@ -12,7 +12,7 @@ fn scheduler(max_num_seqs: usize, budget: usize, num_blocks: usize) -> Scheduler
 
 /// Schedules a step and answers each sequence that catches up with token 9.
 fn step(scheduler: &mut Scheduler) -> Step {
-    let step = scheduler.schedule();
+    let step = scheduler.schedule(usize::MAX);
     for &(id, num_tokens) in &step.chunks {
         let caught_up = num_tokens == scheduler.pending(id).tokens.len();
         scheduler.advance(id, num_tokens, caught_up.then_some(9));
@@ -152,7 +152,7 @@ proptest! {
             if open.is_empty() && now > 30 {
                 break;
             }
-            let step = scheduler.schedule();
+            let step = scheduler.schedule(usize::MAX);
             prop_assert_eq!(step.chunks.is_empty(), open.is_empty());
             prop_assert!(step.chunks.len() <= max_num_seqs);
             prop_assert!(step.chunks.iter().map(|chunk| chunk.1).sum::<usize>() <= budget);

@@ -1,5 +1,7 @@
 //! How much the engine takes on, from the flags, the model and the device.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use inflight_kernels::BLOCK_TOKENS;
@@ -22,6 +24,7 @@ pub struct Capacity {
     block_bytes: usize,
     chosen_blocks: Option<usize>,
     prefix_caching: bool,
+    target_step: Duration,
 }
 
 impl Capacity {
@@ -45,6 +48,7 @@ impl Capacity {
             block_bytes,
             chosen_blocks: args.num_gpu_blocks_override.map(usize::from).or(by_bytes),
             prefix_caching: !args.no_enable_prefix_caching,
+            target_step: Duration::from_millis(args.target_step_ms.into()),
         })
     }
 
@@ -70,8 +74,8 @@ impl Capacity {
     }
 
     pub fn limits(&self, num_blocks: usize) -> Limits {
-        let Self { max_model_len, max_num_seqs, max_num_batched_tokens, prefix_caching, .. } = *self;
+        let Self { max_model_len, max_num_seqs, max_num_batched_tokens, prefix_caching, target_step, .. } = *self;
         let max_model_len = max_model_len.min(num_blocks * BLOCK_TOKENS);
-        Limits { max_model_len, max_num_seqs, max_num_batched_tokens, num_blocks, prefix_caching }
+        Limits { max_model_len, max_num_seqs, max_num_batched_tokens, num_blocks, prefix_caching, target_step }
     }
 }

@@ -2,14 +2,14 @@
 
 use std::num::NonZeroUsize;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use inflight_kernels::{Backend, Batch, Choice, Cpu, Cuda, Error, Memory};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 use tracing::info;
 
 use super::capacity::{Capacity, Defaults};
-use crate::cli::{CapacityArgs, Device};
+use crate::cli::{CapacityArgs, Device, Quantization, ServeArgs};
 use crate::model::{Decoder, DecoderLimits, Executor, ModelConfig, Weights};
 use crate::runner::Limits;
 use crate::scheduler::MAX_SCORED_PROMPT_TOKENS;
@@ -28,7 +28,7 @@ type Loaded = (Box<dyn Executor>, Limits);
 
 /// The GPU to use, or `None` for the CPU. Under `auto` a GPU that is there and unusable is an error too: a pod
 /// that crawled along on its CPU would look healthy.
-pub fn choose(device: Device) -> Result<Option<Cuda>> {
+pub fn choose(device: Device, quantization: Quantization) -> Result<Option<Cuda>> {
     if device == Device::Cpu {
         return Ok(None);
     }
@@ -37,14 +37,17 @@ pub fn choose(device: Device) -> Result<Option<Cuda>> {
             info!("using the CPU, because {cause}");
             Ok(None)
         }
+        Ok(_) if quantization == Quantization::Int8 => {
+            bail!("--quantization int8 is for the CPU: leave it out to use the GPU, or add --device cpu")
+        }
         opened => opened.map(Some).context("cannot use a GPU (--device cpu serves without one)"),
     }
 }
 
-pub fn load(gpu: Option<Cuda>, config: &ModelConfig, weights: &Weights, args: &CapacityArgs) -> Result<Loaded> {
+pub fn load(gpu: Option<Cuda>, config: &ModelConfig, weights: &Weights, args: &ServeArgs) -> Result<Loaded> {
     match gpu {
-        Some(gpu) => load_on_gpu(gpu, config, weights, args),
-        None => load_on_cpu(config, weights, args),
+        Some(gpu) => load_on_gpu(gpu, config, weights, &args.capacity),
+        None => load_on_cpu(config, weights, &args.capacity, args.quantization == Quantization::Int8),
     }
 }
 
@@ -64,9 +67,9 @@ fn load_on_gpu(cuda: Cuda, config: &ModelConfig, weights: &Weights, args: &Capac
     .with_context(|| format!("cannot load on {name}, with {free} free and --gpu-memory-utilization {utilization}"))
 }
 
-fn load_on_cpu(config: &ModelConfig, weights: &Weights, args: &CapacityArgs) -> Result<Loaded> {
+fn load_on_cpu(config: &ModelConfig, weights: &Weights, args: &CapacityArgs, int8: bool) -> Result<Loaded> {
     let capacity = Capacity::new(args, config, CPU_DEFAULTS)?;
-    let (limit, needed) = (memory_limit(), config.weight_bytes() + CPU_HEADROOM_BYTES);
+    let (limit, needed) = (memory_limit(), config.weight_bytes() / if int8 { 2 } else { 1 } + CPU_HEADROOM_BYTES);
     ensure!(
         needed < limit,
         "the model needs {} before any KV cache, and the memory limit is {}",
@@ -77,8 +80,8 @@ fn load_on_cpu(config: &ModelConfig, weights: &Weights, args: &CapacityArgs) -> 
 
     // This respects a container's CPU quota, rounded down. A thread beyond it would only be throttled.
     let threads = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
-    let cpu = Cpu::new(threads);
-    info!(device = "cpu", instructions = cpu.instruction_set(), threads, "loading the weights");
+    let cpu = if int8 { Cpu::new(threads).int8() } else { Cpu::new(threads) };
+    info!(device = "cpu", instructions = cpu.instruction_set(), int8, threads, "loading the weights");
     start(cpu, config, weights, &capacity, |_| Ok(num_blocks))
 }
 

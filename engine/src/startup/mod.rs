@@ -88,7 +88,7 @@ async fn serve(args: ServeArgs) -> Result<()> {
 
 async fn load(args: ServeArgs) -> Result<Api> {
     // Before the download, which a GPU that cannot be used would waste.
-    let gpu = spawn_blocking(move || device::choose(args.device)).await??;
+    let gpu = spawn_blocking(move || device::choose(args.device, args.quantization)).await??;
     let hub = hub(&args.model);
     let needs = if args.load_format == LoadFormat::Dummy { Needs::NoWeights } else { Needs::Everything };
     let folder = hub.locate(args.model.name(), needs).await?;
@@ -115,7 +115,7 @@ fn assemble(args: ServeArgs, gpu: Option<Cuda>, folder: &ModelFolder, text_folde
     };
     let (loaded, tokenizer) = std::thread::scope(|scope| {
         let tokenizer = scope.spawn(tokenizer);
-        (device::load(gpu, &config, &weights, &args.capacity), tokenizer.join())
+        (device::load(gpu, &config, &weights, &args), tokenizer.join())
     });
     let ((executor, limits), tokenizer) = (loaded?, tokenizer.map_err(|_| anyhow!("the tokenizer is damaged"))??);
 

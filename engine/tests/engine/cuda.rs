@@ -94,6 +94,8 @@ async fn a_gpu_that_cannot_be_used_is_an_error_and_never_a_fallback() {
         command.args(["--device", device]).env(format!("INFLIGHT_EMULATOR_{knob}"), value);
         assert_says(&failure(&mut command).await, cause);
     }
+    let Some(mut command) = emulated(engine(REAL_MODEL)) else { return };
+    assert_says(&failure(command.arg("--quantization=int8")).await, "int8 is for the CPU");
 }
 
 #[tokio::test]

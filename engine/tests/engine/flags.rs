@@ -29,7 +29,7 @@ async fn a_flag_that_would_change_results_or_topology_is_refused() {
         ("--tensor-parallel-size 2", "--tensor-parallel-size 2 cannot be honoured: an engine uses one device"),
         ("--kv_cache_dtype=fp8", "--kv-cache-dtype fp8 cannot be honoured"),
         ("--dtype float32", "16 bits"),
-        ("--quantization awq", "--quantization awq"),
+        ("--quantization awq", "invalid value 'awq' for '--quantization"),
         ("--enable-lora", "LoRA"),
         ("--some-future-flag", "--some-future-flag"),
         ("--max-num-seqs 18446744073709551615", "from 1 to 1G"),

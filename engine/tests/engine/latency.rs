@@ -140,3 +140,18 @@ async fn a_character_split_over_four_tokens_arrives_whole_with_a_gap_for_each_to
         assert_eq!(server.text(json!({"prompt": "x:"})).await, joined_text(&chunks));
     }
 }
+
+#[tokio::test]
+async fn beside_a_stream_a_prompt_is_cut_to_what_the_last_step_showed_would_fit_the_target() {
+    let limits = Limits { max_num_batched_tokens: 256, target_step: Duration::from_millis(100), ..LIMITS };
+    // Ten tokens take 20 ms, so a step has room for 50. Those take 200 ms, so the next has room for 25.
+    let server = Server::limited(Script::alphabet().taking(&[20, 200]).paused(), limits).await;
+    let _stream = server.stream(json!({"prompt": "aaaaaaaaaa", "max_tokens": 200})).await;
+    server.script.reaches_step(1).await;
+    let _long = server.stream(json!({"prompt": "b".repeat(200), "max_tokens": 1})).await;
+    crate::support::eventually("the prompt waits", async || server.metric("vllm:num_requests_waiting").await == 1.0)
+        .await;
+    server.script.allow(3);
+    server.script.reaches_step(4).await;
+    assert_eq!(server.metric("vllm:iteration_tokens_total_sum").await, 10.0 + 50.0 + 25.0);
+}

@@ -31,6 +31,28 @@ async fn a_chat_goes_through_the_models_own_template_and_ends_its_turn() {
 
 #[tokio::test]
 async fn a_result_is_the_same_alone_batched_chunked_cached_and_preempted() {
+    for precision in ["--quantization=none", "--quantization=int8"] {
+        results_do_not_depend_on_the_schedule(precision).await;
+    }
+}
+
+#[tokio::test]
+async fn int8_finds_transformers_greedy_text_about_as_likely_as_it_does() {
+    let process = Process::start(engine(REAL_MODEL).arg("--quantization=int8")).await;
+    let mut differences = Vec::new();
+    for Case { prompt, steps } in read_json::<Vec<Case>>(&data("smollm2.json")) {
+        let tokens: Vec<u32> = prompt.iter().copied().chain(steps.iter().map(|step| step.token)).collect();
+        let reply = process.reply(json!({"prompt": tokens, "max_tokens": 1, "echo": true, "logprobs": 0})).await;
+        let scores = &reply["choices"][0]["logprobs"]["token_logprobs"].as_array().unwrap()[prompt.len()..];
+        differences
+            .extend(steps.iter().zip(scores).map(|(step, it)| (it.as_f64().unwrap() - step.likeliest[0].1).abs()));
+    }
+    // 16 bits come closer than the lower bound, so this also shows that the flag acts.
+    let mean = differences.iter().sum::<f64>() / differences.len() as f64;
+    assert!((0.005..0.08).contains(&mean), "off by {mean} on average");
+}
+
+async fn results_do_not_depend_on_the_schedule(precision: &str) {
     let request = |seed: usize| {
         json!({
             "prompt": format!("{} Story number {seed} begins:", "A lighthouse keeper writes down a story. ".repeat(4)),
@@ -39,14 +61,14 @@ async fn a_result_is_the_same_alone_batched_chunked_cached_and_preempted() {
         })
     };
     let choices = async |process: &Process, seed| process.reply(request(seed)).await["choices"].take();
-    let roomy = Process::start(engine(REAL_MODEL).arg("--no-enable-prefix-caching")).await;
+    let roomy = Process::start(engine(REAL_MODEL).args([precision, "--no-enable-prefix-caching"])).await;
     let mut alone: Vec<Value> = Vec::new();
     for seed in 0..4 {
         alone.push(choices(&roomy, seed).await);
     }
 
     let flags = ["--max-model-len", "96", "--num-gpu-blocks-override", "9", "--max-num-batched-tokens", "13"];
-    let cramped = Process::start(engine(REAL_MODEL).args(flags)).await;
+    let cramped = Process::start(engine(REAL_MODEL).arg(precision).args(flags)).await;
     assert_eq!(join_all((0..4).map(|seed| choices(&cramped, seed))).await, alone);
     assert!(cramped.metric("vllm:num_preemptions_total").await > 0.0);
     assert!(cramped.metric("vllm:prefix_cache_hits_total").await > 0.0);

@@ -2,7 +2,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::simd::{Kernel, LANES, Line, Simd, proven};
+use super::simd::{Kernel, LANES, Line, QUAD, Quads, Simd, proven};
 
 /// AVX2 with FMA and F16C. Only [`Avx2::detect`] makes one.
 #[derive(Clone, Copy)]
@@ -26,6 +26,7 @@ impl Avx2 {
 
 impl Simd for Avx2 {
     type Lanes = [__m256; 2];
+    type Integers = [__m256i; 2];
 
     #[inline(always)]
     fn splat(self, value: f32) -> Self::Lanes {
@@ -69,6 +70,28 @@ impl Simd for Avx2 {
         const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT;
         let [low, high] = self.load(values);
         proven!(cast([_mm256_cvtps_ph::<NEAREST>(low), _mm256_cvtps_ph::<NEAREST>(high)]))
+    }
+
+    #[inline(always)]
+    fn splat_integer(self, value: i32) -> Self::Integers {
+        proven!([_mm256_set1_epi32(value); 2])
+    }
+
+    #[inline(always)]
+    fn dot_add(self, weights: &Quads, inputs: [i8; QUAD], sums: Self::Integers) -> Self::Integers {
+        let weights: [__m256i; 2] = cast(*weights);
+        proven!({
+            let (inputs, ones) = (_mm256_set1_epi32(cast(inputs)), _mm256_set1_epi16(1));
+            [
+                _mm256_add_epi32(sums[0], _mm256_madd_epi16(_mm256_maddubs_epi16(weights[0], inputs), ones)),
+                _mm256_add_epi32(sums[1], _mm256_madd_epi16(_mm256_maddubs_epi16(weights[1], inputs), ones)),
+            ]
+        })
+    }
+
+    #[inline(always)]
+    fn to_float(self, integers: Self::Integers) -> Self::Lanes {
+        proven!([_mm256_cvtepi32_ps(integers[0]), _mm256_cvtepi32_ps(integers[1])])
     }
 
     #[inline(always)]

@@ -2,9 +2,9 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::simd::{Kernel, LANES, Line, Simd, bf16_place, proven};
+use super::simd::{Kernel, LANES, Line, QUAD, Quads, Simd, bf16_place, proven};
 
-/// AVX-512, whose results are those of AVX2 to the bit. Only [`Avx512::detect`] makes one.
+/// AVX-512 with VNNI, whose results are those of AVX2 to the bit. Only [`Avx512::detect`] makes one.
 #[derive(Clone, Copy)]
 pub struct Avx512(());
 
@@ -23,12 +23,13 @@ impl Avx512 {
     pub fn detect() -> Option<Self> {
         let present = is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512bw")
-            && is_x86_feature_detected!("avx512vl");
+            && is_x86_feature_detected!("avx512vl")
+            && is_x86_feature_detected!("avx512vnni");
         present.then_some(Self(()))
     }
 
     pub fn run(self, kernel: &impl Kernel, task: usize) {
-        #[target_feature(enable = "avx512f,avx512bw,avx512vl")]
+        #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni")]
         fn with_features(simd: Avx512, kernel: &impl Kernel, task: usize) {
             kernel.run(simd, task);
         }
@@ -38,6 +39,7 @@ impl Avx512 {
 
 impl Simd for Avx512 {
     type Lanes = __m512;
+    type Integers = __m512i;
     const WIDE: bool = true;
 
     #[inline(always)]
@@ -78,6 +80,21 @@ impl Simd for Avx512 {
     #[inline(always)]
     fn narrow_f16(self, values: &[f32; LANES]) -> Line {
         proven!(cast(_mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(self.load(values))))
+    }
+
+    #[inline(always)]
+    fn splat_integer(self, value: i32) -> Self::Integers {
+        proven!(_mm512_set1_epi32(value))
+    }
+
+    #[inline(always)]
+    fn dot_add(self, weights: &Quads, inputs: [i8; QUAD], sums: Self::Integers) -> Self::Integers {
+        proven!(_mm512_dpbusd_epi32(sums, cast(*weights), _mm512_set1_epi32(cast(inputs))))
+    }
+
+    #[inline(always)]
+    fn to_float(self, integers: Self::Integers) -> Self::Lanes {
+        proven!(_mm512_cvtepi32_ps(integers))
     }
 
     #[inline(always)]

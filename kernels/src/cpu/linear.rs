@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::buffer::{Buffer, SharedRows};
-use super::matrix::{Encoding, Matrix};
-use super::simd::{Kernel, LANES, Line, Simd};
-use super::tile::{Bf16, F16, Format, Prefetch, TILE_ROWS, accumulate, with_tile_shape};
+use super::memory::CACHE_LINE;
+use super::simd::{Kernel, LANES, Simd};
+use super::tile::{Prefetch, TILE_ROWS, with_tile_shape};
 use super::workers::{Split, Workers};
 
 const BAND_BYTES: usize = 192 << 10;
@@ -14,75 +14,82 @@ const MIN_BAND_TILES: usize = 6;
 /// Panels are handed out in pairs, the widest tile.
 const PAIR: usize = 2;
 
-pub fn linear(workers: &Workers, input: &Buffer, weights: &Matrix, out: &mut Buffer) {
-    assert!(input.width == weights.inputs && out.width == weights.outputs);
-    let tiles = Split::at_most(input.rows, TILE_ROWS);
-    let tiles_per_band = (BAND_BYTES / (TILE_ROWS * input.width * size_of::<f32>())).max(MIN_BAND_TILES);
+/// An input and weights in one number format.
+pub trait Product: Sync {
+    /// The most rows in a tile where [`Simd::WIDE`] does not hold.
+    const NARROW_TILE_ROWS: usize = TILE_ROWS;
+
+    fn row_bytes(&self) -> usize;
+    /// Where the next panel begins.
+    fn end_of_panel(&self, panel: usize) -> *const u8;
+    /// Advances `prefetch` once for each cache line of weights that it reads.
+    fn tile<S: Simd, const ROWS: usize, const PANELS: usize>(
+        &self,
+        simd: S,
+        first_row: usize,
+        panels: [usize; PANELS],
+        bias: [S::Lanes; PANELS],
+        prefetch: &mut Prefetch,
+    ) -> [[S::Lanes; PANELS]; ROWS];
+}
+
+/// `bias` has an entry for each panel.
+pub fn linear<P: Product>(workers: &Workers, product: P, rows: usize, bias: &[[f32; LANES]], out: &mut Buffer) {
+    let out = out.share(rows);
+    if rows == 0 {
+        return;
+    }
+    let tile_rows = if workers.instruction_set.is_wide() { TILE_ROWS } else { P::NARROW_TILE_ROWS };
+    let tiles = Split::at_most(rows, tile_rows);
+    let tiles_per_band = (BAND_BYTES / (tile_rows * product.row_bytes())).max(MIN_BAND_TILES);
     let bands = Split::at_most(tiles.parts, tiles_per_band);
-    let pairs = weights.num_panels().div_ceil(PAIR);
+    let pairs = bias.len().div_ceil(PAIR);
     // One tile is bound by memory, which likes long runs. More tiles take long enough for threads to drift apart.
     let runs_per_thread = if tiles.parts == 1 { 1 } else { 3 };
     let runs = Split { items: pairs, parts: pairs.min(workers.threads() * runs_per_thread) };
-    workers.run(bands.parts * runs.parts, &Linear { input, weights, out: out.share(input.rows), tiles, bands, runs });
+    workers.run(bands.parts * runs.parts, &Linear { product, bias, out, tiles, bands, runs });
 }
 
-struct Linear<'a> {
-    input: &'a Buffer,
-    weights: &'a Matrix,
+struct Linear<'a, P> {
+    product: P,
+    bias: &'a [[f32; LANES]],
     out: SharedRows<'a>,
     tiles: Split,
     bands: Split,
     runs: Split,
 }
 
-impl Kernel for Linear<'_> {
+impl<P: Product> Kernel for Linear<'_, P> {
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, task: usize) {
         let band = self.bands.part(task / self.runs.parts);
-        let pairs = self.runs.part(task % self.runs.parts);
-        match self.weights.encoding {
-            Encoding::Bf16 => self.multiply::<_, Bf16>(simd, band, pairs),
-            Encoding::F16 => self.multiply::<_, F16>(simd, band, pairs),
+        for pair in self.runs.part(task % self.runs.parts) {
+            let panels = pair * PAIR..((pair + 1) * PAIR).min(self.bias.len());
+            // The band's tiles share the fetching of the next pair, so memory works all the time and never in a rush.
+            let mut prefetch =
+                Prefetch { address: self.product.end_of_panel(panels.end - 1), step: CACHE_LINE.div_ceil(band.len()) };
+            for tile in band.clone() {
+                let rows = self.tiles.part(tile);
+                with_tile_shape!(rows.len(), S::WIDE, self.tile::<S>(simd, rows.start, panels.clone(), &mut prefetch));
+            }
         }
     }
 }
 
-impl Linear<'_> {
+impl<P: Product> Linear<'_, P> {
     #[inline(always)]
-    fn multiply<S: Simd, F: Format>(&self, simd: S, band: Range<usize>, pairs: Range<usize>) {
-        for pair in pairs {
-            let panels = pair * PAIR..((pair + 1) * PAIR).min(self.weights.num_panels());
-            // The band's tiles share the fetching of the next pair, so memory works all the time and never in a rush.
-            let mut prefetch = Prefetch {
-                address: self.weights.panel(panels.end - 1).as_ptr_range().end.cast(),
-                step: (2 * size_of::<Line>()).div_ceil(band.len()),
-            };
-            for tile in band.clone() {
-                let rows = self.tiles.part(tile);
-                with_tile_shape!(
-                    rows.len(),
-                    S::WIDE,
-                    self.tile::<S, F>(simd, rows.start, panels.clone(), &mut prefetch)
-                );
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn tile<S: Simd, F: Format, const ROWS: usize, const PANELS: usize>(
+    fn tile<S: Simd, const ROWS: usize, const PANELS: usize>(
         &self,
         simd: S,
         first_row: usize,
         panels: Range<usize>,
         prefetch: &mut Prefetch,
     ) {
-        let rows: [_; ROWS] = std::array::from_fn(|r| self.input.row(first_row + r));
         for first in panels.clone().step_by(PANELS) {
             // An odd panel at the end is computed twice rather than by a kernel of its own.
             let indices: [_; PANELS] = std::array::from_fn(|p| (first + p).min(panels.end - 1));
-            let mut sums = [indices.map(|panel| simd.load(self.weights.bias(panel))); ROWS];
-            let lines = indices.map(|panel| self.weights.panel(panel));
-            accumulate::<S, F, ROWS, PANELS>(simd, &mut sums, rows, lines, self.weights.inputs, prefetch);
+            let bias = indices.map(|panel| simd.load(&self.bias[panel]));
+            let sums = self.product.tile::<S, ROWS, PANELS>(simd, first_row, indices, bias, prefetch);
             for (r, row_sums) in sums.into_iter().enumerate() {
                 for (panel, sum) in indices.into_iter().zip(row_sums) {
                     // SAFETY: this task alone has these rows of this panel.

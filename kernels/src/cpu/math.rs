@@ -2,11 +2,12 @@
 
 use super::simd::{LANES, Simd};
 
+/// Adding 1.5 * 2^23 rounds to an integer and leaves that integer in the low bits.
+const ROUND: f32 = 12_582_912.0;
+
 /// `e^x` to about 2e-7. Below -60 it is exactly 0, which keeps subnormal numbers out of later products.
 #[inline(always)]
 pub fn exp(simd: impl Simd, x: f32) -> f32 {
-    // Adding 1.5 * 2^23 rounds to an integer and leaves that integer in the low bits.
-    const ROUND: f32 = 12_582_912.0;
     const LN_2_HIGH: f32 = 355.0 / 512.0;
     const LN_2_LOW: f32 = (std::f64::consts::LN_2 - LN_2_HIGH as f64) as f32;
 
@@ -53,6 +54,17 @@ pub fn sum_of_squares(values: &[f32]) -> f32 {
 pub fn max(values: &[f32]) -> f32 {
     let larger = |most: f32, value: f32| if value > most { value } else { most };
     fold_lanes(values, f32::NEG_INFINITY, larger).into_iter().fold(f32::NEG_INFINITY, larger)
+}
+
+/// NaN if any value is.
+#[inline(always)]
+pub fn largest_magnitude(values: &[f32]) -> f32 {
+    f32::from_bits(values.iter().fold(0, |most, value| most.max(value.abs().to_bits())))
+}
+
+#[inline(always)]
+pub fn round_to_byte(value: f32) -> i8 {
+    (value + ROUND).to_bits() as i8
 }
 
 /// Replaces each `x` with `e^((x - highest) * scale)`.

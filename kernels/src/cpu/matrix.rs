@@ -1,92 +1,74 @@
-//! Weights, packed into panels.
+//! A layer's weights in panels of [`LANES`] outputs, in 16 bits or 8, and its bias.
 
-use half::{bf16, f16};
+use std::marker::PhantomData;
 
-use super::memory::{Arena, Disjoint, Pages};
-use super::simd::{Kernel, LANES, Line, Simd, bf16_place};
+use super::buffer::Buffer;
+use super::half::{Encoding, HalfProduct, HalfWeights};
+use super::int8::{Activations, Int8Product, Int8Weights};
+use super::linear::linear;
+use super::memory::Arena;
+use super::simd::LANES;
+use super::tile::{Bf16, F16};
 use super::workers::Workers;
-use crate::{Dtype, HostMatrix, Result};
+use crate::{HostMatrix, Result};
 
-/// 16-bit checkpoints keep their own format, so packing loses nothing. All else becomes f16, the finer of the two.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Encoding {
-    Bf16,
-    F16,
+enum Weights {
+    Half(HalfWeights),
+    Int8(Int8Weights),
 }
 
 pub struct Matrix {
-    lines: Pages<Line>,
-    bias: Option<Vec<[f32; LANES]>>,
-    pub encoding: Encoding,
-    pub inputs: usize,
-    pub outputs: usize,
+    weights: Weights,
+    /// For each panel.
+    bias: Vec<[f32; LANES]>,
+    inputs: usize,
+    outputs: usize,
 }
 
 impl Matrix {
-    pub fn pack(workers: &Workers, arena: &mut Arena, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Self> {
+    pub fn pack(
+        workers: &Workers,
+        arena: &mut Arena,
+        parts: &[HostMatrix],
+        bias: Option<&[f32]>,
+        int8: bool,
+    ) -> Result<Self> {
         let inputs = parts[0].columns;
         assert!(parts.iter().all(|part| part.columns == inputs));
         let rows: Vec<_> = parts.iter().flat_map(|part| part.rows().map(|row| (part.dtype, row))).collect();
-        let encoding = if parts.iter().all(|part| part.dtype == Dtype::Bf16) { Encoding::Bf16 } else { Encoding::F16 };
-        let num_panels = rows.len().div_ceil(LANES);
-        let mut lines = arena.take(num_panels * inputs)?;
-        workers.run(num_panels, &Pack { rows: &rows, encoding, inputs, lines: Disjoint::new(&mut lines) });
-
-        let pad = |panel: &[f32]| std::array::from_fn(|lane| panel.get(lane).copied().unwrap_or(0.0));
-        let bias = bias.map(|bias| bias.chunks(LANES).map(pad).collect());
-        Ok(Self { lines, bias, encoding, inputs, outputs: rows.len() })
+        let weights = if int8 {
+            Weights::Int8(Int8Weights::pack(workers, arena, &rows, inputs)?)
+        } else {
+            Weights::Half(HalfWeights::pack(workers, arena, &rows, inputs)?)
+        };
+        let mut padded = vec![[0.0; LANES]; rows.len().div_ceil(LANES)];
+        padded.as_flattened_mut().iter_mut().zip(bias.unwrap_or_default()).for_each(|(out, value)| *out = *value);
+        Ok(Self { weights, bias: padded, inputs, outputs: rows.len() })
     }
 
-    #[inline(always)]
-    pub fn num_panels(&self) -> usize {
-        self.outputs.div_ceil(LANES)
-    }
-
-    #[inline(always)]
-    pub fn panel(&self, index: usize) -> &[Line] {
-        &self.lines[index * self.inputs..][..self.inputs]
-    }
-
-    #[inline(always)]
-    pub fn bias(&self, panel: usize) -> &[f32; LANES] {
-        self.bias.as_ref().map_or(&[0.0; LANES], |bias| &bias[panel])
+    /// `quantized` is scratch space.
+    pub fn multiply(&self, workers: &Workers, input: &Buffer, quantized: &mut Activations, out: &mut Buffer) {
+        assert!(input.width == self.inputs && out.width == self.outputs);
+        let (rows, bias) = (input.rows, &self.bias);
+        match &self.weights {
+            Weights::Half(weights) if weights.encoding == Encoding::Bf16 => {
+                linear(workers, HalfProduct { input, weights, format: PhantomData::<Bf16> }, rows, bias, out);
+            }
+            Weights::Half(weights) => {
+                linear(workers, HalfProduct { input, weights, format: PhantomData::<F16> }, rows, bias, out)
+            }
+            Weights::Int8(weights) => {
+                quantized.quantize(workers, input);
+                linear(workers, Int8Product { input: quantized, weights }, rows, bias, out);
+            }
+        }
     }
 
     pub fn unpack_row(&self, row: usize, out: &mut [f32]) {
         assert!(row < self.outputs && out.len() == self.inputs);
-        for (value, line) in out.iter_mut().zip(self.panel(row / LANES)) {
-            *value = match self.encoding {
-                Encoding::Bf16 => bf16::from_bits(line[bf16_place(row % LANES)]).to_f32(),
-                Encoding::F16 => f16::from_bits(line[row % LANES]).to_f32(),
-            };
-        }
-    }
-}
-
-/// A task for each panel.
-struct Pack<'a> {
-    rows: &'a [(Dtype, &'a [u8])],
-    encoding: Encoding,
-    inputs: usize,
-    lines: Disjoint<'a, Line>,
-}
-
-impl Kernel for Pack<'_> {
-    #[inline(always)]
-    fn run<S: Simd>(&self, _simd: S, panel: usize) {
-        // SAFETY: this task alone has this panel.
-        let lines = unsafe { self.lines.part(panel * self.inputs..(panel + 1) * self.inputs) };
-        for (lane, &(dtype, row)) in self.rows[panel * LANES..].iter().take(LANES).enumerate() {
-            let place = if self.encoding == Encoding::Bf16 { bf16_place(lane) } else { lane };
-            if self.encoding == Encoding::Bf16 || dtype == Dtype::F16 {
-                for (line, bytes) in lines.iter_mut().zip(row.as_chunks().0) {
-                    line[place] = u16::from_le_bytes(*bytes);
-                }
-            } else {
-                for (line, bytes) in lines.iter_mut().zip(row.chunks_exact(dtype.size())) {
-                    line[place] = f16::from_f32(dtype.decode(bytes)).to_bits();
-                }
-            }
+        match &self.weights {
+            Weights::Half(weights) => weights.unpack_row(row, out),
+            Weights::Int8(weights) => weights.unpack_row(row, out),
         }
     }
 }

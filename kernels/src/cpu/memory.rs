@@ -9,7 +9,7 @@ use memmap2::{MmapMut, MmapRaw};
 
 use crate::{Error, Result};
 
-const CACHE_LINE: usize = 64;
+pub const CACHE_LINE: usize = 64;
 const SLAB_BYTES: usize = 256 << 20;
 
 /// A slice with a part of a mapping to itself.

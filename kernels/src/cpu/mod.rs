@@ -1,7 +1,7 @@
 //! The backend that serves on a CPU.
 //!
-//! Weights and the KV cache are 16-bit panels that `tile` multiplies by rows of `f32`. Each operation is a `Kernel`,
-//! cut into tasks for the `pool` and compiled once for each instruction set in `simd`.
+//! Weights and the KV cache are 16-bit panels that `tile` multiplies by rows of `f32`; `int8` halves the weights.
+//! Each operation is a `Kernel`, cut into tasks for the `pool` and compiled once for each instruction set in `simd`.
 //!
 //! A row's result never depends on the rows beside it or on the number of threads: threads split outputs, never a
 //! sum, and every sum has one order.
@@ -13,6 +13,8 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod buffer;
+mod half;
+mod int8;
 mod kv_cache;
 mod linear;
 mod math;
@@ -32,6 +34,7 @@ use std::cell::RefCell;
 use std::num::NonZeroUsize;
 
 use self::buffer::Buffer;
+use self::int8::Activations;
 use self::kv_cache::KvCache;
 use self::matrix::Matrix;
 use self::memory::Arena;
@@ -42,6 +45,8 @@ use crate::{Backend, Batch, Choice, Heads, HostMatrix, Norm, Pick, Precision, Qk
 pub struct Cpu {
     workers: Workers,
     weights: RefCell<Arena>,
+    int8: bool,
+    quantized: RefCell<Activations>,
     batch: Batch,
     rotations: RefCell<Rotations>,
 }
@@ -63,7 +68,13 @@ impl Cpu {
     }
 
     fn with(workers: Workers) -> Self {
-        Self { workers, weights: RefCell::default(), batch: Batch::default(), rotations: RefCell::default() }
+        let (weights, quantized, batch, rotations) = Default::default();
+        Self { workers, weights, int8: false, quantized, batch, rotations }
+    }
+
+    /// Quantizes every matrix to 8 bits as it is loaded.
+    pub fn int8(self) -> Self {
+        Self { int8: true, ..self }
     }
 
     pub fn instruction_set(&self) -> &'static str {
@@ -78,7 +89,7 @@ impl Backend for Cpu {
     type KvCache = KvCache;
 
     fn matrix(&self, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Matrix> {
-        Matrix::pack(&self.workers, &mut self.weights.borrow_mut(), parts, bias)
+        Matrix::pack(&self.workers, &mut self.weights.borrow_mut(), parts, bias, self.int8)
     }
 
     fn vector(&self, values: &[f32]) -> Result<Vec<f32>> {
@@ -118,7 +129,7 @@ impl Backend for Cpu {
     }
 
     fn linear(&self, input: &Buffer, weights: &Matrix, out: &mut Buffer) -> Result<()> {
-        linear::linear(&self.workers, input, weights, out);
+        weights.multiply(&self.workers, input, &mut self.quantized.borrow_mut(), out);
         Ok(())
     }
 

@@ -2,7 +2,7 @@ use std::array::from_fn;
 
 use half::f16;
 
-use super::simd::{LANES, Line, Simd, bf16_place};
+use super::simd::{LANES, Line, QUAD, Quads, Simd, bf16_place};
 
 /// Plain arrays, vectorised as far as the compiler's baseline for the target allows.
 #[derive(Clone, Copy)]
@@ -10,6 +10,7 @@ pub struct Portable;
 
 impl Simd for Portable {
     type Lanes = [f32; LANES];
+    type Integers = [i32; LANES];
 
     #[inline(always)]
     fn splat(self, value: f32) -> Self::Lanes {
@@ -50,6 +51,21 @@ impl Simd for Portable {
     #[inline(always)]
     fn narrow_f16(self, values: &[f32; LANES]) -> Line {
         values.map(|value| f16::from_f32(value).to_bits())
+    }
+
+    #[inline(always)]
+    fn splat_integer(self, value: i32) -> Self::Integers {
+        [value; LANES]
+    }
+
+    #[inline(always)]
+    fn dot_add(self, weights: &Quads, inputs: [i8; QUAD], sums: Self::Integers) -> Self::Integers {
+        from_fn(|lane| sums[lane] + (0..QUAD).map(|k| i32::from(weights[lane][k]) * i32::from(inputs[k])).sum::<i32>())
+    }
+
+    #[inline(always)]
+    fn to_float(self, integers: Self::Integers) -> Self::Lanes {
+        integers.map(|integer| integer as f32)
     }
 
     #[inline(always)]

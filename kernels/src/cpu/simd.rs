@@ -6,10 +6,16 @@ pub const LANES: usize = 16;
 /// One step of a panel: a 16-bit number for each of its outputs.
 pub type Line = [u16; LANES];
 
+/// Inputs in one step of an 8-bit panel.
+pub const QUAD: usize = 4;
+pub type Quads = [[u8; QUAD]; LANES];
+
 /// A value of this type proves that the processor has its instructions.
 pub trait Simd: Copy {
     /// [`LANES`] numbers in registers.
     type Lanes: Copy;
+    /// The same of `i32`.
+    type Integers: Copy;
     /// Whether they take one register of 32, so that a tile of any height can span two panels.
     const WIDE: bool = false;
 
@@ -24,6 +30,10 @@ pub trait Simd: Copy {
     fn widen_bf16(self, line: &Line) -> Self::Lanes;
     fn widen_f16(self, line: &Line) -> Self::Lanes;
     fn narrow_f16(self, values: &[f32; LANES]) -> Line;
+    fn splat_integer(self, value: i32) -> Self::Integers;
+    /// Adds each lane's four products to its sum. `inputs[0] + inputs[1]` and `inputs[2] + inputs[3]` must be within 128.
+    fn dot_add(self, weights: &Quads, inputs: [i8; QUAD], sums: Self::Integers) -> Self::Integers;
+    fn to_float(self, integers: Self::Integers) -> Self::Lanes;
     /// A hint, so any address will do.
     fn prefetch(self, address: *const u8);
 }

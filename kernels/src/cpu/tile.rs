@@ -3,13 +3,14 @@
 //! A panel holds [`LANES`] outputs side by side, a line for each input. Lanes are outputs, so no sum crosses lanes,
 //! and each output adds its terms first to last whatever the tile's shape.
 
+use super::memory::CACHE_LINE;
 use super::simd::{Line, Simd};
 
 /// The most rows in a tile: six by one panel takes 12 of AVX2's 16 registers, and widening takes the rest.
 pub const TILE_ROWS: usize = 6;
 
 /// The number format of a panel.
-pub trait Format {
+pub trait Format: Sync {
     fn widen<S: Simd>(simd: S, line: &Line) -> S::Lanes;
 }
 
@@ -55,14 +56,20 @@ pub(super) use with_tile_shape;
 #[derive(Clone, Copy)]
 pub struct Prefetch {
     pub address: *const u8,
-    /// How far to move on for every two lines that are multiplied. 64 keeps pace with them.
+    /// How far to move on for each cache line that is multiplied.
     pub step: usize,
 }
 
 impl Prefetch {
     #[inline(always)]
     pub fn keeping_pace(next: &[Line]) -> Self {
-        Self { address: next.as_ptr().cast(), step: 2 * size_of::<Line>() }
+        Self { address: next.as_ptr().cast(), step: CACHE_LINE }
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self, simd: impl Simd) {
+        simd.prefetch(self.address);
+        self.address = self.address.wrapping_add(self.step);
     }
 }
 
@@ -92,8 +99,7 @@ pub fn accumulate<S: Simd, F: Format, const ROWS: usize, const PANELS: usize>(
     }
     for pair in 0..depth / 2 {
         for _ in 0..PANELS {
-            simd.prefetch(prefetch.address);
-            prefetch.address = prefetch.address.wrapping_add(prefetch.step);
+            prefetch.advance(simd);
         }
         multiply_line!(2 * pair);
         multiply_line!(2 * pair + 1);

@@ -33,6 +33,14 @@ impl InstructionSet {
         Self::Portable
     }
 
+    /// [`Simd::WIDE`](super::simd::Simd::WIDE), for whoever cuts the work into tiles.
+    pub fn is_wide(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        return matches!(self, Self::Avx512(_));
+        #[cfg(not(target_arch = "x86_64"))]
+        false
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             #[cfg(target_arch = "x86_64")]

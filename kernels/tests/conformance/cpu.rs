@@ -2,12 +2,12 @@
 
 use std::num::NonZeroUsize;
 
-use inflight_kernels::{Cpu, Dtype, Heads, Precision, Reference};
+use inflight_kernels::{Backend, Cpu, Dtype, Heads, HostMatrix, Precision, Reference};
 
 use crate::THREADS;
 use crate::attention::{Layer, attend};
 use crate::dense::{Linear, linear};
-use crate::inputs::{assert_close, values};
+use crate::inputs::{assert_close, batch_of, buffer, encode, values};
 
 #[test]
 fn a_row_of_a_linear_layer_is_the_same_alone_and_in_a_batch() {
@@ -33,5 +33,38 @@ fn attention_is_the_same_however_a_sequence_is_chunked() {
         assert_eq!(token_by_token, whole);
         assert_eq!(in_company, whole);
         assert_close(&whole, &attend(&mut Reference::default(), layer, &[[70, 0, 0]])[0], 2e-3, layer);
+    }
+}
+
+#[test]
+fn int8_is_close_to_the_reference_and_the_same_in_any_batch_and_on_any_instructions() {
+    for (rows, inputs, outputs, dtype) in
+        [(1, 8, 5, Dtype::F32), (23, 333, 100, Dtype::Bf16), (70, 128, 47, Dtype::F16)]
+    {
+        let (input, layer) =
+            (values(rows * inputs, 1), Linear { inputs, outputs, dtype, bias: true, precision: Precision::Single });
+        let together = linear(&mut Cpu::new(THREADS).int8(), layer, &input);
+        let mut single = Cpu::narrow(NonZeroUsize::MIN).int8();
+        assert_eq!(input.chunks(inputs).flat_map(|row| linear(&mut single, layer, row)).collect::<Vec<_>>(), together);
+        assert_eq!(linear(&mut Cpu::narrow(THREADS).int8(), layer, &input), together);
+        assert_close(&linear(&mut Cpu::portable(THREADS).int8(), layer, &input), &together, 1e-6, layer);
+        assert_close(&together, &linear(&mut Reference::default(), layer, &input), 1.5e-2, layer);
+    }
+}
+
+#[test]
+fn int8_sums_do_not_saturate_and_a_nan_is_not_rounded_away() {
+    for make in [Cpu::new, Cpu::narrow, Cpu::portable] {
+        let mut cpu = make(THREADS).int8();
+        let bytes = encode(&[1.0; 64], Dtype::Bf16);
+        let ones = cpu.matrix(&[HostMatrix { dtype: Dtype::Bf16, columns: 64, bytes: &bytes }], None).unwrap();
+        let mut rows = [[1.0; 64], [-1.0; 64], [0.0; 64], [1.0; 64]];
+        rows[3][9] = f32::NAN;
+        let (input, mut out) =
+            (buffer(&cpu, rows.as_flattened(), 64, Precision::Half), cpu.buffer(4, 1, Precision::Single).unwrap());
+        cpu.forward(&batch_of(&[0; 4]), |device| device.linear(&input, &ones, &mut out)).unwrap();
+        let sums = cpu.read(&out).unwrap();
+        assert_close(&sums[..3], &[64.0, -64.0, 0.0], 1e-2, cpu.instruction_set());
+        assert!(sums[3].is_nan());
     }
 }

@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, sync::Arc};
 
 use inflight_crds::PORT;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Container, Pod};
 use kube::ResourceExt;
 
 use super::identity::{Component, Owner, owner_of};
@@ -126,6 +126,22 @@ impl Fleet {
             (None, None) => Ok(self),
         }
     }
+}
+
+/// Drops what the operator never reads, which is most of a pod's memory.
+pub fn slim(pod: &mut Pod) {
+    if let Some(spec) = &mut pod.spec {
+        spec.volumes = None;
+        for containers in [&mut spec.containers].into_iter().chain(&mut spec.init_containers) {
+            let kept = |it: &Container| Container {
+                name: it.name.clone(),
+                resources: it.resources.clone(),
+                ..Container::default()
+            };
+            *containers = containers.iter().map(kept).collect();
+        }
+    }
+    pod.metadata.owner_references = None;
 }
 
 pub fn target(pod: &Pod) -> Option<Target<Owner>> {

@@ -64,10 +64,6 @@ impl<'a> Parent<'a> {
         object.owner_references.iter().flatten().any(|owner| owner.uid == self.uid)
     }
 
-    pub fn labels(self, object: &ObjectMeta) -> bool {
-        object.namespace.as_deref() == Some(self.namespace) && label(object, DEPLOYMENT_LABEL) == Some(self.name)
-    }
-
     pub fn selector(self, component: Component) -> BTreeMap<String, String> {
         [(COMPONENT_LABEL.into(), component.name().into()), (DEPLOYMENT_LABEL.into(), self.name.into())].into()
     }

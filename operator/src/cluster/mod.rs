@@ -4,11 +4,11 @@ mod fleet;
 mod identity;
 mod watch;
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::Result;
 pub use fleet::{Fleet, Member};
-use futures::{Stream, stream};
+use futures::{Stream, StreamExt, stream};
 pub use identity::{Component, Owner, Parent, owner};
 use inflight_crds::{DEPLOYMENT_LABEL, api_resource};
 use k8s_openapi::api::{
@@ -21,8 +21,9 @@ use k8s_openapi::api::{
 use kube::{
     Api, Client,
     api::DynamicObject,
-    runtime::{reflector::Store, watcher::Config},
+    runtime::{WatchStreamExt, reflector::Store, watcher::Config},
 };
+use parking_lot::Mutex;
 use tokio::sync::broadcast::{self, error::RecvError};
 pub use watch::{cache, events};
 
@@ -34,11 +35,13 @@ use crate::load::Poller;
 /// What overflows this is seen at the controller's next tick.
 const PENDING_CHANGES: usize = 4096;
 
+type PodsByOwner = HashMap<Owner, Vec<Arc<Pod>>>;
+
 pub struct Cluster {
     scope: Scope,
     changes: broadcast::Sender<Owner>,
     poller: Arc<Poller<Owner>>,
-    pods: Store<Pod>,
+    pods: Arc<Mutex<PodsByOwner>>,
     /// Untyped, so that one resource that does not parse cannot fail the list that holds the others.
     pub resources: Store<DynamicObject>,
     pub autoscalers: Store<HorizontalPodAutoscaler>,
@@ -56,13 +59,20 @@ impl Cluster {
         let scope = Scope { client, namespace };
         let changes = broadcast::Sender::new(PENDING_CHANGES);
         let poller = Arc::new(Poller::new(changes.clone()));
-        let (pod_poller, pod_changes) = (poller.clone(), changes.clone());
-        let follow = move |pods: &Store<Pod>, changed: Option<&Pod>| {
-            pod_poller.follow(pods.state().iter().filter_map(|pod| fleet::target(pod)));
+        let pods = Arc::<Mutex<PodsByOwner>>::default();
+        let (pod_poller, pod_changes, by_owner) = (poller.clone(), changes.clone(), pods.clone());
+        let follow = move |store: &Store<Pod>, changed: Option<&Pod>| {
+            let (pods, mut grouped) = (store.state(), PodsByOwner::new());
+            pod_poller.follow(pods.iter().filter_map(|pod| fleet::target(pod)));
+            for (owner, pod) in pods.into_iter().filter_map(|pod| Some((identity::owner_of(&pod.metadata)?, pod))) {
+                grouped.entry(owner).or_default().push(pod);
+            }
+            *by_owner.lock() = grouped;
             watch::announce(&pod_changes, changed);
         };
-        let (pods, resources, autoscalers, deployments, services, budgets, accounts, roles, bindings) = tokio::try_join!(
-            cache(events(scope.api(), Config::default().labels(DEPLOYMENT_LABEL)), (), follow),
+        let pod_events = events(scope.api(), Config::default().labels(DEPLOYMENT_LABEL)).modify(fleet::slim).boxed();
+        let (_, resources, autoscalers, deployments, services, budgets, accounts, roles, bindings) = tokio::try_join!(
+            cache(pod_events, (), follow),
             cache(events(scope.untyped(), Config::default()), api_resource(), |_, _| {}),
             cache(events(scope.api(), Config::default()), (), |_, _| {}),
             scope.owned(&changes),
@@ -120,6 +130,7 @@ impl Cluster {
     }
 
     pub fn fleet(&self, parent: Parent<'_>) -> Fleet {
-        Fleet::survey(self.pods.state_filter(|pod| parent.labels(&pod.metadata)), |uid| self.poller.reading(uid))
+        let pods = self.pods.lock().get(&owner(parent.namespace, parent.name)).cloned();
+        Fleet::survey(pods.unwrap_or_default(), |uid| self.poller.reading(uid))
     }
 }

@@ -43,7 +43,9 @@ pub fn upstream() -> Upstream {
     connector.set_tcp_user_timeout(Some(Duration::from_secs(15)));
     // Below the 5 s after which vLLM closes an idle connection.
     let idle = Duration::from_secs(4);
-    Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).pool_idle_timeout(idle).build(connector)
+    // Each open stream has a read buffer, which by default is twice this. A reply's headers must fit.
+    let mut client = Client::builder(TokioExecutor::new());
+    client.http1_read_buf_exact_size(4096).pool_timer(TokioTimer::new()).pool_idle_timeout(idle).build(connector)
 }
 
 enum Failure {

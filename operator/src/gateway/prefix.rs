@@ -15,8 +15,17 @@ const JOURNAL: usize = 8192;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Mark {
     pub hash: u64,
-    /// Whether an engine that has this much is worth preferring.
-    pub attracts: bool,
+    pub pull: Pull,
+}
+
+/// How much an engine that has a mark is preferred. The number multiplies the load by which it may be ahead.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pull {
+    None = 0,
+    /// An opening that many requests share must spread, or new engines would stay idle.
+    Opening = 1,
+    /// A conversation is on one engine only, and takes its whole history along if it moves.
+    Conversation = 2,
 }
 
 pub struct Part<'a> {
@@ -35,7 +44,7 @@ pub fn marks(scope: &[&str], parts: &[Part<'_>]) -> Vec<Mark> {
         hasher.update(part.role.as_bytes());
         let mut rest = part.text.as_bytes();
         while let Some((head, tail)) = rest.split_at_checked(next - offset) {
-            marks.push(Mark { hash: short(hasher.update(head)), attracts: true });
+            marks.push(Mark { hash: short(hasher.update(head)), pull: Pull::Opening });
             // Steps grow with the text: a megabyte has 66 marks, and a match is found to within an eighth.
             (rest, offset, next) = (tail, next, next + STEP_BYTES.max(next / 8));
         }
@@ -44,7 +53,8 @@ pub fn marks(scope: &[&str], parts: &[Part<'_>]) -> Vec<Mark> {
         if index == 0 || index + MARKED_MESSAGES >= parts.len() {
             // The engine that was asked this also has its answer cached, however short the question.
             let answered = parts.get(index + 1).is_some_and(|it| it.role.eq_ignore_ascii_case(r#""assistant""#));
-            marks.push(Mark { hash: short(&hasher), attracts: answered || offset >= STEP_BYTES });
+            let otherwise = if offset >= STEP_BYTES { Pull::Opening } else { Pull::None };
+            marks.push(Mark { hash: short(&hasher), pull: if answered { Pull::Conversation } else { otherwise } });
         }
     }
     marks

@@ -68,7 +68,9 @@ impl Probe {
 
     async fn connect(&self) -> Result<SendRequest<Empty<Bytes>>, LoadError> {
         let stream = TcpStream::connect(self.address).await.map_err(|_| LoadError::Refused)?;
-        let (sender, driver) = http1::handshake(TokioIo::new(stream)).await.map_err(|_| LoadError::Dropped)?;
+        // The operator keeps thousands of these open, and a reply is small.
+        let handshake = http1::Builder::new().read_buf_exact_size(Some(2048)).handshake(TokioIo::new(stream));
+        let (sender, driver) = handshake.await.map_err(|_| LoadError::Dropped)?;
         tokio::spawn(driver);
         Ok(sender)
     }

@@ -24,26 +24,22 @@ enum Benchmark {
 
 #[derive(Parser)]
 struct Options {
-    /// [default: all]
-    benchmarks: Vec<Benchmark>,
+    benchmark: Benchmark,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
     inflight_serving::raise_file_limit();
-    let chosen = Options::parse().benchmarks;
-    for benchmark in if chosen.is_empty() { Benchmark::value_variants() } else { &chosen } {
-        println!("\n{benchmark:?}");
-        match benchmark {
-            Benchmark::Overhead => overhead::latency().await,
-            Benchmark::Streams => overhead::memory().await,
-            Benchmark::Step => reaction::step().await,
-            Benchmark::Wake => reaction::wake().await,
-            Benchmark::Failover => reaction::failover().await,
-            Benchmark::ScaleUp => routing::scale_up().await,
-            Benchmark::Chats => routing::chats().await,
-            Benchmark::Fleet => fleet::follow().await,
-        }?;
+    let benchmark = Options::parse().benchmark;
+    println!("\n{benchmark:?}");
+    match benchmark {
+        Benchmark::Overhead => overhead::latency().await,
+        Benchmark::Streams => overhead::memory().await,
+        Benchmark::Step => reaction::step().await,
+        Benchmark::Wake => reaction::wake().await,
+        Benchmark::Failover => reaction::failover().await,
+        Benchmark::ScaleUp => routing::scale_up().await,
+        Benchmark::Chats => routing::chats().await,
+        Benchmark::Fleet => fleet::follow().await,
     }
-    Ok(())
 }

@@ -43,6 +43,7 @@ pub async fn serve(listener: TcpListener, signals: Signals) -> Result<()> {
         max_num_batched_tokens: 2048,
         num_blocks: 16_384,
         prefix_caching: true,
+        target_step: Duration::from_millis(args.capacity.target_step_ms.into()),
     };
     let engine = Engine::start(EngineParts {
         model_name: "chat".into(),

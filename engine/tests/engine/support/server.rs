@@ -17,8 +17,14 @@ use tokio_util::sync::CancellationToken;
 use super::{Client, Script, eventually, tokenizers};
 
 pub const END: u32 = 256;
-pub const LIMITS: Limits =
-    Limits { max_model_len: 256, max_num_seqs: 4, max_num_batched_tokens: 32, num_blocks: 64, prefix_caching: true };
+pub const LIMITS: Limits = Limits {
+    max_model_len: 256,
+    max_num_seqs: 4,
+    max_num_batched_tokens: 32,
+    num_blocks: 64,
+    prefix_caching: true,
+    target_step: std::time::Duration::ZERO,
+};
 
 const TEMPLATE: &str = "{% for message in messages %}\
     {% if message.role == 'narrator' %}{{ raise_exception('no narrators here') }}{% endif %}\

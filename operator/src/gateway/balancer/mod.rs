@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::SocketAddr, num::NonZeroU32, time::Instant
 
 use super::{
     discovery::EngineEndpoint,
-    prefix::{self, Mark, Placements},
+    prefix::{self, Mark, Placements, Pull},
 };
 use crate::load::{Load, LoadError, STALE_AFTER};
 
@@ -176,11 +176,13 @@ impl Balancer {
         candidates.sort_unstable_by_key(|(id, engine)| (engine.load(), **id ^ lot));
         let least = *candidates.first()?;
 
-        // Beside an idle engine one with 3 keeps its conversations, and beside one with 40, one with 50.
-        let clearly_busier = least.1.load().saturating_add(3.max(least.1.load() / 4));
-        candidates.retain(|(_, engine)| engine.load() <= clearly_busier);
-        let mut longest_first = demand.marks.iter().rev().filter(|mark| mark.attracts);
-        let cached = longest_first.find_map(|&mark| candidates.iter().find(|(id, _)| self.placements.has(mark, **id)));
+        // Beside an idle engine one with 3 keeps a shared opening, and beside one with 40, one with 50.
+        let slack = 3.max(least.1.load() / 4);
+        let mut longest_first = demand.marks.iter().rev().filter(|mark| mark.pull != Pull::None);
+        let cached = longest_first.find_map(|&mark| {
+            let not_clearly_busier = |engine: &Engine| engine.load() - least.1.load() <= slack * mark.pull as u32;
+            candidates.iter().find(|(id, engine)| not_clearly_busier(engine) && self.placements.has(mark, **id))
+        });
         let (&engine, chosen) = cached.copied().unwrap_or(least);
         Some(Choice { engine, address: chosen.address, by_prefix: cached.is_some() })
     }

@@ -82,7 +82,7 @@ fn a_conversation_stays_until_its_engine_is_clearly_busier() {
     assert_eq!(send(&mut balancer, &chat(&["Hi"])), Some(0));
     balancer.release(id(0));
     let next_turn = chat(&["Hi", "Hello.", "And then?"]);
-    for (load, port) in [(4, 0), (5, 1)] {
+    for (load, port) in [(7, 0), (8, 1)] {
         report(&mut balancer, 0, reading(load));
         assert_eq!(send(&mut balancer, &next_turn), Some(port), "at a load of {load}");
         balancer.release(id(port));

@@ -1,0 +1,136 @@
+#!/usr/bin/env python3
+"""Measure what throughput does not show: start-up, memory, stalls, overhead, and sharing cores."""
+
+import argparse
+import contextlib
+import json
+import os
+import random
+import re
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from engine import Engine, serve
+from serve_bench import Server, tokens_per_second
+
+ROUNDS = 3
+STREAMS = 16
+ENDLESS = {"ignore_eos": True, "temperature": 1, "top_p": 0.9, "top_k": -1}
+
+
+def prompt(tokens: int) -> list[int]:
+    return [random.randrange(1000, 20000) for _ in range(tokens)]
+
+
+def start_up(command: list[str], folder: Path) -> str:
+    seconds = []
+    for _ in range(7):
+        with serve(command) as engine:
+            seconds.append(engine.seconds_to_ready)
+    return f"median {statistics.median(seconds):.2f} s, worst {max(seconds):.2f} s from exec to ready"
+
+
+def memory(command: list[str], folder: Path) -> str:
+    config = json.loads((folder / "config.json").read_text())
+    head = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+    with serve(command) as engine:
+        at_start = engine.resident_bytes()
+        tokens_per_second(Server(engine.url), "serve", 0)
+        cache = STREAMS * (128 + 64) * config["num_hidden_layers"] * config["num_key_value_heads"] * head * 4
+        after = engine.resident_bytes()
+    return f"{at_start / 1e6:.0f} MB at the start; {after / 1e6:.0f} MB with {cache / 1e6:.0f} MB of KV blocks filled"
+
+
+def worst_gap(command: list[str], folder: Path) -> str:
+    worst = 0.0
+    for _ in range(ROUNDS):
+        with serve(command) as engine, ThreadPoolExecutor() as pool:
+            request = {"prompt": prompt(8), "max_tokens": 150, "return_metrics": True, **ENDLESS}
+            streams = [pool.submit(engine.call, "/v1/completions", request) for _ in range(4)]
+            time.sleep(0.5)
+            engine.call("/v1/completions", {"prompt": prompt(2000), "max_tokens": 1})
+            worst = max(worst, *(stream.result()["metrics"]["itl_max_ms"] for stream in streams))
+    return f"{worst:.0f} ms between tokens on four streams, while a prompt of 2,000 tokens arrives"
+
+
+def step_seconds(engine: Engine, tokens: int) -> float:
+    """Reads the streams in large pieces, so that this client takes little from the engine's cores."""
+    request = {"prompt": [1000], "max_tokens": tokens, "stream": True, **ENDLESS}
+    start = time.perf_counter()
+    for stream in [engine.open("/v1/completions", request) for _ in range(STREAMS)]:
+        stream.read()
+    return (time.perf_counter() - start) / tokens
+
+
+def overhead(command: list[str], folder: Path) -> str:
+    """A model with the same vocabulary and next to no weights does all the rest, and no less of it."""
+    tiny = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "head_dim": 16}
+    tiny |= {"num_attention_heads": 1, "num_key_value_heads": 1}
+    with serve(command) as real, serve([*command, "--load-format=dummy", f"--hf-overrides={json.dumps(tiny)}"]) as bare:
+        rounds = [(step_seconds(bare, 256), step_seconds(real, 64)) for _ in range(ROUNDS)]
+    rest, whole = (statistics.median(times) * 1000 for times in zip(*rounds, strict=True))
+    return f"{rest:.2f} ms of a step of {whole:.1f} ms, {rest / whole:.1%}, at {STREAMS} streams with top-p"
+
+
+def total_rate(engines: list[Engine], workload: str) -> float:
+    """Over the time until the last is done."""
+    with ThreadPoolExecutor() as pool:
+        rates = pool.map(lambda engine: tokens_per_second(Server(engine.url), workload, time.time_ns()), engines)
+        return len(engines) * min(rates)
+
+
+def shares(alone: Engine, limited: list[Engine], fair: float) -> str:
+    def share(workload: str) -> float:
+        ratios = (total_rate(limited, workload) / total_rate([alone], workload) for _ in range(ROUNDS))
+        return statistics.median(ratios) / fair
+
+    return ", ".join(f"{workload} {share(workload):.0%}" for workload in ("decode", "batch")) + " of the fair share"
+
+
+def two_engines(command: list[str], folder: Path) -> str:
+    with serve(command) as one, serve(command) as other:
+        return shares(one, [one, other], 1)
+
+
+@contextlib.contextmanager
+def one_core_group() -> Iterator[Path]:
+    own = re.findall(r"^\d+:cpu(?:,cpuacct)?:(.*)$", Path("/proc/self/cgroup").read_text(), re.MULTILINE)
+    group = Path(tempfile.mkdtemp(prefix="inflight-", dir=f"/sys/fs/cgroup/cpu{own[0] if own else '/absent'}"))
+    try:
+        (group / "cpu.cfs_quota_us").write_text((group / "cpu.cfs_period_us").read_text())
+        yield group
+    finally:
+        group.rmdir()
+
+
+def quota(command: list[str], folder: Path) -> str:
+    try:
+        with one_core_group() as group:
+            joined = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', str(group / "cgroup.procs"), *command]
+            with serve(command) as free, serve(joined) as limited:
+                return shares(free, [limited], 1 / len(os.sched_getaffinity(0))) + ", under a quota of one core"
+    except (FileNotFoundError, PermissionError):
+        return "SKIPPED: it needs root and cgroup v1"
+
+
+def main() -> None:
+    measures = {it.__name__: it for it in (start_up, memory, worst_gap, overhead, two_engines, quota)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("binary")
+    parser.add_argument("model")
+    parser.add_argument("--only", nargs="+", choices=measures, default=measures)
+    args = parser.parse_args()
+    folder = Path(subprocess.check_output([args.binary, "download", args.model], text=True).strip())
+    for name in args.only:
+        for precision in ("none", "int8"):
+            result = measures[name]([args.binary, "serve", args.model, f"--quantization={precision}"], folder)
+            print(f"{name:12} {precision.replace('none', '16-bit'):7} {result}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

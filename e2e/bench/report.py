@@ -1,0 +1,103 @@
+#!/usr/bin/env python3
+"""Turn serve_bench.py's results into the table and the chart of docs/speed/, with each figure's share of the limit."""
+
+import argparse
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from xml.sax.saxutils import escape
+
+from serve_bench import WORKLOADS
+
+COLOURS = {"ours": "#0b6e4f", "peer": "#b0b7bd"}
+
+
+@dataclass
+class Row:
+    precision: str
+    workload: str
+    ours: float
+    peer_name: str
+    peer: float
+    ratio: float
+    limit: float
+
+
+def limit(workload: str, config: dict[str, Any], peaks: dict[str, float], int8: bool) -> float:
+    """Tokens a second if each step took only the longer of its arithmetic and its reading from memory."""
+    streams, prompt, output, counted = WORKLOADS[workload]
+    hidden, layers = config["hidden_size"], config["num_hidden_layers"]
+    head = config.get("head_dim") or hidden // config["num_attention_heads"]
+    queries, keys = config["num_attention_heads"] * head, config["num_key_value_heads"] * head
+    body = layers * hidden * (2 * queries + 2 * keys + 3 * config["intermediate_size"])
+    table = config["vocab_size"] * hidden
+
+    def step(rows: int, context: int) -> float:
+        linear = 2 * streams * (rows * body + table) / peaks["int8" if int8 else "f32"]
+        attention = 4 * streams * rows * layers * queries * (context - (rows - 1) / 2) / peaks["f32"]
+        reading = (body + table) * (1 if int8 else 2) + streams * context * layers * keys * 4
+        return float(max(linear + attention, reading / peaks["bytes"]))
+
+    return streams * counted / (step(prompt, prompt) + sum(step(1, prompt + made) for made in range(1, output)))
+
+
+def table(rows: list[Row], model: str, peaks: dict[str, float]) -> str:
+    lines = [
+        f"# {model}\n",
+        f"Written by `make bench`; [the method](../performance.md#throughput). {peaks['threads']} threads with "
+        f"{'AVX-512' if peaks['wide'] else 'AVX2'}, whose peaks were {peaks['bytes'] / 1e9:.0f} GB/s, "
+        f"{peaks['f32'] / 1e9:.0f} GFLOP/s in f32 and {peaks['int8'] / 1e9:.0f} GOP/s in int8.\n",
+        "| Precision | Workload | Tokens/s | Limit | Share of it | Peer | Its tokens/s | Its share | Ratio |",
+        "|---|---|---|---|---|---|---|---|---|",
+    ]
+    lines += (
+        f"| {row.precision} | {row.workload} | {row.ours:.0f} | {row.limit:.0f} | {row.ours / row.limit:.0%} "
+        f"| {row.peer_name} | {row.peer:.0f} | {row.peer / row.limit:.0%} | {row.ratio:.2f} |"
+        for row in rows
+    )
+    return "\n".join([*lines, f"\n![Each figure's share of the limit]({model}.svg)\n"])
+
+
+def chart(rows: list[Row], model: str) -> str:
+    left, width, height = 130, 480, 50 + 38 * len(rows)
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="820" height="{height}" font-family="sans-serif" font-size="12">',
+        '<rect width="100%" height="100%" fill="white"/>',
+        f'<text x="10" y="20" font-weight="bold">{escape(model)}: tokens a second, as a share of the limit</text>',
+        f'<path d="M{left + width} 28V{height - 8}" stroke="black" stroke-dasharray="3"/>',
+        f'<text x="{left + width}" y="22" text-anchor="middle">limit</text>',
+    ]
+    for index, row in enumerate(rows):
+        top = 40 + 38 * index
+        parts.append(f'<text x="10" y="{top + 18}">{row.precision} {row.workload}</text>')
+        for y, whose, name, rate in ((top, "ours", "Inflight", row.ours), (top + 15, "peer", row.peer_name, row.peer)):
+            length = width * rate / row.limit
+            parts.append(f'<rect x="{left}" y="{y}" width="{length:.0f}" height="14" fill="{COLOURS[whose]}"/>')
+            parts.append(f'<text x="{left + length + 5:.0f}" y="{y + 11}">{escape(name)} {rate:.0f}</text>')
+    return "\n".join([*parts, "</svg>\n"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="its name")
+    parser.add_argument("config", type=Path, help="its config.json")
+    parser.add_argument("results", type=Path, help="a folder with peaks.json, 16-bit.json and int8.json")
+    parser.add_argument("out", type=Path)
+    args = parser.parse_args()
+    config, peaks = json.loads(args.config.read_text()), json.loads((args.results / "peaks.json").read_text())
+    rows = []
+    for precision in ("16-bit", "int8"):
+        for workload, servers in json.loads((args.results / f"{precision}.json").read_text()).items():
+            (_, ours), *peers = servers.items()
+            most, rate = limit(workload, config, peaks, precision == "int8"), "tokens_per_second"
+            rows += (Row(precision, workload, ours[rate], name, it[rate], it["ratio"], most) for name, it in peers)
+    model = Path(args.model).name
+    args.out.mkdir(exist_ok=True)
+    (args.out / f"{model}.md").write_text(table(rows, model, peaks))
+    (args.out / f"{model}.svg").write_text(chart(rows, model))
+    print(f"wrote {args.out / model}.md and .svg")
+
+
+if __name__ == "__main__":
+    main()

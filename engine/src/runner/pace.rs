@@ -1,0 +1,77 @@
+//! How many tokens a step may take while streams are decoding, so that a long prompt does not make them stutter.
+//!
+//! A token's cost depends on the device, the model and how far into its prompt it is, so it is measured and not modelled.
+
+use std::time::Duration;
+
+/// Until a step with a prompt in it has been timed.
+const FIRST_BUDGET: usize = 32;
+/// Beside the decoding streams a prompt always gets this many, so that it ends.
+const MIN_PROMPT_TOKENS: usize = 8;
+
+pub struct Pace {
+    target: Duration,
+    decode_time: Duration,
+    budget: usize,
+}
+
+impl Pace {
+    pub fn new(target: Duration) -> Self {
+        Self { target, decode_time: Duration::ZERO, budget: FIRST_BUDGET }
+    }
+
+    pub fn budget(&self, num_decoding: usize) -> usize {
+        if num_decoding == 0 || self.target.is_zero() {
+            usize::MAX
+        } else {
+            self.budget.max(num_decoding + MIN_PROMPT_TOKENS)
+        }
+    }
+
+    pub fn record(&mut self, num_sequences: usize, num_tokens: usize, took: Duration) {
+        if num_tokens == num_sequences {
+            self.decode_time = took;
+            return;
+        }
+        // Where decoding alone misses the target, smaller chunks would cost throughput and spare the streams little.
+        let target = self.target.max(2 * self.decode_time);
+        // Part of a step's time is fixed, so from a small step this errs low, and the next corrects it.
+        self.budget = (num_tokens as f64 * target.div_duration_f64(took)) as usize;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The times of the steps that a prompt takes beside one stream, on a device with these costs in milliseconds.
+    fn step_times(fixed: f64, per_token: impl Fn(usize) -> f64) -> Vec<f64> {
+        let (mut pace, mut position, mut times) = (Pace::new(Duration::from_millis(150)), 0, Vec::new());
+        pace.record(1, 1, Duration::from_secs_f64(fixed / 1000.0));
+        while position < 2000 {
+            let tokens = pace.budget(1);
+            let took = fixed + (position..position + tokens).map(&per_token).sum::<f64>();
+            pace.record(2, tokens, Duration::from_secs_f64(took / 1000.0));
+            times.push(took);
+            position += tokens - 1;
+        }
+        times
+    }
+
+    #[test]
+    fn steps_stay_near_the_target_as_a_prompt_grows_dearer() {
+        let times = step_times(10.0, |position| 1.5 + position as f64 / 1000.0);
+        assert!(times[1..].iter().all(|time| (130.0..165.0).contains(time)), "{times:?}");
+    }
+
+    #[test]
+    fn a_device_too_slow_for_the_target_spends_half_its_time_on_the_prompt() {
+        let last = *step_times(400.0, |_| 4.0).last().unwrap();
+        assert!((780.0..=800.0).contains(&last), "{last}");
+    }
+
+    #[test]
+    fn nothing_is_held_back_without_a_stream_to_protect_or_a_target() {
+        assert_eq!([Pace::new(Duration::from_secs(1)).budget(0), Pace::new(Duration::ZERO).budget(3)], [usize::MAX; 2]);
+    }
+}

@@ -1,0 +1,96 @@
+//! The CPU's kernels at the shapes of a small model: `cargo bench --workspace --bench cpu`.
+
+use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use inflight_kernels::{BLOCK_TOKENS, Backend, Batch, Choice, Cpu, Dtype, Heads, HostMatrix, Precision};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+const HEADS: Heads = Heads { query: 9, kv: 3, dim: 64 };
+const VOCABULARY: usize = 49_152;
+/// So many copies of a matrix that they come from memory and not from a cache, as in a model.
+const LAYERS: usize = 60;
+
+type Make = fn(std::num::NonZeroUsize) -> Cpu;
+/// The second is the AVX2 path even where there is AVX-512.
+const PATHS: [(&str, Make); 2] = [("best", Cpu::new), ("narrow", Cpu::narrow)];
+
+fn cpu(make: Make) -> Cpu {
+    make(std::thread::available_parallelism().unwrap())
+}
+
+fn random(count: usize) -> Vec<f32> {
+    let mut generator = StdRng::seed_from_u64(0);
+    // Roughly normal, with the spread of a model's logits.
+    (0..count).map(|_| (0..4).map(|_| generator.random_range(-2.5..2.5)).sum()).collect()
+}
+
+fn filled(cpu: &Cpu, rows: usize, width: usize) -> <Cpu as Backend>::Buffer {
+    let mut buffer = cpu.buffer(rows, width, Precision::Half).unwrap();
+    cpu.write(&random(rows * width), &mut buffer).unwrap();
+    buffer
+}
+
+/// An element is a multiplication or an addition.
+fn linear(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("linear");
+    for ((path, make), int8) in PATHS.into_iter().flat_map(|path| [(path, false), (path, true)]) {
+        for (inputs, outputs) in [(576, 3072), (1536, 576)] {
+            let cpu = if int8 { cpu(make).int8() } else { cpu(make) };
+            let bf16 = |value: &f32| half::bf16::from_f32(*value).to_le_bytes();
+            let bytes: Vec<u8> = random(inputs * outputs).iter().flat_map(bf16).collect();
+            let matrix =
+                |_| cpu.matrix(&[HostMatrix { dtype: Dtype::Bf16, columns: inputs, bytes: &bytes }], None).unwrap();
+            let layers: Vec<_> = (0..LAYERS).map(matrix).collect();
+            for rows in [1, 16, 256] {
+                let (input, mut out) = (filled(&cpu, rows, inputs), filled(&cpu, rows, outputs));
+                group.throughput(Throughput::Elements((2 * LAYERS * rows * inputs * outputs) as u64));
+                let name = format!("{path}/{}/{inputs}x{outputs}/{rows}", if int8 { "int8" } else { "bf16" });
+                group.bench_function(name, |bencher| {
+                    bencher.iter(|| layers.iter().try_for_each(|layer| cpu.linear(&input, layer, &mut out)).unwrap());
+                });
+            }
+        }
+    }
+}
+
+fn attention(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("attention");
+    for (path, make) in PATHS {
+        for (sequences, rows, position) in [(1, 256, 128), (1, 256, 1664), (16, 1, 160), (1, 1, 1900)] {
+            let (mut cpu, mut batch) = (cpu(make), Batch::default());
+            let blocks = usize::div_ceil(position + rows, BLOCK_TOKENS);
+            for sequence in 0..sequences {
+                let table: Vec<u32> = (sequence * blocks..(sequence + 1) * blocks).map(|block| block as u32).collect();
+                batch.push(&vec![0; rows], position, &table);
+            }
+            let cache = cpu.kv_cache(HEADS, sequences * blocks).unwrap();
+            let [qkv, mut out] =
+                [HEADS.qkv_width(), HEADS.query_width()].map(|width| filled(&cpu, sequences * rows, width));
+            let seen: usize = batch.positions().map(|(_, position)| position + 1).sum();
+            group.throughput(Throughput::Elements((4 * HEADS.query_width() * seen) as u64));
+            group.bench_function(format!("{path}/{sequences}x{rows}@{position}"), |bencher| {
+                bencher.iter(|| cpu.forward(&batch, |cpu| cpu.attention(&qkv, &cache, None, &mut out)).unwrap());
+            });
+        }
+    }
+}
+
+fn pick(criterion: &mut Criterion) {
+    let mut cpu = cpu(Cpu::new);
+    let mut logits = filled(&cpu, 16, VOCABULARY);
+    let sampled = Choice { temperature: 1.0, random: 0.5, ..Choice::GREEDY };
+    let top_p = Choice { top_p: 0.9, ..sampled.clone() };
+    for (name, choice) in [("greedy", Choice::GREEDY), ("sampled", sampled), ("top_p", top_p)] {
+        let choices = vec![choice; 16];
+        criterion.bench_function(&format!("pick/{name}"), |bencher| {
+            bencher.iter(|| cpu.pick(&mut logits, &choices).unwrap())
+        });
+    }
+}
+
+criterion_group! {
+    name = benches;
+    config = Criterion::default().sample_size(10);
+    targets = linear, attention, pick
+}
+criterion_main!(benches);

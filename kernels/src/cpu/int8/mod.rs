@@ -1,0 +1,73 @@
+//! Linear layers in 8 bits. Weights are quantized at load with a scale for each output, and activations at each
+//! step with a scale for each block. Sums within a block are exact integers, so every instruction set agrees.
+
+mod activations;
+mod weights;
+
+pub use activations::Activations;
+use activations::{BLOCK, Block};
+pub use weights::Int8Weights;
+
+use super::linear::Product;
+use super::simd::{QUAD, Quads, Simd};
+use super::tile::Prefetch;
+
+pub struct Int8Product<'a> {
+    pub input: &'a Activations,
+    pub weights: &'a Int8Weights,
+}
+
+impl Product for Int8Product<'_> {
+    /// AVX2 needs a register for each product on its way into a sum.
+    const NARROW_TILE_ROWS: usize = 4;
+
+    fn row_bytes(&self) -> usize {
+        size_of_val(self.input.row(0))
+    }
+
+    #[inline(always)]
+    fn end_of_panel(&self, panel: usize) -> *const u8 {
+        self.weights.panel(panel).as_ptr_range().end.cast()
+    }
+
+    #[inline(always)]
+    fn tile<S: Simd, const ROWS: usize, const PANELS: usize>(
+        &self,
+        simd: S,
+        first_row: usize,
+        panels: [usize; PANELS],
+        bias: [S::Lanes; PANELS],
+        prefetch: &mut Prefetch,
+    ) -> [[S::Lanes; PANELS]; ROWS] {
+        let rows: [&[Block]; ROWS] = std::array::from_fn(|r| self.input.row(first_row + r));
+        let weights: [&[[Quads; BLOCK / QUAD]]; PANELS] = panels.map(|panel| self.weights.panel(panel).as_chunks().0);
+        let mut totals = [[simd.splat(0.0); PANELS]; ROWS];
+        for index in 0..rows[0].len() {
+            let (blocks, weights) = (rows.map(|row| &row[index]), weights.map(|panel| &panel[index]));
+            let mut sums = [[simd.splat_integer(0); PANELS]; ROWS];
+            for r in 0..ROWS {
+                sums[r] = [simd.splat_integer(blocks[r].correction); PANELS];
+            }
+            for quad in 0..BLOCK / QUAD {
+                for p in 0..PANELS {
+                    prefetch.advance(simd);
+                    for r in 0..ROWS {
+                        sums[r][p] = simd.dot_add(&weights[p][quad], blocks[r].values[quad], sums[r][p]);
+                    }
+                }
+            }
+            for r in 0..ROWS {
+                for p in 0..PANELS {
+                    totals[r][p] =
+                        simd.multiply_add(simd.to_float(sums[r][p]), simd.splat(blocks[r].scale), totals[r][p]);
+                }
+            }
+        }
+        for row in &mut totals {
+            for p in 0..PANELS {
+                row[p] = simd.multiply_add(row[p], simd.load(self.weights.scales(panels[p])), bias[p]);
+            }
+        }
+        totals
+    }
+}
