@@ -27,9 +27,9 @@ mod x86 {
         ($name:ident, $features:literal, $products:literal, $zero:expr, |$sum:ident, $x:ident| $step:expr) => {
             #[target_feature(enable = $features)]
             fn $name() -> usize {
-                let mut sums = black_box([$zero; SUMS]);
+                // Hidden one by one: hiding the array would keep it in memory.
+                let (mut sums, $x) = ([(); SUMS].map(|()| black_box($zero)), black_box($zero));
                 for _ in 0..ROUNDS {
-                    let $x = black_box($zero);
                     for sum in &mut sums {
                         let $sum = *sum;
                         *sum = $step;

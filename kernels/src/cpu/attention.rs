@@ -70,9 +70,10 @@ impl Kernel for Attention<'_> {
         for tile in 0..tiles.parts {
             let tile = tiles.part(tile);
             with_tile_shape!(
+                S,
                 tile.len(),
-                S::WIDE,
-                self.tile::<_>(simd, queries, queries.range.start + tile.start, &mut scores)
+                self.cache.heads.dim / LANES,
+                self.tile(simd, queries, queries.range.start + tile.start, &mut scores)
             );
         }
         SCORES.set(scores);
@@ -150,7 +151,7 @@ impl Context<'_> {
         for first in (0..num_blocks).step_by(PANELS) {
             let keys = std::array::from_fn(|p| self.cache.keys(self.block(first + p), self.kv_head));
             let mut prefetch =
-                Prefetch::keeping_pace(self.cache.keys(self.block(first + PREFETCH_BLOCKS), self.kv_head));
+                Prefetch::keeping_pace(self.cache.keys(self.block(first + PREFETCH_BLOCKS.max(PANELS)), self.kv_head));
             let mut sums = [[simd.splat(0.0); PANELS]; ROWS];
             accumulate::<S, F16, ROWS, PANELS>(simd, &mut sums, queries, keys, self.cache.heads.dim, &mut prefetch);
             for (r, sums) in sums.into_iter().enumerate() {

@@ -11,7 +11,7 @@ use super::workers::{Split, Workers};
 const BAND_BYTES: usize = 192 << 10;
 /// With fewer rows in a band, memory could not deliver the weights as fast as they are used.
 const MIN_BAND_TILES: usize = 6;
-/// Panels are handed out in pairs, the widest tile.
+/// Panels are handed out in pairs. A wide tile takes two pairs at once.
 const PAIR: usize = 2;
 
 /// An input and weights in one number format.
@@ -63,14 +63,21 @@ impl<P: Product> Kernel for Linear<'_, P> {
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, task: usize) {
         let band = self.bands.part(task / self.runs.parts);
-        for pair in self.runs.part(task % self.runs.parts) {
-            let panels = pair * PAIR..((pair + 1) * PAIR).min(self.bias.len());
-            // The band's tiles share the fetching of the next pair, so memory works all the time and never in a rush.
+        let (pairs, width) = (self.runs.part(task % self.runs.parts), if S::WIDE { 2 * PAIR } else { PAIR });
+        let end = (pairs.end * PAIR).min(self.bias.len());
+        for first in (pairs.start * PAIR..end).step_by(width) {
+            let panels = first..(first + width).min(end);
+            // The band's tiles share the fetching of the next panels, so memory works all the time and never in a rush.
             let mut prefetch =
                 Prefetch { address: self.product.end_of_panel(panels.end - 1), step: CACHE_LINE.div_ceil(band.len()) };
             for tile in band.clone() {
                 let rows = self.tiles.part(tile);
-                with_tile_shape!(rows.len(), S::WIDE, self.tile::<S>(simd, rows.start, panels.clone(), &mut prefetch));
+                with_tile_shape!(
+                    S,
+                    rows.len(),
+                    panels.len(),
+                    self.tile(simd, rows.start, panels.clone(), &mut prefetch)
+                );
             }
         }
     }

@@ -44,6 +44,12 @@ pub fn sum(values: &[f32]) -> f32 {
     fold_lanes(values, 0.0, |sum, value| sum + value).iter().sum()
 }
 
+/// Of the values that are at least `least`.
+#[inline(always)]
+pub fn sum_from(values: &[f32], least: f32) -> f32 {
+    fold_lanes(values, 0.0, |sum, value| sum + if value >= least { value } else { 0.0 }).iter().sum()
+}
+
 #[inline(always)]
 pub fn sum_of_squares(values: &[f32]) -> f32 {
     fold_lanes(values, 0.0, |sum, value| sum + value * value).iter().sum()

@@ -4,13 +4,15 @@ use std::borrow::Cow;
 use std::sync::OnceLock;
 
 use super::buffer::Buffer;
-use super::math::{exponentiate, max, sum};
+use super::math::{exponentiate, max, sum, sum_from};
 use super::simd::{Kernel, Simd};
 use super::workers::Workers;
 use crate::{Choice, Error, Logprobs, Pick, Result};
 
 /// Searches test this many values at once, and look closer only where one matters.
 const STRETCH: usize = 128;
+/// Halvings of the range of the top-p edge, after which few weights are left within it.
+const ROUNDS_ON_ALL: usize = 9;
 
 pub fn pick(workers: &Workers, logits: &Buffer, choices: &[Choice]) -> Result<Vec<Pick>> {
     let kernel = PickTokens { logits, choices, picks: choices.iter().map(|_| OnceLock::new()).collect() };
@@ -122,24 +124,37 @@ fn nucleus_edge(weights: &[f32], top_p: f32) -> f32 {
     let total = sum(weights);
     // All the weights below this floor together hold less than the share that is cut off.
     let floor = (1.0 - top_p) * total / weights.len() as f32;
-    let mut candidates = Vec::new();
-    for stretch in weights.chunks(STRETCH) {
-        if max(stretch) >= floor {
-            candidates.extend(stretch.iter().filter(|&&weight| weight >= floor));
+    // Positive floats order as their bits do. The edge is at least `low` and below `high`.
+    let (mut low, mut high) = (floor.to_bits(), 1f32.to_bits() + 1);
+    let (mut undecided, mut wanted) = (Cow::Borrowed(weights), top_p * total);
+    let mut held_above = 0.0;
+    for round in 0.. {
+        if high - low <= 1 {
+            break;
         }
-    }
-    // Halving by selection is linear in the candidates, where sorting them is not.
-    let (mut rest, mut wanted) = (&mut candidates[..], top_p * total);
-    while rest.len() > 1 {
-        let middle = rest.len() / 2;
-        rest.select_nth_unstable_by(middle, |a: &f32, b| b.total_cmp(a));
-        let (heavier, lighter) = rest.split_at_mut(middle);
-        let held = sum(heavier);
+        // A pass is a few microseconds of vector work, and a copy many times that, so only one copy is made.
+        if round == ROUNDS_ON_ALL {
+            undecided = within(weights, f32::from_bits(low), f32::from_bits(high)).into();
+            wanted -= held_above;
+        }
+        let middle = low + (high - low) / 2;
+        let held = sum_from(&undecided, f32::from_bits(middle));
         if held >= wanted {
-            rest = heavier;
+            low = middle;
         } else {
-            (rest, wanted) = (lighter, wanted - held);
+            (high, held_above) = (middle, held);
         }
     }
-    rest.first().copied().unwrap_or(1.0)
+    f32::from_bits(low)
+}
+
+#[inline(always)]
+fn within(values: &[f32], low: f32, high: f32) -> Vec<f32> {
+    let (mut found, is_within) = (Vec::new(), |value: &f32| (*value >= low) & (*value < high));
+    for stretch in values.chunks(32) {
+        if stretch.iter().fold(false, |any, value| any | is_within(value)) {
+            found.extend(stretch.iter().copied().filter(is_within));
+        }
+    }
+    found
 }

@@ -16,7 +16,7 @@ pub trait Simd: Copy {
     type Lanes: Copy;
     /// The same of `i32`.
     type Integers: Copy;
-    /// Whether they take one register of 32, so that a tile of any height can span two panels.
+    /// Whether they take one register of 32, so that a tile of any height can span four panels.
     const WIDE: bool = false;
 
     fn splat(self, value: f32) -> Self::Lanes;

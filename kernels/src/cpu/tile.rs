@@ -31,21 +31,17 @@ impl Format for F16 {
     }
 }
 
-/// Calls `$tile::<.., ROWS, PANELS>` with the shape that suits `$rows`. Few rows take two panels, or the multiplier
-/// would wait on too few sums.
+/// Calls `$tile::<.., ROWS, PANELS>` with the shape that suits `$rows`, and [`Simd::WIDE`] registers with `$panels` to
+/// go. Few rows take two panels, or the multiplier would wait on too few sums.
 macro_rules! with_tile_shape {
-    ($rows:expr, $wide:expr, $target:ident.$tile:ident::<$($generic:ty),*>($($argument:expr),*)) => {
+    ($simd:ty, $rows:expr, $panels:expr, $target:ident.$tile:ident($($argument:expr),*)) => {
+        with_tile_shape!(@rows $simd, $rows, $panels, $target.$tile, ($($argument),*), 1:2 2:2 3:1 4:1 5:1 6:1)
+    };
+    (@rows $simd:ty, $rows:expr, $panels:expr, $target:ident.$tile:ident, $arguments:tt, $($height:literal:$narrow:literal)*) => {
         match $rows {
-            1 => $target.$tile::<$($generic,)* 1, 2>($($argument),*),
-            2 => $target.$tile::<$($generic,)* 2, 2>($($argument),*),
-            3 if $wide => $target.$tile::<$($generic,)* 3, 2>($($argument),*),
-            4 if $wide => $target.$tile::<$($generic,)* 4, 2>($($argument),*),
-            5 if $wide => $target.$tile::<$($generic,)* 5, 2>($($argument),*),
-            6 if $wide => $target.$tile::<$($generic,)* 6, 2>($($argument),*),
-            3 => $target.$tile::<$($generic,)* 3, 1>($($argument),*),
-            4 => $target.$tile::<$($generic,)* 4, 1>($($argument),*),
-            5 => $target.$tile::<$($generic,)* 5, 1>($($argument),*),
-            6 => $target.$tile::<$($generic,)* 6, 1>($($argument),*),
+            $($height if <$simd>::WIDE && $panels > 2 => $target.$tile::<$simd, $height, 4> $arguments,
+            $height if <$simd>::WIDE => $target.$tile::<$simd, $height, 2> $arguments,
+            $height => $target.$tile::<$simd, $height, $narrow> $arguments,)*
             rows => unreachable!("a tile of {rows} rows"),
         }
     };
@@ -86,16 +82,28 @@ pub fn accumulate<S: Simd, F: Format, const ROWS: usize, const PANELS: usize>(
     assert!(rows.iter().all(|row| row.len() >= depth) && panels.iter().all(|panel| panel.len() >= depth));
     macro_rules! multiply_line {
         ($k:expr) => {
+            let mut lines = [simd.splat(0.0); PANELS];
             for p in 0..PANELS {
                 // SAFETY: `$k` is below `depth`, which was checked against every row and panel.
-                let line = F::widen(simd, unsafe { panels[p].get_unchecked($k) });
-                for r in 0..ROWS {
-                    // SAFETY: as above.
-                    let input = simd.splat(unsafe { *rows[r].get_unchecked($k) });
-                    sums[r][p] = simd.multiply_add(input, line, sums[r][p]);
+                lines[p] = F::widen(simd, unsafe { panels[p].get_unchecked($k) });
+            }
+            for r in 0..ROWS {
+                // SAFETY: as above.
+                let input = simd.splat(unsafe { *rows[r].get_unchecked($k) });
+                for p in 0..PANELS {
+                    sums[r][p] = simd.multiply_add(input, lines[p], sums[r][p]);
                 }
             }
         };
+    }
+    // Four panels fill the registers. Given two lines at once, the compiler would move the sums to the stack.
+    if PANELS == 4 {
+        for k in 0..depth {
+            prefetch.advance(simd);
+            prefetch.advance(simd);
+            multiply_line!(k);
+        }
+        return;
     }
     for pair in 0..depth / 2 {
         for _ in 0..PANELS {
