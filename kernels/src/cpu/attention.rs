@@ -126,7 +126,9 @@ impl Attention<'_> {
                     let start = column(r) + panel * LANES;
                     // SAFETY: each query belongs to one task, and these are its columns.
                     let out = unsafe { self.out.columns(row(r), start..start + LANES) };
-                    out.copy_from_slice(&simd.store(sum).map(|value| value / totals[r]));
+                    for (out, value) in out.iter_mut().zip(simd.store(sum)) {
+                        *out = value / totals[r];
+                    }
                 }
             }
         }

@@ -20,7 +20,7 @@ pub enum Encoding {
 }
 
 pub struct HalfWeights {
-    lines: Pages<Line>,
+    pub lines: Pages<Line>,
     pub encoding: Encoding,
     inputs: usize,
 }
@@ -58,11 +58,6 @@ pub struct HalfProduct<'a, F> {
 impl<F: Format> Product for HalfProduct<'_, F> {
     fn row_bytes(&self) -> usize {
         self.input.width * size_of::<f32>()
-    }
-
-    #[inline(always)]
-    fn end_of_panel(&self, panel: usize) -> *const u8 {
-        self.weights.panel(panel).as_ptr_range().end.cast()
     }
 
     #[inline(always)]

@@ -76,5 +76,9 @@ impl SharedCache<'_> {
 #[inline(always)]
 fn narrow(simd: impl Simd, numbers: &[f32; LANES]) -> Line {
     let largest = half::f16::MAX.to_f32_const();
-    simd.narrow_f16(&numbers.map(|number| number.clamp(-largest, largest)))
+    let mut bounded = *numbers;
+    for number in &mut bounded {
+        *number = number.clamp(-largest, largest);
+    }
+    simd.narrow_f16(&bounded)
 }

@@ -34,19 +34,15 @@ use std::cell::RefCell;
 use std::num::NonZeroUsize;
 
 use self::buffer::Buffer;
-use self::int8::Activations;
 use self::kv_cache::KvCache;
-use self::matrix::Matrix;
-use self::memory::Arena;
+use self::matrix::{Matrix, Shelf};
 use self::rope::Rotations;
 use self::workers::{InstructionSet, Workers};
 use crate::{Backend, Batch, Choice, Heads, HostMatrix, Norm, Pick, Precision, QkNorm, Result, Rope};
 
 pub struct Cpu {
     workers: Workers,
-    weights: RefCell<Arena>,
-    int8: bool,
-    quantized: RefCell<Activations>,
+    shelf: RefCell<Shelf>,
     batch: Batch,
     rotations: RefCell<Rotations>,
 }
@@ -68,13 +64,13 @@ impl Cpu {
     }
 
     fn with(workers: Workers) -> Self {
-        let (weights, quantized, batch, rotations) = Default::default();
-        Self { workers, weights, int8: false, quantized, batch, rotations }
+        Self { workers, shelf: RefCell::default(), batch: Batch::default(), rotations: RefCell::default() }
     }
 
     /// Quantizes every matrix to 8 bits as it is loaded.
-    pub fn int8(self) -> Self {
-        Self { int8: true, ..self }
+    pub fn int8(mut self) -> Self {
+        self.shelf.get_mut().int8 = true;
+        self
     }
 
     pub fn instruction_set(&self) -> &'static str {
@@ -89,7 +85,7 @@ impl Backend for Cpu {
     type KvCache = KvCache;
 
     fn matrix(&self, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Matrix> {
-        Matrix::pack(&self.workers, &mut self.weights.borrow_mut(), parts, bias, self.int8)
+        Matrix::pack(&self.workers, &mut self.shelf.borrow_mut(), parts, bias)
     }
 
     fn vector(&self, values: &[f32]) -> Result<Vec<f32>> {
@@ -129,7 +125,7 @@ impl Backend for Cpu {
     }
 
     fn linear(&self, input: &Buffer, weights: &Matrix, out: &mut Buffer) -> Result<()> {
-        weights.multiply(&self.workers, input, &mut self.quantized.borrow_mut(), out);
+        weights.multiply(&self.workers, input, &mut self.shelf.borrow_mut(), out);
         Ok(())
     }
 

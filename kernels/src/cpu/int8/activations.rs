@@ -7,7 +7,7 @@ use crate::cpu::simd::{Kernel, QUAD, Simd};
 use crate::cpu::workers::{Split, Workers};
 
 /// A few activations are hundreds of times the rest. A scale of its own for each block keeps the harm to that block.
-pub const BLOCK: usize = 64;
+pub const BLOCK: usize = 32;
 
 /// Weights are kept unsigned, as the instructions want them, by adding this.
 pub const WEIGHT_OFFSET: u8 = 128;

@@ -26,11 +26,6 @@ impl Product for Int8Product<'_> {
     }
 
     #[inline(always)]
-    fn end_of_panel(&self, panel: usize) -> *const u8 {
-        self.weights.panel(panel).as_ptr_range().end.cast()
-    }
-
-    #[inline(always)]
     fn tile<S: Simd, const ROWS: usize, const PANELS: usize>(
         &self,
         simd: S,

@@ -7,7 +7,7 @@ use crate::{Dtype, Result};
 
 /// Panels whose steps take four inputs each, padded to whole blocks.
 pub struct Int8Weights {
-    steps: Pages<Quads>,
+    pub steps: Pages<Quads>,
     scales: Vec<[f32; LANES]>,
     depth: usize,
 }
