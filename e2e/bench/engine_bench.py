@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from engine import Engine, serve
+from engine_process import Engine, serve
 from serve_bench import Server, tokens_per_second
 
 ROUNDS = 3

@@ -6,7 +6,7 @@ import math
 import statistics
 from pathlib import Path
 
-from engine import serve
+from engine_process import serve
 
 PIECE = 512
 

@@ -45,9 +45,11 @@ def limit(workload: str, config: dict[str, Any], peaks: dict[str, float], int8: 
 def table(rows: list[Row], model: str, peaks: dict[str, float]) -> str:
     lines = [
         f"# {model}\n",
-        f"Written by `make bench`; [the method](../performance.md#throughput). {peaks['threads']} threads with "
-        f"{'AVX-512' if peaks['wide'] else 'AVX2'}, whose peaks were {peaks['bytes'] / 1e9:.0f} GB/s, "
-        f"{peaks['f32'] / 1e9:.0f} GFLOP/s in f32 and {peaks['int8'] / 1e9:.0f} GOP/s in int8.\n",
+        (
+            f"Written by `make bench`; [the method](../performance.md#throughput). {peaks['threads']} threads with "
+            f"{'AVX-512' if peaks['wide'] else 'AVX2'}, whose peaks were {peaks['bytes'] / 1e9:.0f} GB/s, "
+            f"{peaks['f32'] / 1e9:.0f} GFLOP/s in f32 and {peaks['int8'] / 1e9:.0f} GOP/s in int8.\n"
+        ),
         "| Precision | Workload | Tokens/s | Limit | Share of it | Peer | Its tokens/s | Its share | Ratio |",
         "|---|---|---|---|---|---|---|---|---|",
     ]
@@ -86,7 +88,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     args = parser.parse_args()
     config, peaks = json.loads(args.config.read_text()), json.loads((args.results / "peaks.json").read_text())
-    rows = []
+    rows: list[Row] = []
     for precision in ("16-bit", "int8"):
         for workload, servers in json.loads((args.results / f"{precision}.json").read_text()).items():
             (_, ours), *peers = servers.items()

@@ -39,13 +39,14 @@ use crate::{
 
 const FIELD_MANAGER: &str = "inflight-operator";
 
+type NamespaceAndName = (Option<String>, String);
+
 pub struct Reconciler {
     pub cluster: Arc<Cluster>,
     images: Images,
     telemetry: Arc<Telemetry>,
     started: Instant,
-    /// By namespace and name.
-    memories: Mutex<HashMap<(Option<String>, String), Box<Memory>>>,
+    memories: Mutex<HashMap<NamespaceAndName, Box<Memory>>>,
 }
 
 /// What passes over one resource hand on. The caches lag behind writes, so what was last written is kept here.

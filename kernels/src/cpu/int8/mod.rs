@@ -43,6 +43,7 @@ impl Product for Int8Product<'_> {
             for r in 0..ROWS {
                 sums[r] = [simd.splat_integer(blocks[r].correction); PANELS];
             }
+            #[expect(clippy::needless_range_loop, reason = "the index is into each panel, not into the list of them")]
             for quad in 0..BLOCK / QUAD {
                 for p in 0..PANELS {
                     prefetch.advance(simd);
