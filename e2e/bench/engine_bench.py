@@ -48,14 +48,16 @@ def memory(command: list[str], folder: Path) -> str:
 
 def worst_gap(command: list[str], folder: Path) -> str:
     worst = 0.0
-    for _ in range(ROUNDS):
-        with serve(command) as engine, ThreadPoolExecutor() as pool:
-            request = {"prompt": prompt(8), "max_tokens": 150, "return_metrics": True, **ENDLESS}
-            streams = [pool.submit(engine.call, "/v1/completions", request) for _ in range(4)]
-            time.sleep(0.5)
+    for count in (1, 4, STREAMS - 1):
+        with serve(command) as engine, ThreadPoolExecutor(count) as pool:
+            request = {"prompt": prompt(8), "max_tokens": 200, "return_metrics": True, **ENDLESS}
+            streams = [pool.submit(engine.call, "/v1/completions", request) for _ in range(count)]
+            time.sleep(0.3)
             engine.call("/v1/completions", {"prompt": prompt(2000), "max_tokens": 1})
+            if any(stream.done() for stream in streams):
+                raise SystemExit("a stream ended before the prompt did, so its gaps say nothing")
             worst = max(worst, *(stream.result()["metrics"]["itl_max_ms"] for stream in streams))
-    return f"{worst:.0f} ms between tokens on four streams, while a prompt of 2,000 tokens arrives"
+    return f"{worst:.0f} ms between tokens on 1, 4 and 15 streams, while a prompt of 2,000 tokens arrives"
 
 
 def step_seconds(engine: Engine, tokens: int) -> float:

@@ -34,6 +34,8 @@ def main() -> None:
     half, count = perplexity(command, text, args.pieces)
     int8, _ = perplexity([*command, "--quantization=int8"], text, args.pieces)
     print(f"over {count} tokens: {half:.3f} in 16 bits, {int8:.3f} in int8, {int8 / half - 1:+.2%}")
+    if int8 > 1.01 * half:
+        raise SystemExit("int8 is more than 1% worse")
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ trap 'stop; rm -rf "$WORK"' EXIT
 
 start() { # NAME PORT COMMAND...
   local name=$1 url=http://127.0.0.1:$2
+  ! curl -s --noproxy '*' -o /dev/null "$url" || die "something already answers at $url"
   "${@:3}" >"$WORK/$name.log" 2>&1 &
   started+=($!)
   until curl -fs --noproxy '*' -o /dev/null "$url/health"; do

@@ -1,7 +1,7 @@
 //! The CPU's kernels at the shapes of a small model: `cargo bench --workspace --bench cpu`.
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use inflight_kernels::{BLOCK_TOKENS, Backend, Batch, Choice, Cpu, Dtype, Heads, HostMatrix, Precision};
+use inflight_kernels::{BLOCK_TOKENS, Backend, Batch, Choice, Cpu, Dtype, Heads, HostMatrix, Precision, Rope};
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -53,6 +53,16 @@ fn linear(criterion: &mut Criterion) {
     }
 }
 
+/// Pages that were never written would all be the same page of zeros, and come from the processor's cache.
+fn fill(cpu: &mut Cpu, caches: &mut [<Cpu as Backend>::KvCache], blocks: usize) {
+    let mut batch = Batch::default();
+    batch.push(&vec![0; blocks * BLOCK_TOKENS], 0, &(0..blocks as u32).collect::<Vec<_>>());
+    let mut qkv = filled(cpu, blocks * BLOCK_TOKENS, HEADS.qkv_width());
+    let rope = Rope { frequencies: vec![0.1; HEADS.dim / 2], magnitude: 1.0 };
+    cpu.forward(&batch, |cpu| caches.iter_mut().try_for_each(|cache| cpu.rope_and_store(&mut qkv, None, &rope, cache)))
+        .unwrap();
+}
+
 fn attention(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("attention");
     for (path, make) in PATHS {
@@ -63,13 +73,16 @@ fn attention(criterion: &mut Criterion) {
                 let table: Vec<u32> = (sequence * blocks..(sequence + 1) * blocks).map(|block| block as u32).collect();
                 batch.push(&vec![0; rows], position, &table);
             }
-            let cache = cpu.kv_cache(HEADS, sequences * blocks).unwrap();
+            let mut caches: Vec<_> = (0..LAYERS).map(|_| cpu.kv_cache(HEADS, sequences * blocks).unwrap()).collect();
+            fill(&mut cpu, &mut caches, sequences * blocks);
             let [qkv, mut out] =
                 [HEADS.qkv_width(), HEADS.query_width()].map(|width| filled(&cpu, sequences * rows, width));
             let seen: usize = batch.positions().map(|(_, position)| position + 1).sum();
-            group.throughput(Throughput::Elements((4 * HEADS.query_width() * seen) as u64));
+            group.throughput(Throughput::Elements((4 * LAYERS * HEADS.query_width() * seen) as u64));
             group.bench_function(format!("{path}/{sequences}x{rows}@{position}"), |bencher| {
-                bencher.iter(|| cpu.forward(&batch, |cpu| cpu.attention(&qkv, &cache, None, &mut out)).unwrap());
+                let mut step =
+                    |cpu: &Cpu| caches.iter().try_for_each(|cache| cpu.attention(&qkv, cache, None, &mut out));
+                bencher.iter(|| cpu.forward(&batch, &mut step).unwrap());
             });
         }
     }

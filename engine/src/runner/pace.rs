@@ -11,13 +11,14 @@ const MIN_PROMPT_TOKENS: usize = 8;
 
 pub struct Pace {
     target: Duration,
-    decode_time: Duration,
+    /// Of the last steps that only decoded. The least counts, so that one hiccup sets nothing.
+    decode_times: [Duration; 4],
     budget: usize,
 }
 
 impl Pace {
     pub fn new(target: Duration) -> Self {
-        Self { target, decode_time: Duration::ZERO, budget: FIRST_BUDGET }
+        Self { target, decode_times: Default::default(), budget: FIRST_BUDGET }
     }
 
     pub fn budget(&self, num_decoding: usize) -> usize {
@@ -30,11 +31,12 @@ impl Pace {
 
     pub fn record(&mut self, num_sequences: usize, num_tokens: usize, took: Duration) {
         if num_tokens == num_sequences {
-            self.decode_time = took;
+            self.decode_times.rotate_right(1);
+            self.decode_times[0] = took;
             return;
         }
-        // Where decoding alone misses the target, smaller chunks would cost throughput and spare the streams little.
-        let target = self.target.max(2 * self.decode_time);
+        // Where decoding alone nears the target, smaller chunks would cost throughput and spare the streams little.
+        let target = self.target.max(self.decode_times.into_iter().min().unwrap_or_default().mul_f64(1.5));
         // Part of a step's time is fixed, so from a small step this errs low, and the next corrects it.
         self.budget = (num_tokens as f64 * target.div_duration_f64(took)) as usize;
     }
@@ -47,7 +49,9 @@ mod tests {
     /// The times of the steps that a prompt takes beside one stream, on a device with these costs in milliseconds.
     fn step_times(fixed: f64, per_token: impl Fn(usize) -> f64) -> Vec<f64> {
         let (mut pace, mut position, mut times) = (Pace::new(Duration::from_millis(150)), 0, Vec::new());
-        pace.record(1, 1, Duration::from_secs_f64(fixed / 1000.0));
+        for milliseconds in [fixed, fixed, fixed, 10.0 * fixed] {
+            pace.record(1, 1, Duration::from_secs_f64(milliseconds / 1000.0));
+        }
         while position < 2000 {
             let tokens = pace.budget(1);
             let took = fixed + (position..position + tokens).map(&per_token).sum::<f64>();
@@ -60,14 +64,14 @@ mod tests {
 
     #[test]
     fn steps_stay_near_the_target_as_a_prompt_grows_dearer() {
-        let times = step_times(10.0, |position| 1.5 + position as f64 / 1000.0);
-        assert!(times[1..].iter().all(|time| (130.0..165.0).contains(time)), "{times:?}");
+        let times = step_times(20.0, |position| 1.5 + position as f64 / 1000.0);
+        assert!(times[2..].iter().all(|time| (130.0..165.0).contains(time)), "{times:?}");
     }
 
     #[test]
-    fn a_device_too_slow_for_the_target_spends_half_its_time_on_the_prompt() {
+    fn a_device_too_slow_for_the_target_spends_a_third_of_its_time_on_the_prompt() {
         let last = *step_times(400.0, |_| 4.0).last().unwrap();
-        assert!((780.0..=800.0).contains(&last), "{last}");
+        assert!((580.0..=600.0).contains(&last), "{last}");
     }
 
     #[test]

@@ -97,7 +97,8 @@ impl Scheduler {
         let mut step = Step::default();
         let (mut budget, mut scoring_budget) = (self.max_num_batched_tokens.min(max_tokens), MAX_SCORED_PROMPT_TOKENS);
         self.running.sort_unstable();
-        let mut next = 0;
+        // A token is kept back for each stream further on, or a prompt ahead of them could take every step whole.
+        let (mut next, mut kept_back) = (0, self.num_decoding());
         while budget > 0 && (next < self.running.len() || self.admit(&mut step)) {
             let (_, id) = self.running[next];
             let sequence = self.sequences.get_mut(&id).expect("queued sequences exist");
@@ -105,7 +106,9 @@ impl Scheduler {
                 self.preempt_last(&mut step);
                 continue;
             }
-            let mut num_tokens = budget.min(sequence.tokens.len() - sequence.num_computed_tokens);
+            let lacking = sequence.tokens.len() - sequence.num_computed_tokens;
+            kept_back = kept_back.saturating_sub(usize::from(lacking == 1));
+            let mut num_tokens = lacking.min(budget.saturating_sub(kept_back).max(1));
             if sequence.scores_prompt {
                 num_tokens = num_tokens.min(scoring_budget);
                 scoring_budget -= num_tokens;

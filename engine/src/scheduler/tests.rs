@@ -76,6 +76,17 @@ fn an_urgent_sequence_goes_first_and_is_preempted_last() {
 }
 
 #[test]
+fn a_prompt_that_is_ahead_of_a_stream_leaves_it_its_token() {
+    let mut scheduler = scheduler(4, 8, 100);
+    scheduler.add(1, vec![1; 3], PLAIN);
+    step(&mut scheduler);
+    scheduler.add(2, vec![2; 30], SequenceOptions { priority: -1, ..PLAIN });
+    assert_eq!(step(&mut scheduler).chunks, [(1, 1), (2, 7)]);
+    assert_eq!(step(&mut scheduler).chunks, [(2, 7), (1, 1)]);
+    assert_eq!(scheduler.schedule(4).chunks, [(2, 3), (1, 1)]);
+}
+
+#[test]
 fn only_the_same_salt_shares_a_prefix_and_a_scored_prompt_shares_none() {
     let mut scheduler = scheduler(9, 100, 100);
     let salted = |salt: &[u8]| SequenceOptions { cache_salt: Some(blake3::hash(salt)), ..PLAIN };
@@ -152,7 +163,7 @@ proptest! {
             if open.is_empty() && now > 30 {
                 break;
             }
-            let step = scheduler.schedule(usize::MAX);
+            let step = scheduler.schedule(1 + now % 32);
             prop_assert_eq!(step.chunks.is_empty(), open.is_empty());
             prop_assert!(step.chunks.len() <= max_num_seqs);
             prop_assert!(step.chunks.iter().map(|chunk| chunk.1).sum::<usize>() <= budget);

@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use anyhow::{Context, Result, bail, ensure};
 use bytesize::ByteSize;
 use inflight_kernels::{Backend, Batch, Choice, Cpu, Cuda, Error, Memory};
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use sysinfo::{MemoryRefreshKind, Pid, Process, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 use tracing::info;
 
 use super::capacity::{Capacity, Defaults};
@@ -86,9 +86,13 @@ fn load_on_cpu(config: &ModelConfig, weights: &Weights, args: &CapacityArgs, int
 }
 
 fn memory_limit() -> usize {
-    let system =
+    let mut system =
         System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
-    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory) as usize
+    let pid = Pid::from_u32(std::process::id());
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, ProcessRefreshKind::nothing());
+    // A container usually sees its own group as the root. A privileged one, or a systemd service, does not.
+    let groups = [system.cgroup_limits(), system.process(pid).and_then(Process::cgroup_limits)];
+    groups.into_iter().flatten().map(|limits| limits.total_memory).fold(system.total_memory(), u64::min) as usize
 }
 
 fn start<B: Backend>(

@@ -23,13 +23,13 @@ pub fn exp(simd: impl Simd, x: f32) -> f32 {
     if x < -60.0 { 0.0 } else { scaled }
 }
 
-/// Folds element `i` into lane `i % LANES`. The order is fixed, and zeros in whole lines before or after change no sum.
+/// Folds element `i` into lane `i % WIDTH`. The order is fixed, and zeros in whole lines before or after change no sum.
 #[inline(always)]
-fn fold_lanes(values: &[f32], start: f32, fold: impl Fn(f32, f32) -> f32) -> [f32; LANES] {
-    let mut lanes = [start; LANES];
-    let (lines, tail) = values.as_chunks::<LANES>();
+fn fold_lanes<const WIDTH: usize>(values: &[f32], start: f32, fold: impl Fn(f32, f32) -> f32) -> [f32; WIDTH] {
+    let mut lanes = [start; WIDTH];
+    let (lines, tail) = values.as_chunks::<WIDTH>();
     for line in lines {
-        for lane in 0..LANES {
+        for lane in 0..WIDTH {
             lanes[lane] = fold(lanes[lane], line[lane]);
         }
     }
@@ -41,25 +41,25 @@ fn fold_lanes(values: &[f32], start: f32, fold: impl Fn(f32, f32) -> f32) -> [f3
 
 #[inline(always)]
 pub fn sum(values: &[f32]) -> f32 {
-    fold_lanes(values, 0.0, |sum, value| sum + value).iter().sum()
+    fold_lanes::<LANES>(values, 0.0, |sum, value| sum + value).iter().sum()
 }
 
-/// Of the values that are at least `least`.
+/// Of the values that are at least `least`. It is for long rows, so it keeps several registers busy.
 #[inline(always)]
 pub fn sum_from(values: &[f32], least: f32) -> f32 {
-    fold_lanes(values, 0.0, |sum, value| sum + if value >= least { value } else { 0.0 }).iter().sum()
+    fold_lanes::<{ 4 * LANES }>(values, 0.0, |sum, value| sum + if value >= least { value } else { 0.0 }).iter().sum()
 }
 
 #[inline(always)]
 pub fn sum_of_squares(values: &[f32]) -> f32 {
-    fold_lanes(values, 0.0, |sum, value| sum + value * value).iter().sum()
+    fold_lanes::<LANES>(values, 0.0, |sum, value| sum + value * value).iter().sum()
 }
 
 /// The largest value; NaNs are passed over.
 #[inline(always)]
 pub fn max(values: &[f32]) -> f32 {
     let larger = |most: f32, value: f32| if value > most { value } else { most };
-    fold_lanes(values, f32::NEG_INFINITY, larger).into_iter().fold(f32::NEG_INFINITY, larger)
+    fold_lanes::<LANES>(values, f32::NEG_INFINITY, larger).into_iter().fold(f32::NEG_INFINITY, larger)
 }
 
 /// NaN if any value is.

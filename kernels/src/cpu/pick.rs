@@ -11,8 +11,6 @@ use crate::{Choice, Error, Logprobs, Pick, Result};
 
 /// Searches test this many values at once, and look closer only where one matters.
 const STRETCH: usize = 128;
-/// Halvings of the range of the top-p edge, after which few weights are left within it.
-const ROUNDS_ON_ALL: usize = 9;
 
 pub fn pick(workers: &Workers, logits: &Buffer, choices: &[Choice]) -> Result<Vec<Pick>> {
     let kernel = PickTokens { logits, choices, picks: choices.iter().map(|_| OnceLock::new()).collect() };
@@ -124,37 +122,12 @@ fn nucleus_edge(weights: &[f32], top_p: f32) -> f32 {
     let total = sum(weights);
     // All the weights below this floor together hold less than the share that is cut off.
     let floor = (1.0 - top_p) * total / weights.len() as f32;
-    // Positive floats order as their bits do. The edge is at least `low` and below `high`.
+    // Positive floats order as their bits do. Some 27 passes of vector work beat any way of sorting or selecting.
     let (mut low, mut high) = (floor.to_bits(), 1f32.to_bits() + 1);
-    let (mut undecided, mut wanted) = (Cow::Borrowed(weights), top_p * total);
-    let mut held_above = 0.0;
-    for round in 0.. {
-        if high - low <= 1 {
-            break;
-        }
-        // A pass is a few microseconds of vector work, and a copy many times that, so only one copy is made.
-        if round == ROUNDS_ON_ALL {
-            undecided = within(weights, f32::from_bits(low), f32::from_bits(high)).into();
-            wanted -= held_above;
-        }
+    while high - low > 1 {
         let middle = low + (high - low) / 2;
-        let held = sum_from(&undecided, f32::from_bits(middle));
-        if held >= wanted {
-            low = middle;
-        } else {
-            (high, held_above) = (middle, held);
-        }
+        (low, high) =
+            if sum_from(weights, f32::from_bits(middle)) >= top_p * total { (middle, high) } else { (low, middle) };
     }
     f32::from_bits(low)
-}
-
-#[inline(always)]
-fn within(values: &[f32], low: f32, high: f32) -> Vec<f32> {
-    let (mut found, is_within) = (Vec::new(), |value: &f32| (*value >= low) & (*value < high));
-    for stretch in values.chunks(32) {
-        if stretch.iter().fold(false, |any, value| any | is_within(value)) {
-            found.extend(stretch.iter().copied().filter(is_within));
-        }
-    }
-    found
 }
