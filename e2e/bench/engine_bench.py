@@ -60,9 +60,9 @@ def worst_gap(command: list[str], folder: Path) -> str:
     return f"{worst:.0f} ms between tokens on 1, 4 and 15 streams, while a prompt of 2,000 tokens arrives"
 
 
-def step_seconds(engine: Engine, tokens: int) -> float:
+def step_seconds(engine: Engine, tokens: int, temperature: float) -> float:
     """Reads the streams in large pieces, so that this client takes little from the engine's cores."""
-    request = {"prompt": [1000], "max_tokens": tokens, "stream": True, **ENDLESS}
+    request = {"prompt": [1000], "max_tokens": tokens, "stream": True, **ENDLESS, "temperature": temperature}
     start = time.perf_counter()
     for stream in [engine.open("/v1/completions", request) for _ in range(STREAMS)]:
         stream.read()
@@ -74,7 +74,8 @@ def overhead(command: list[str], folder: Path) -> str:
     tiny = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "head_dim": 16}
     tiny |= {"num_attention_heads": 1, "num_key_value_heads": 1}
     with serve(command) as real, serve([*command, "--load-format=dummy", f"--hf-overrides={json.dumps(tiny)}"]) as bare:
-        rounds = [(step_seconds(bare, 256), step_seconds(real, 64)) for _ in range(ROUNDS)]
+        # Its logits are a thousandth of a real model's. This temperature gives top-p a real spread to search.
+        rounds = [(step_seconds(bare, 256, 0.001), step_seconds(real, 64, 1)) for _ in range(ROUNDS)]
     rest, whole = (statistics.median(times) * 1000 for times in zip(*rounds, strict=True))
     return f"{rest:.2f} ms of a step of {whole:.1f} ms, {rest / whole:.1%}, at {STREAMS} streams with top-p"
 

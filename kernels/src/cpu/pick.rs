@@ -1,6 +1,7 @@
 //! Token choice, a task for each row.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::buffer::Buffer;
@@ -122,12 +123,35 @@ fn nucleus_edge(weights: &[f32], top_p: f32) -> f32 {
     let total = sum(weights);
     // All the weights below this floor together hold less than the share that is cut off.
     let floor = (1.0 - top_p) * total / weights.len() as f32;
-    // Positive floats order as their bits do. Some 27 passes of vector work beat any way of sorting or selecting.
+    // Positive floats order as their bits do, so the edge is found by halving between two of them.
     let (mut low, mut high) = (floor.to_bits(), 1f32.to_bits() + 1);
+    let (mut searched, mut wanted) = (Cow::Borrowed(weights), top_p * total);
+    let (mut held_from_low, mut held_from_high) = (total, 0.0);
     while high - low > 1 {
+        // A pass is vector work and a copy is not, so that waits until few weights can lie between the two.
+        let most_between = (held_from_low - held_from_high) / f32::from_bits(low);
+        if searched.len() == weights.len() && most_between < weights.len() as f32 / 32.0 {
+            searched = within(weights, f32::from_bits(low)..f32::from_bits(high)).into();
+            wanted -= std::mem::take(&mut held_from_high);
+        }
         let middle = low + (high - low) / 2;
-        (low, high) =
-            if sum_from(weights, f32::from_bits(middle)) >= top_p * total { (middle, high) } else { (low, middle) };
+        let held = sum_from(&searched, f32::from_bits(middle));
+        if held >= wanted {
+            (low, held_from_low) = (middle, held);
+        } else {
+            (high, held_from_high) = (middle, held);
+        }
     }
     f32::from_bits(low)
+}
+
+#[inline(always)]
+fn within(values: &[f32], range: Range<f32>) -> Vec<f32> {
+    let (mut found, is_within) = (Vec::new(), |value: &f32| (*value >= range.start) & (*value < range.end));
+    for stretch in values.chunks(32) {
+        if stretch.iter().fold(false, |any, value| any | is_within(value)) {
+            found.extend(stretch.iter().copied().filter(is_within));
+        }
+    }
+    found
 }

@@ -6,14 +6,8 @@ use std::{
 };
 
 use axum::{
-    body::Bytes,
-    http::{Request, StatusCode, header},
+    http::{StatusCode, header},
     response::Response,
-};
-use http_body_util::Full;
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
 };
 use inflight_serving::{ApiError, hold_until_sent};
 use tracing::debug;
@@ -28,25 +22,6 @@ use super::{
 
 /// A request that makes engines crash must not visit them all. One that reached no engine does not count.
 const MAX_DELIVERIES: usize = 3;
-
-pub type Upstream = Client<HttpConnector, Full<Bytes>>;
-
-pub fn upstream() -> Upstream {
-    let mut connector = HttpConnector::new();
-    connector.set_nodelay(true);
-    connector.set_connect_timeout(Some(Duration::from_secs(2)));
-    // A node that dies closes no connection. These notice it within about 15 s, however long a reply may take.
-    connector.set_keepalive(Some(Duration::from_secs(9)));
-    connector.set_keepalive_interval(Some(Duration::from_secs(2)));
-    connector.set_keepalive_retries(Some(3));
-    #[cfg(target_os = "linux")]
-    connector.set_tcp_user_timeout(Some(Duration::from_secs(15)));
-    // Below the 5 s after which vLLM closes an idle connection.
-    let idle = Duration::from_secs(4);
-    // Each open stream has a read buffer, which by default is twice this. A reply's headers must fit.
-    let mut client = Client::builder(TokioExecutor::new());
-    client.http1_read_buf_exact_size(4096).pool_timer(TokioTimer::new()).pool_idle_timeout(idle).build(connector)
-}
 
 enum Failure {
     Unreached,
@@ -120,16 +95,19 @@ async fn wait(gateway: &Gateway, turn: Turn, demand: &Demand, patience: Duration
 
 async fn send(gateway: &Gateway, call: &Call, Choice { engine, address, .. }: Choice) -> Result<Begun, Failure> {
     let exchange = async {
-        let mut request = Request::new(Full::new(call.body.clone()));
-        let path = call.head.uri.path_and_query().map_or("/", |path| path.as_str());
-        *request.uri_mut() = format!("http://{address}{path}").parse().map_err(|_| Failure::Broken)?;
-        *request.method_mut() = call.head.method.clone();
-        *request.headers_mut() = relay::end_to_end(call.head.headers.clone());
-        request.headers_mut().remove(header::EXPECT);
-        let response = gateway.upstream.request(request).await.map_err(|error| {
-            debug!("the engine at {address} failed: {error:?}");
-            if error.is_connect() { Failure::Unreached } else { Failure::Broken }
-        })?;
+        let failed = |failure| {
+            move |error| {
+                debug!("the engine at {address} failed: {error}");
+                failure
+            }
+        };
+        let connection = gateway.upstream.connect(address).await.map_err(failed(Failure::Unreached))?;
+        let target = (&call.head.method, call.head.uri.path_and_query().map_or("/", |path| path.as_str()));
+        let mut headers = relay::end_to_end(call.head.headers.clone());
+        headers.remove(header::EXPECT);
+        headers.remove(header::CONTENT_LENGTH);
+        let response = gateway.upstream.exchange(connection, target, &headers, &call.body).await;
+        let response = response.map_err(failed(Failure::Broken))?;
         let begun = Begun::first_bytes(response).await.ok_or(Failure::Broken)?;
         if begun.declines() { Err(Failure::Declined(Box::new(begun))) } else { Ok(begun) }
     };

@@ -1,7 +1,7 @@
 //! The gateway: it sends each request to the engine with the least load, and holds it while all are full.
 //!
 //! ```text
-//! routes -> call (body, size, prefix) -> dispatcher (waits for a slot) -> forward (retries) -> relay (streams back)
+//! routes -> call (body, size, prefix) -> dispatcher (waits for a slot) -> forward (retries) -> upstream -> relay
 //!                                           | balancer decides, from
 //!            discovery -> following: engines' /load, peers' queues and placements
 //! ```
@@ -19,6 +19,7 @@ mod routes;
 mod server;
 mod state;
 mod telemetry;
+mod upstream;
 
 use std::{net::SocketAddr, num::NonZeroU32, time::Duration};
 

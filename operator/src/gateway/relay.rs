@@ -8,11 +8,9 @@ use axum::{
     response::Response,
 };
 use futures::{Stream, StreamExt, stream};
-use http_body_util::{BodyDataStream, BodyExt};
-use hyper::body::Incoming;
 use inflight_serving::ApiError;
 
-use super::Gateway;
+use super::{Gateway, upstream::Chunks};
 
 /// An event that has grown this large is passed on unfinished.
 const MAX_HELD_BYTES: usize = 1 << 20;
@@ -39,14 +37,13 @@ pub fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
 pub struct Begun {
     head: Parts,
     first: Bytes,
-    rest: BodyDataStream<Incoming>,
+    rest: Chunks,
 }
 
 impl Begun {
     /// `None` if it breaks off first.
-    pub async fn first_bytes(response: Response<Incoming>) -> Option<Self> {
-        let (head, body) = response.into_parts();
-        let mut rest = body.into_data_stream();
+    pub async fn first_bytes(response: Response<Chunks>) -> Option<Self> {
+        let (head, mut rest) = response.into_parts();
         let first = rest.next().await.transpose().ok()?.unwrap_or_default();
         Some(Self { head, first, rest })
     }
@@ -78,7 +75,7 @@ impl Begun {
 /// Whole events only, so that an error event never lands in the middle of another. Engines write whole events, so
 /// nothing waits here.
 fn events(
-    mut chunks: impl Stream<Item = hyper::Result<Bytes>> + Unpin,
+    mut chunks: impl Stream<Item = std::io::Result<Bytes>> + Unpin,
     gateway: Arc<Gateway>,
 ) -> impl Stream<Item = Result<Bytes, Infallible>> {
     async_stream::stream! {

@@ -1,5 +1,6 @@
 //! The gateway over real sockets on loopback, before mock engines that say what the test tells them to.
 
+mod framing;
 mod holding;
 mod relaying;
 mod routing;

@@ -12,7 +12,11 @@ use axum::{
     routing::{get, post},
     serve::ListenerExt,
 };
-use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use futures::{
+    StreamExt, TryStreamExt,
+    future::{OptionFuture, try_join_all},
+    stream,
+};
 use inflight_e2e::{Endpoint, eventually};
 use reqwest::Client;
 use serde_json::json;
@@ -55,20 +59,22 @@ async fn ask(client: &Client, url: &str, index: usize) -> Result<reqwest::Respon
 pub async fn latency() -> Result<()> {
     let client = Client::builder().no_proxy().build()?;
     let (engine, _gateway) = start(&client, 1).await?;
-    let mut times = [Vec::new(), Vec::new()];
-    for index in 0..REQUESTS {
-        for (url, times) in [&engine, GATEWAY].into_iter().zip(&mut times) {
-            // Each request finds the threads asleep, as on a quiet server.
-            sleep(Duration::from_millis(1)).await;
-            let start = Instant::now();
-            ensure!(ask(&client, url, index).await?.text().await? == EVENT);
-            times.push(start.elapsed());
+    // After a pause every thread is asleep, and on a virtual machine each waking can take the host milliseconds.
+    for (pace, pause) in [("back to back", None), ("1 ms apart", Some(Duration::from_millis(1)))] {
+        let mut times = [Vec::new(), Vec::new()];
+        for index in 0..REQUESTS {
+            for (url, times) in [&engine, GATEWAY].into_iter().zip(&mut times) {
+                OptionFuture::from(pause.map(sleep)).await;
+                let start = Instant::now();
+                ensure!(ask(&client, url, index).await?.text().await? == EVENT);
+                times.push(start.elapsed());
+            }
         }
-    }
-    let [direct, routed] = times.map(Times::new);
-    for (name, quantile) in [("p50", 0.5), ("p99", 0.99)] {
-        let (direct, routed) = (direct.milliseconds(quantile), routed.milliseconds(quantile));
-        println!("{name}: {direct:.3} ms direct, {routed:.3} ms through the gateway, {:.3} ms added", routed - direct);
+        let [direct, routed] = times.map(Times::new);
+        for (name, quantile) in [("p50", 0.5), ("p99", 0.99)] {
+            let (direct, routed) = (direct.milliseconds(quantile), routed.milliseconds(quantile));
+            println!("{pace}, {name}: {direct:.2} ms direct, {routed:.2} ms routed, {:.2} ms added", routed - direct);
+        }
     }
     Ok(())
 }
