@@ -1,6 +1,6 @@
 //! The gateway's life from listening to drained.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use inflight_serving::Connections;
@@ -8,6 +8,10 @@ use tokio::{net::TcpListener, time::sleep};
 use tracing::{info, warn};
 
 use super::{Gateway, call::CLIENT_TIMEOUT, routes};
+
+/// A reply that began before the drain did not say that its connection would close. If it closed as the reply ended,
+/// the client's next request would be lost on it.
+const LAST_CALL: Duration = Duration::from_secs(1);
 
 /// After `stop` it refuses nothing. Each reply closes its connection, so clients move to another replica by
 /// themselves, and the operator and the peers can still see what is held here.
@@ -25,7 +29,7 @@ pub async fn serve(gateway: Arc<Gateway>, clients: TcpListener, peers: TcpListen
         sleep(gateway.settings.linger).await;
         tokio::select! {
             biased;
-            () = gateway.open.none_left() => {}
+            () = quiet(&gateway) => {}
             () = deadline.clone() => {}
         }
     };
@@ -35,4 +39,14 @@ pub async fn serve(gateway: Arc<Gateway>, clients: TcpListener, peers: TcpListen
         never = for_peers => never,
     };
     connections.close(deadline).await;
+}
+
+async fn quiet(gateway: &Gateway) {
+    loop {
+        gateway.open.none_left().await;
+        sleep(LAST_CALL).await;
+        if gateway.open.read().0 == 0 {
+            return;
+        }
+    }
 }

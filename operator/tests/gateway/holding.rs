@@ -108,6 +108,24 @@ async fn a_drain_finishes_open_and_held_requests() {
 }
 
 #[tokio::test]
+async fn a_request_that_follows_the_last_stream_of_a_drain_is_still_answered() {
+    let mut engines = Engines::start(1, 1).await;
+    let gateway = Gateway::start(&engines.addresses, &[]).await;
+    let client = gateway.chat(&["last"]);
+    let stream = engines.next().await.stream();
+    stream.send("data: 1\n\n");
+    let response = client.await.unwrap();
+    gateway.stop.cancel();
+    drop(stream);
+    response.text().await.unwrap();
+
+    let next = gateway.chat(&["next"]);
+    engines.next().await.answer(StatusCode::OK, "whole");
+    assert_eq!(next.await.unwrap().text().await.unwrap(), "whole");
+    soon(gateway.task).await.unwrap();
+}
+
+#[tokio::test]
 async fn a_drain_that_runs_out_of_time_tells_each_client() {
     let mut engines = Engines::start(1, 1).await;
     let gateway = Gateway::start(&engines.addresses, &["--shutdown-timeout=0"]).await;
