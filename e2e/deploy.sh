@@ -39,3 +39,5 @@ e2e/cluster.sh exec helm upgrade --install inflight charts/inflight --namespace 
   --force-conflicts --wait --hide-notes --set customMetrics.enabled=true \
   --set operator.image.repository=localhost/inflight-operator,operator.image.tag=dev \
   --set engine.image.repository=localhost/inflight-engine,engine.image.tag=dev
+# Until it is bound, the first pod would be reported as unschedulable.
+e2e/cluster.sh exec kubectl wait --for=jsonpath='{.status.phase}'=Bound --timeout=2m pvc/models
