@@ -65,6 +65,11 @@ pub async fn kubectl_shows(arguments: &str, expected: &str) -> Result<()> {
     .await
 }
 
+/// The leading operator's identity: its pod's name, `_`, and a suffix for each start.
+pub async fn lease_holder() -> Result<String> {
+    kubectl("get lease inflight-operator -n inflight-system -o jsonpath={.spec.holderIdentity}").await
+}
+
 /// Has the kernel end a pod's server with SIGKILL, which nothing inside the container could send it.
 pub async fn kill(namespace: &str, pod: &str) -> Result<()> {
     // The call can go down with the container. The limit strikes when the server has used that much time.

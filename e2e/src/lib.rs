@@ -7,7 +7,7 @@ mod endpoint;
 mod outside;
 mod served;
 
-pub use cluster::{eventually, kill, kubectl, kubectl_shows, run};
+pub use cluster::{eventually, kill, kubectl, kubectl_shows, lease_holder, run};
 pub use endpoint::{Answer, Endpoint};
 pub use outside::{Call, Reply, Tally, Traffic};
 pub use served::{Served, manifest};

@@ -113,6 +113,16 @@ impl Served {
         .await
     }
 
+    /// The same, once no engine is terminating either, so that every drain has run its course.
+    pub async fn drained(&self, count: i32) -> Result<Vec<Pod>> {
+        eventually(async || {
+            let pods = self.settled(count).await?;
+            ensure!(self.pods().await?.len() == pods.len(), "a pod is still terminating");
+            Ok(pods)
+        })
+        .await
+    }
+
     /// The notes of the resource's Events, oldest first.
     pub async fn events(&self) -> Result<Vec<String>> {
         let uid = self.resources().get(&self.name).await?.uid().unwrap_or_default();

@@ -1,22 +1,12 @@
 //! Pods come and go while clients stream from the Service, with no retries. Engines run the scripted model.
 
-use anyhow::{Result, ensure};
-use inflight_e2e::{Traffic, eventually, kubectl, kubectl_shows, run};
+use anyhow::Result;
+use inflight_e2e::{Traffic, kubectl, kubectl_shows, run};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, api::EvictParams};
 use serde_json::json;
 
 use crate::fixture::{Fixture, equip_node, names, scripted, stand_in};
-
-/// Waits until no engine is terminating, so that every drain has run its course.
-async fn drained(it: &Fixture, count: i32) -> Result<Vec<Pod>> {
-    eventually(async || {
-        let pods = it.settled(count).await?;
-        ensure!(it.pods().await?.len() == pods.len(), "a pod is still terminating");
-        Ok(pods)
-    })
-    .await
-}
 
 #[tokio::test]
 #[ignore = "cluster test, skipped without the cluster: run `make test`"]
@@ -29,7 +19,7 @@ async fn a_rolling_update_and_a_scale_down_finish_every_stream() -> Result<()> {
     it.edit(json!({"drainTimeoutSeconds": 200})).await?;
     assert!(names(&it.settled(2).await?).iter().all(|pod| !old.contains(pod)));
     it.edit(json!({"replicas": 1})).await?;
-    drained(&it, 1).await?;
+    it.drained(1).await?;
     traffic.lost_nothing().await?;
     it.finish().await
 }
@@ -50,7 +40,7 @@ async fn evictions_go_one_at_a_time_and_finish_every_stream() -> Result<()> {
     assert!(evict(&pods[1]).await.unwrap_err().to_string().contains("disruption budget"));
     evict(&it.gateways().await?[0].name_any()).await?;
     kubectl(&format!("wait --for=delete --timeout=3m pod/{}", pods[0])).await?;
-    drained(&it, 2).await?;
+    it.drained(2).await?;
     traffic.lost_nothing().await?;
     it.finish().await
 }

@@ -1,14 +1,10 @@
 //! The operator is killed, stopped and upgraded, and the models go on.
 
 use anyhow::{Result, ensure};
-use inflight_e2e::{Traffic, eventually, kill, kubectl, kubectl_shows};
+use inflight_e2e::{Traffic, eventually, kill, kubectl, kubectl_shows, lease_holder};
 use serde_json::json;
 
 use crate::fixture::{Fixture, names, scripted, stand_in, start_operator, stop_operator, upgrade_chart};
-
-async fn holder() -> Result<String> {
-    kubectl("get lease inflight-operator -n inflight-system -o jsonpath={.spec.holderIdentity}").await
-}
 
 #[tokio::test]
 #[ignore = "cluster test, skipped without the cluster: run `make test`"]
@@ -20,10 +16,10 @@ async fn when_the_leader_is_killed_another_grows_at_once_and_shrinks_nothing() -
     it.settled(2).await?;
     it.report(first, 0).await?;
 
-    let leader = holder().await?;
+    let leader = lease_holder().await?;
     kill("inflight-system", leader.split('_').next().unwrap()).await?;
     eventually(async || {
-        ensure!(holder().await? != leader, "{leader} still holds the Lease");
+        ensure!(lease_holder().await? != leader, "{leader} still holds the Lease");
         Ok(())
     })
     .await?;

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures::future::try_join_all;
-use inflight_e2e::{Served, eventually, kill, kubectl};
+use inflight_e2e::{Served, kill, kubectl, lease_holder};
 use serde_json::json;
 
 use crate::measure::{Times, remove, service};
@@ -25,11 +25,7 @@ async fn real_model(name: &str, min_replicas: i32) -> Result<Served> {
 }
 
 async fn at_rest(resource: &Served, count: i32) -> Result<()> {
-    eventually(async || {
-        let pods = resource.settled(count).await?;
-        (resource.pods().await?.len() == pods.len()).then_some(()).context("a pod is still terminating")
-    })
-    .await?;
+    resource.drained(count).await?;
     // So that a round begins at any point between two polls.
     tokio::time::sleep(Duration::from_millis(rand::random_range(1000..1250))).await;
     Ok(())
@@ -76,8 +72,7 @@ pub async fn failover() -> Result<()> {
         at_rest(&resource, round + 1).await?;
         tokio::time::sleep(Duration::from_millis(rand::random_range(0..4000))).await;
 
-        let holder =
-            kubectl("get lease inflight-operator -n inflight-system -o jsonpath={.spec.holderIdentity}").await?;
+        let holder = lease_holder().await?;
         let start = Instant::now();
         kill("inflight-system", holder.split('_').next().unwrap_or_default()).await?;
         resource.edit(json!({"replicas": round + 2})).await?;
