@@ -24,6 +24,7 @@ pub fn exp(simd: impl Simd, x: f32) -> f32 {
 }
 
 /// Folds element `i` into lane `i % WIDTH`. The order is fixed, and zeros in whole lines before or after change no sum.
+/// Folding `start` in must change nothing.
 #[inline(always)]
 fn fold_lanes<const WIDTH: usize>(values: &[f32], start: f32, fold: impl Fn(f32, f32) -> f32) -> [f32; WIDTH] {
     let mut lanes = [start; WIDTH];
@@ -33,8 +34,13 @@ fn fold_lanes<const WIDTH: usize>(values: &[f32], start: f32, fold: impl Fn(f32,
             lanes[lane] = fold(lanes[lane], line[lane]);
         }
     }
-    for (lane, &value) in lanes.iter_mut().zip(tail) {
-        *lane = fold(*lane, value);
+    // Indexing the lanes by the tail's length would keep them in memory throughout, and not in registers.
+    if !tail.is_empty() {
+        let mut line = [start; WIDTH];
+        line[..tail.len()].copy_from_slice(tail);
+        for lane in 0..WIDTH {
+            lanes[lane] = fold(lanes[lane], line[lane]);
+        }
     }
     lanes
 }
@@ -47,7 +53,7 @@ pub fn sum(values: &[f32]) -> f32 {
 /// Of the values that are at least `least`. It is for long rows, so it keeps several registers busy.
 #[inline(always)]
 pub fn sum_from(values: &[f32], least: f32) -> f32 {
-    fold_lanes::<{ 4 * LANES }>(values, 0.0, |sum, value| sum + if value >= least { value } else { 0.0 }).iter().sum()
+    sum(&fold_lanes::<{ 4 * LANES }>(values, 0.0, |sum, value| sum + if value >= least { value } else { 0.0 }))
 }
 
 #[inline(always)]
@@ -60,6 +66,12 @@ pub fn sum_of_squares(values: &[f32]) -> f32 {
 pub fn max(values: &[f32]) -> f32 {
     let larger = |most: f32, value: f32| if value > most { value } else { most };
     fold_lanes::<LANES>(values, f32::NEG_INFINITY, larger).into_iter().fold(f32::NEG_INFINITY, larger)
+}
+
+/// [`max`] for long rows.
+#[inline(always)]
+pub fn max_of_long(values: &[f32]) -> f32 {
+    max(&fold_lanes::<{ 4 * LANES }>(values, f32::NEG_INFINITY, |most, value| if value > most { value } else { most }))
 }
 
 /// NaN if any value is.

@@ -5,13 +5,17 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::buffer::Buffer;
-use super::math::{exponentiate, max, sum, sum_from};
+use super::math::{exp, exponentiate, max, max_of_long, sum, sum_from};
 use super::simd::{Kernel, Simd};
 use super::workers::Workers;
 use crate::{Choice, Error, Logprobs, Pick, Result};
 
 /// Searches test this many values at once, and look closer only where one matters.
 const STRETCH: usize = 128;
+/// The same for sums, whose lanes take longer to bring together.
+const SUMMED_STRETCH: usize = 1024;
+/// Copying out this many scattered weights costs about as much as one more pass over them all.
+const WORTH_COPYING: f32 = 64.0;
 
 pub fn pick(workers: &Workers, logits: &Buffer, choices: &[Choice]) -> Result<Vec<Pick>> {
     let kernel = PickTokens { logits, choices, picks: choices.iter().map(|_| OnceLock::new()).collect() };
@@ -31,13 +35,16 @@ impl Kernel for PickTokens<'_> {
         let (logits, choice) = (self.logits.row(row), &self.choices[row]);
         let mut edited = Cow::Borrowed(logits);
         choice.edits.iter().for_each(|edit| edit.apply(edited.to_mut()));
-        let Some(&(likeliest, highest)) = top(&edited, 1).first().filter(|(_, logit)| logit.is_finite()) else {
+        let highest = max_of_long(&edited);
+        if !highest.is_finite() {
             return;
-        };
-        let mut pick = Pick { token: choice.forced.unwrap_or(likeliest), logprobs: None };
-        if choice.forced.is_none() && choice.temperature > 0.0 {
-            pick.token = sample(simd, edited.into_owned(), highest, choice).unwrap_or(likeliest);
         }
+        let mut token = choice.forced;
+        if token.is_none() && choice.temperature > 0.0 {
+            token = sample(simd, &edited, highest, choice);
+        }
+        let mut pick =
+            Pick { token: if let Some(token) = token { token } else { first(&edited, highest) }, logprobs: None };
         if let Some(count) = choice.num_logprobs {
             pick.logprobs = Some(score(simd, logits, logits[pick.token as usize], count));
         }
@@ -55,6 +62,19 @@ fn score(simd: impl Simd, logits: &[f32], picked: f32, count: usize) -> Logprobs
         rank: 1 + logits.iter().map(|&logit| u32::from(logit > picked)).sum::<u32>(),
         top: top(logits, count).into_iter().map(|(token, logit)| (token, logit - highest - log_total)).collect(),
     }
+}
+
+/// The lowest index that holds `wanted`.
+#[inline(always)]
+fn first(values: &[f32], wanted: f32) -> u32 {
+    let mut start = 0;
+    for stretch in values.chunks(STRETCH) {
+        if stretch.iter().fold(false, |any, &value| any | (value == wanted)) {
+            break;
+        }
+        start += STRETCH;
+    }
+    (start + values[start..].iter().take_while(|&&value| value != wanted).count()) as u32
 }
 
 /// The `count` highest values with their indices, highest first and the lowest index first among equals.
@@ -80,61 +100,62 @@ fn top(values: &[f32], count: usize) -> Vec<(u32, f32)> {
 }
 
 #[inline(always)]
-fn sample(simd: impl Simd, mut logits: Vec<f32>, highest: f32, choice: &Choice) -> Option<u32> {
+fn sample(simd: impl Simd, logits: &[f32], highest: f32, choice: &Choice) -> Option<u32> {
     let mut least = highest + choice.temperature * choice.min_p.ln();
     if let Some(top_k) = choice.top_k.filter(|&top_k| top_k < logits.len()) {
-        least = least.max(top(&logits, top_k).last()?.1);
+        least = least.max(top(logits, top_k).last()?.1);
     }
-    drop_below(&mut logits, least, f32::NEG_INFINITY);
-    exponentiate(simd, &mut logits, highest, choice.temperature.recip());
-    let mut weights = logits;
-    if choice.top_p < 1.0 {
-        let edge = nucleus_edge(&weights, choice.top_p);
-        drop_below(&mut weights, edge, 0.0);
+    let (mut weights, scale) = (vec![0.0; logits.len()], choice.temperature.recip());
+    for (weight, &logit) in weights.iter_mut().zip(logits) {
+        let kept = exp(simd, (logit - highest) * scale);
+        *weight = if logit < least { 0.0 } else { kept };
     }
+    let edge = if choice.top_p < 1.0 { nucleus_edge(&weights, choice.top_p) } else { 0.0 };
 
-    let mut left = choice.random * sum(&weights);
-    for (start, stretch) in (0..).step_by(STRETCH).zip(weights.chunks(STRETCH)) {
-        let weight = sum(stretch);
-        if left < weight {
-            for (token, weight) in (start..).zip(stretch) {
-                left -= weight;
-                if left < 0.0 {
-                    return Some(token);
-                }
+    let mut sums = Vec::new();
+    for stretch in weights.chunks(SUMMED_STRETCH) {
+        sums.push(sum_from(stretch, edge));
+    }
+    let mut left = choice.random * sum(&sums);
+    for ((start, stretch), held) in (0..).step_by(SUMMED_STRETCH).zip(weights.chunks(SUMMED_STRETCH)).zip(sums) {
+        if left >= held {
+            left -= held;
+            continue;
+        }
+        for (token, &weight) in (start..).zip(stretch) {
+            left -= weight * f32::from(weight >= edge);
+            if left < 0.0 {
+                return Some(token);
             }
-        } else {
-            left -= weight;
         }
     }
     None
 }
 
-#[inline(always)]
-fn drop_below(values: &mut [f32], edge: f32, dropped: f32) {
-    for value in values {
-        *value = if *value < edge { dropped } else { *value };
-    }
-}
-
 /// The least weight among the fewest weights that hold `top_p` of the total. The highest weight is 1.
 #[inline(always)]
 fn nucleus_edge(weights: &[f32], top_p: f32) -> f32 {
-    let total = sum(weights);
+    let total = sum_from(weights, 0.0);
     // All the weights below this floor together hold less than the share that is cut off.
     let floor = (1.0 - top_p) * total / weights.len() as f32;
-    // Positive floats order as their bits do, so the edge is found by halving between two of them.
+    // Positive floats order as their bits do, so the edge is found by narrowing the range between two of them.
     let (mut low, mut high) = (floor.to_bits(), 1f32.to_bits() + 1);
     let (mut searched, mut wanted) = (Cow::Borrowed(weights), top_p * total);
     let (mut held_from_low, mut held_from_high) = (total, 0.0);
+    let mut passes = 0;
     while high - low > 1 {
-        // A pass is vector work and a copy is not, so that waits until few weights can lie between the two.
-        let most_between = (held_from_low - held_from_high) / f32::from_bits(low);
-        if searched.len() == weights.len() && most_between < weights.len() as f32 / 32.0 {
+        let between = held_from_low - held_from_high;
+        if searched.len() == weights.len() && between < WORTH_COPYING * f32::from_bits(low) {
             searched = within(weights, f32::from_bits(low)..f32::from_bits(high)).into();
             wanted -= std::mem::take(&mut held_from_high);
         }
-        let middle = low + (high - low) / 2;
+        // What is held falls smoothly with the logarithm, so a straight line aims well. Aiming a little past the edge,
+        // away from the nearer end, brings the farther end in.
+        passes += 1;
+        let line = (held_from_low - wanted) / between;
+        let is_aimed = searched.len() == weights.len() && (3..12).contains(&passes) && (0.0..=1.0).contains(&line);
+        let share = if is_aimed { 0.04 + 0.92 * line } else { 0.5 };
+        let middle = (low + ((high - low) as f32 * share) as u32).clamp(low + 1, high - 1);
         let held = sum_from(&searched, f32::from_bits(middle));
         if held >= wanted {
             (low, held_from_low) = (middle, held);
