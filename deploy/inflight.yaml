@@ -101,6 +101,24 @@ spec:
                   pods, within the bounds.'
                 nullable: true
                 properties:
+                  latency:
+                    description: Goals for the 95th percentile. While one is missed,
+                      a pod is given fewer requests than targetRequests.
+                    nullable: true
+                    properties:
+                      interTokenMs:
+                        format: int32
+                        maximum: 3600000
+                        minimum: 1
+                        nullable: true
+                        type: integer
+                      timeToFirstTokenMs:
+                        format: int32
+                        maximum: 3600000
+                        minimum: 1
+                        nullable: true
+                        type: integer
+                    type: object
                   maxReplicas:
                     description: The most pods to run.
                     format: int32
@@ -116,8 +134,9 @@ spec:
                     minimum: 0
                     type: integer
                   scaleDownDelaySeconds:
-                    description: How long the load must stay low before pods are removed.
-                      Absent leaves it to the operator, which waits 300.
+                    description: 'How long the load must stay low before pods are
+                      removed. Absent leaves it to the operator: from under a minute
+                      for steady traffic to ten minutes between bursts.'
                     format: int32
                     maximum: 86400
                     minimum: 0
@@ -1872,7 +1891,8 @@ spec:
             nullable: true
             properties:
               conditions:
-                description: Ready, RolledOut, LoadKnown, ScalingLimited and SingleWriter.
+                description: Ready, RolledOut, LoadKnown, ScalingLimited and SingleWriter,
+                  and LatencyGoalMet if there is a goal.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.

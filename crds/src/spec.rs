@@ -176,10 +176,28 @@ pub struct Autoscaling {
     #[schemars(range(min = 1, max = 1_000_000))]
     pub target_requests: i32,
 
-    /// How long the load must stay low before pods are removed. Absent leaves it to the operator, which waits 300.
+    /// How long the load must stay low before pods are removed. Absent leaves it to the operator: from under a minute for steady traffic to ten minutes between bursts.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = DAY_SECONDS))]
     pub scale_down_delay_seconds: Option<i32>,
+
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latency: Option<LatencyGoals>,
+}
+
+/// Goals for the 95th percentile. While one is missed, a pod is given fewer requests than targetRequests.
+#[derive(JsonSchema, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LatencyGoals {
+    /// From a request's arrival at the gateway to its first token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 3_600_000))]
+    pub time_to_first_token_ms: Option<i32>,
+
+    /// From one token of a reply to the next.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 3_600_000))]
+    pub inter_token_ms: Option<i32>,
 }
 
 const MAX_REPLICAS: i32 = 10_000;

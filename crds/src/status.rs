@@ -36,7 +36,7 @@ pub struct InferenceDeploymentStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
 
-    /// Ready, RolledOut, LoadKnown, ScalingLimited and SingleWriter.
+    /// Ready, RolledOut, LoadKnown, ScalingLimited and SingleWriter, and LatencyGoalMet if there is a goal.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

@@ -6,7 +6,7 @@ cd "$REPO"
 [ "$(driver)" = embedded ] || die "these benchmarks call Services from the node, which only the embedded cluster allows"
 
 benchmarks=("$@")
-(($#)) || benchmarks=(overhead streams step wake failover scale-up chats fleet)
+(($#)) || benchmarks=(overhead streams step wake failover scale-up chats fleet replay)
 bench=$(binaries release)/inflight-bench
 cargo build --locked --release --workspace
 

@@ -30,6 +30,8 @@ pub struct Load {
     pub kv_cache_usage: f64,
     /// The integral of `requests` over time.
     pub request_seconds_total: f64,
+    /// Sequences that have ended, in any way.
+    pub finished_total: u64,
     pub draining: bool,
     pub started_at: Timestamp,
 }
@@ -169,6 +171,7 @@ impl SequenceShare {
             recount(&mut load.running, Phase::Running, 1);
             recount(&mut load.waiting, Phase::Waiting, 1);
             recount(&mut load.waiting_prompt_tokens, Phase::Waiting, self.prompt_tokens);
+            load.finished_total += u64::from(next == Phase::Released);
         });
         *phase = next;
     }

@@ -5,7 +5,8 @@
 //!                                         +-> metrics_api, endpoints  on every replica
 //! ```
 //!
-//! `run` wires these together. `gateway` is a program of its own, which shares only `load` with them.
+//! `run` wires these together. `gateway` is a program of its own, which shares only `load` with them, and so is
+//! `simulate`, which shares only `policy`.
 
 mod cluster;
 mod controller;
@@ -17,4 +18,5 @@ mod metrics_api;
 pub mod policy;
 mod reconcile;
 pub mod run;
+pub mod simulate;
 mod telemetry;

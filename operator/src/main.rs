@@ -1,7 +1,7 @@
 use std::io::IsTerminal;
 
 use clap::Parser;
-use inflight_operator::{gateway, run};
+use inflight_operator::{gateway, run, simulate};
 use tokio::runtime::Builder;
 use tracing_subscriber::EnvFilter;
 
@@ -15,6 +15,8 @@ enum Command {
     Run(run::Options),
     /// Route requests to one resource's engines by their live load
     Gateway(gateway::Options),
+    /// Replay a trace of requests through this operator's scaling policy, an HPA's and Knative's
+    Simulate(simulate::Options),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -26,6 +28,7 @@ fn main() -> anyhow::Result<()> {
     match command {
         // Thousands of small polls cost least on one thread.
         Command::Run(options) => Builder::new_current_thread().enable_all().build()?.block_on(run::run(options)),
+        Command::Simulate(options) => simulate::run(&options),
         Command::Gateway(options) => {
             let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_GATEWAY_THREADS);
             Builder::new_multi_thread().worker_threads(threads).enable_all().build()?.block_on(gateway::run(options))

@@ -11,3 +11,6 @@ pub use error::{ApiError, MAX_BODY_BYTES};
 pub use key::{has_key, unauthorized};
 pub use reply::{exposition, hold_until_sent};
 pub use signals::Signals;
+
+/// The header in which the gateway tells an engine how many milliseconds a request has waited already.
+pub const WAITED_HEADER: &str = "x-inflight-waited-ms";

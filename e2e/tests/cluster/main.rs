@@ -7,6 +7,7 @@ mod engine_image;
 mod fields;
 mod fixture;
 mod gateway;
+mod latency_goals;
 mod leadership;
 mod monitoring;
 mod reconciling;

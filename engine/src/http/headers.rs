@@ -1,9 +1,12 @@
 //! Headers that proxies and load balancers exchange with the engine.
 
+use std::time::Duration;
+
 use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use axum::middleware::Next;
 use axum::response::Response;
+use inflight_serving::WAITED_HEADER;
 use serde_json::json;
 
 use crate::load::Load;
@@ -16,6 +19,12 @@ pub async fn return_request_id(mut request: Request, next: Next) -> Response {
     let mut response = next.run(request).await;
     response.headers_mut().insert(REQUEST_ID, id);
     response
+}
+
+/// How long the gateway held the request.
+pub fn waited(headers: &HeaderMap) -> Duration {
+    let milliseconds = headers.get(WAITED_HEADER).and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
+    Duration::from_millis(milliseconds.unwrap_or(0).into())
 }
 
 /// The forms of an ORCA load report.

@@ -116,6 +116,7 @@ impl Params {
         let header = |name: &str| Some((name.to_owned(), headers.get(name)?.to_str().ok()?.to_owned()));
         let call = Arc::new(CallInfo {
             arrived_at: SystemTime::now() - (api.engine.clock.now() - arrival_time),
+            waited: super::headers::waited(headers),
             trace_headers: ["traceparent", "tracestate"].into_iter().filter_map(header).collect(),
             n,
             temperature: sampling.temperature,

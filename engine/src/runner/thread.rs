@@ -146,7 +146,7 @@ impl Runner {
     fn emit(&mut self, id: SequenceId, pick: Pick, now: Instant) {
         let sequence = sequence(&mut self.sequences, id);
         let latency = sequence.stats.record_token(now);
-        self.metrics.record_token(latency, &sequence.stats);
+        self.metrics.record_token(latency, &sequence.stats, &sequence.call);
         let prompt_picks = sequence.prompt_scores.take().map(|scores| scores.picks);
         match sequence.read_token(pick.token) {
             (text, None) => sequence.client.send(Ok(Output { pick, text, prompt_picks, ending: None })),

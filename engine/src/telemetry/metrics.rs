@@ -8,6 +8,7 @@ use prometheus::{Gauge, Histogram, IntCounter, Registry, Result, TextEncoder};
 use regex::Regex;
 use serde::Serialize;
 
+use super::CallInfo;
 use super::buckets::{self, FINE, INTER_TOKEN, PREEMPTIONS, REQUEST_TIME, STEP_TOKENS, TIME_TO_FIRST_TOKEN};
 use super::calls::CallMetrics;
 use super::family::Family;
@@ -123,6 +124,7 @@ pub struct Metrics {
     record_histograms: Vec<Histogram>,
     finished: HashMap<&'static str, IntCounter>,
     time_to_first_token: Latency,
+    time_to_first_token_with_wait: Histogram,
     inter_token_latency: Latency,
     step_tokens: Histogram,
     prompt_tokens: [PromptCounter; 5],
@@ -169,6 +171,11 @@ impl Metrics {
                 "From arrival to the first token.",
                 TIME_TO_FIRST_TOKEN,
             )?,
+            time_to_first_token_with_wait: engine.histogram(
+                "inflight_time_to_first_token_with_wait_seconds",
+                "From arrival at the gateway to the first token.",
+                FINE,
+            )?,
             inter_token_latency: Latency::new(&engine, gaps, "Each gap between two tokens of a request.", INTER_TOKEN)?,
             step_tokens: engine.histogram("vllm:iteration_tokens_total", "Tokens computed in a step.", STEP_TOKENS)?,
             prompt_tokens: prompt_counters(&engine)?,
@@ -191,6 +198,7 @@ impl Metrics {
     pub fn latencies(&self) -> Latencies {
         Latencies {
             time_to_first_token_seconds: BucketCounts::of(&self.time_to_first_token.fine),
+            time_to_first_token_with_wait_seconds: BucketCounts::of(&self.time_to_first_token_with_wait),
             inter_token_latency_seconds: BucketCounts::of(&self.inter_token_latency.fine),
         }
     }
@@ -212,11 +220,12 @@ impl Metrics {
 
     /// Takes the very latency that the timeline stored. Waiting for the finished record would hide a slow stream
     /// from alerts until it was over.
-    pub(crate) fn record_token(&self, latency: TokenLatency, stats: &RequestStateStats) {
+    pub(crate) fn record_token(&self, latency: TokenLatency, stats: &RequestStateStats, call: &CallInfo) {
         self.generation_tokens.inc();
         match latency {
             TokenLatency::First(wait) => {
                 self.time_to_first_token.observe(wait);
+                self.time_to_first_token_with_wait.observe((call.waited + wait).as_secs_f64());
                 for (counter, count) in &self.prompt_tokens {
                     counter.inc_by(count(stats.num_prompt_tokens(), stats.num_cached_tokens()) as u64);
                 }
@@ -237,6 +246,7 @@ impl Metrics {
 #[derive(Serialize)]
 pub struct Latencies {
     pub time_to_first_token_seconds: BucketCounts,
+    pub time_to_first_token_with_wait_seconds: BucketCounts,
     pub inter_token_latency_seconds: BucketCounts,
 }
 

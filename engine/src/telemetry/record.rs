@@ -9,6 +9,8 @@ use crate::stats::FinishedRequestStats;
 /// What the sequences of one call have in common.
 pub struct CallInfo {
     pub arrived_at: SystemTime,
+    /// At the gateway, before that.
+    pub waited: Duration,
     /// The `traceparent` and `tracestate` headers, where the caller sent them.
     pub trace_headers: Vec<(String, String)>,
     pub n: usize,
@@ -28,6 +30,7 @@ pub fn log_sink(model_name: String, with_every_gap: bool) -> RecordSink {
             "request_id": record.request_id,
             "model": model_name,
             "arrived_at": jiff::Timestamp::try_from(call.arrived_at).ok(),
+            "gateway_wait_ms": milliseconds(call.waited),
             "finish_reason": record.finish_reason.as_str(),
             "prompt_tokens": record.num_prompt_tokens,
             "cached_tokens": record.num_cached_tokens,

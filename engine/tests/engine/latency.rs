@@ -76,6 +76,17 @@ async fn no_gap_is_lost_or_reordered_on_the_way_to_the_record_the_reply_and_the_
 }
 
 #[tokio::test]
+async fn the_wait_at_the_gateway_joins_only_the_histogram_that_says_so() {
+    let server = Server::start(Script::alphabet().taking(&[100])).await;
+    server.post_with(&json!({"prompt": "a", "max_tokens": 1, "n": 2}), ("x-inflight-waited-ms", "1500")).await;
+
+    let load: Value = server.get("/load?latency=true").await.json().await.unwrap();
+    assert_seconds(load["latency"]["time_to_first_token_seconds"]["sum"].as_f64().unwrap(), 0.2);
+    assert_seconds(load["latency"]["time_to_first_token_with_wait_seconds"]["sum"].as_f64().unwrap(), 3.2);
+    assert_eq!(load["finished_total"], 2);
+}
+
+#[tokio::test]
 async fn one_token_has_no_gaps_and_no_mean() {
     let server = Server::start(Script::alphabet().taking(&[100])).await;
     let reply = metrics(&server, json!({"prompt": "a", "max_tokens": 1}), "whole").await;

@@ -1,9 +1,9 @@
 //! A resource's pods with their readings, and the totals that follow from them. Pure.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use inflight_crds::PORT;
-use k8s_openapi::api::core::v1::{Container, Pod};
+use k8s_openapi::api::core::v1::{Container, Pod, PodCondition};
 use kube::ResourceExt;
 
 use super::identity::{Component, Owner, owner_of};
@@ -93,15 +93,30 @@ impl Fleet {
         self.engine_loads().map(|load| u64::from(load.requests)).sum()
     }
 
-    /// It rises between two surveys if any request was open between them.
-    pub fn request_seconds(&self) -> f64 {
-        self.members().filter_map(Member::load).map(|load| load.request_seconds_total).sum()
+    /// The median over the ready engines, from creation. Kubernetes gives these times in whole seconds.
+    fn pod_start(&self) -> Option<Duration> {
+        let took = |member: &Member| {
+            let (pod, status) = (&member.pod, member.pod.status.as_ref()?);
+            let has_restarted = status.container_statuses.iter().flatten().any(|it| it.restart_count > 0);
+            let ready_at = readiness(pod).filter(|_| !has_restarted)?.last_transition_time.as_ref()?.0;
+            Duration::try_from(ready_at.duration_since(pod.metadata.creation_timestamp.as_ref()?.0)).ok()
+        };
+        let mut times: Vec<Duration> = self.engines.iter().filter_map(took).collect();
+        times.sort_unstable();
+        times.get(times.len().saturating_sub(1) / 2).copied()
     }
 
     pub fn sample(&self) -> Sample {
         let count = |members: &[Member], is: fn(&Member) -> bool| members.iter().filter(|it| is(it)).count() as u32;
+        // An engine's own `waiting` includes requests that only wait for the current step to end.
+        let beyond_slots =
+            |load: &Load| u64::from(load.capacity.map_or(0, |slots| load.requests.saturating_sub(slots)));
+        let is_starting = |it: &Member| it.reading == Reading::Pending && !it.is_terminating() && !is_ready(&it.pod);
         Sample {
             requests: self.on_engines() + self.queued(),
+            waiting: self.engine_loads().map(beyond_slots).sum::<u64>() + self.queued(),
+            starting_pods: count(&self.engines, is_starting),
+            pod_start: self.pod_start(),
             active: false,
             reporting_pods: count(&self.engines, |it| it.load().is_some()),
             silent_pods: count(&self.engines, |it| it.silence().is_some()),
@@ -164,8 +179,13 @@ fn phase(pod: &Pod) -> Option<&str> {
 }
 
 fn is_ready(pod: &Pod) -> bool {
+    readiness(pod).is_some()
+}
+
+/// The Ready condition, if it holds.
+fn readiness(pod: &Pod) -> Option<&PodCondition> {
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+    conditions.find(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
 #[cfg(test)]
@@ -209,7 +229,7 @@ mod tests {
     #[test]
     fn an_unready_pod_counts_only_if_it_reports() {
         let fleet = survey(&["7", "new", "crashed"].map(|name| pod("engine", name, "False")));
-        assert_eq!(fleet.sample(), Sample { requests: 7, reporting_pods: 1, ..Sample::default() });
+        assert_eq!(fleet.sample(), Sample { requests: 7, reporting_pods: 1, starting_pods: 1, ..Sample::default() });
         assert!(fleet.fully_known().is_ok());
         assert!(survey(&[pod("engine", "crashed", "False")]).fully_known().is_err());
         assert!(survey(&[]).fully_known().is_ok());
@@ -222,6 +242,22 @@ mod tests {
         assert_eq!(fleet.sample(), expected);
         assert_eq!(fleet.fully_known().err().unwrap(), "/load on pod a gave no answer within 1s");
         assert_eq!(survey(&["3", "new"].map(engine)).fully_known().err().unwrap(), "pod new has not reported yet");
+    }
+
+    #[test]
+    fn the_start_time_is_the_median_of_the_pods_that_never_restarted() {
+        let started = |(seconds, restarts): (u32, u32)| {
+            serde_json::from_value(json!({
+                "metadata": {"creationTimestamp": "2026-01-01T00:00:00Z", "labels": {"app.kubernetes.io/component": "engine"}},
+                "status": {
+                    "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": format!("2026-01-01T00:00:{seconds}Z")}],
+                    "containerStatuses": [{"restartCount": restarts}],
+                },
+            }))
+            .unwrap()
+        };
+        let pods = [(50, 0), (10, 0), (59, 1), (58, 2), (20, 0)].map(started);
+        assert_eq!(survey(&pods).sample().pod_start, Some(Duration::from_secs(20)));
     }
 
     #[test]
@@ -238,7 +274,8 @@ mod tests {
     fn of_a_gateways_requests_only_the_held_ones_join_the_total() {
         let gateway = |name| pod("gateway", name, "True");
         let fleet = survey(&[engine("9"), gateway("20"), terminating(gateway("30")), gateway("mute")]);
-        let expected = Sample { requests: 9 + 2 + 3, reporting_pods: 1, silent_gateways: 1, ..Sample::default() };
+        let expected =
+            Sample { requests: 9 + 2 + 3, waiting: 5, reporting_pods: 1, silent_gateways: 1, ..Sample::default() };
         assert_eq!(fleet.sample(), expected);
     }
 }

@@ -30,7 +30,7 @@ pub use watch::{cache, events};
 #[cfg(test)]
 pub use self::identity::CHAT;
 use self::watch::Scope;
-use crate::load::Poller;
+use crate::load::{Latencies, Poller};
 
 /// What overflows this is seen at the controller's next tick.
 const PENDING_CHANGES: usize = 4096;
@@ -127,6 +127,11 @@ impl Cluster {
     pub fn fleet_named(&self, namespace: &str, name: &str) -> Option<Fleet> {
         let resource = self.resources.get(&owner(namespace, name))?;
         Some(self.fleet(Parent::of(&resource.metadata)?))
+    }
+
+    /// See [`Poller::latencies`].
+    pub fn latencies(&self, uid: &str) -> Option<Option<Arc<Latencies>>> {
+        self.poller.latencies(uid)
     }
 
     pub fn fleet(&self, parent: Parent<'_>) -> Fleet {

@@ -9,7 +9,7 @@ use axum::{
     http::{StatusCode, header},
     response::Response,
 };
-use inflight_serving::{ApiError, hold_until_sent};
+use inflight_serving::{ApiError, WAITED_HEADER, hold_until_sent};
 use tracing::debug;
 
 use super::{
@@ -31,6 +31,8 @@ enum Failure {
 }
 
 pub async fn infer(gateway: &Arc<Gateway>, call: Call, arrival: Instant) -> Result<Response, ApiError> {
+    // From here, so that a client's slow upload asks for no pod.
+    let received = Instant::now();
     let mut demand = call.demand(gateway.settings.api_key.as_deref().unwrap_or_default()).await;
     let (turn, mut deliveries, mut patience) = (Turn::arriving(arrival), 0, gateway.settings.queue_timeout);
     loop {
@@ -39,7 +41,7 @@ pub async fn infer(gateway: &Arc<Gateway>, call: Call, arrival: Instant) -> Resu
         patience = patience.saturating_sub(held_since.elapsed());
         gateway.telemetry.record_routing(held_since.elapsed(), slot.choice.by_prefix);
 
-        let outcome = send(gateway, &call, slot.choice).await;
+        let outcome = send(gateway, &call, slot.choice, received.elapsed()).await;
         deliveries += usize::from(!matches!(outcome, Err(Failure::Unreached)));
         let begun = match outcome {
             Ok(begun) => begun,
@@ -68,7 +70,7 @@ pub async fn pass(gateway: &Arc<Gateway>, call: &Call) -> Option<Response> {
     let mut tried = Vec::new();
     while tried.len() < MAX_DELIVERIES {
         let choice = gateway.dispatcher.balance(|balancer| balancer.any(&tried))?;
-        match send(gateway, call, choice).await {
+        match send(gateway, call, choice, Duration::ZERO).await {
             Ok(begun) => return Some(begun.relay(gateway.clone())),
             Err(_) => tried.push(choice.engine),
         }
@@ -93,7 +95,8 @@ async fn wait(gateway: &Gateway, turn: Turn, demand: &Demand, patience: Duration
     })
 }
 
-async fn send(gateway: &Gateway, call: &Call, Choice { engine, address, .. }: Choice) -> Result<Begun, Failure> {
+async fn send(gateway: &Gateway, call: &Call, choice: Choice, waited: Duration) -> Result<Begun, Failure> {
+    let Choice { engine, address, .. } = choice;
     let exchange = async {
         let failed = |failure| {
             move |error| {
@@ -106,6 +109,7 @@ async fn send(gateway: &Gateway, call: &Call, Choice { engine, address, .. }: Ch
         let mut headers = relay::end_to_end(call.head.headers.clone());
         headers.remove(header::EXPECT);
         headers.remove(header::CONTENT_LENGTH);
+        headers.insert(WAITED_HEADER, (waited.as_millis() as u64).into());
         let response = gateway.upstream.exchange(connection, target, &headers, &call.body).await;
         let response = response.map_err(failed(Failure::Broken))?;
         let begun = Begun::first_bytes(response).await.ok_or(Failure::Broken)?;

@@ -1,9 +1,11 @@
 //! Reads pods' live request counts. `probe` fetches one `/load`; `poller` keeps a reading for every pod.
 
+mod latency;
 mod poller;
 mod probe;
 mod report;
 
+pub use latency::{Buckets, Latencies};
 pub use poller::{Poller, Reading, Target};
 pub use probe::{LoadError, Probe};
 pub use report::Load;

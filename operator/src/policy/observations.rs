@@ -1,63 +1,122 @@
-//! What the policy remembers of one resource's load.
+//! What the policy remembers of one resource's load, and the demand that it reads from that.
 
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 
-/// The pods at one instant. Those that are starting or terminating have no part in it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Sample {
-    /// The total over the reporting pods, and what the gateways hold.
-    pub requests: u64,
-    /// Whether any request has been open since the sample before. A short one can come and go between two.
-    pub active: bool,
-    pub reporting_pods: u32,
-    /// Pods that take traffic and do not say how much.
-    pub silent_pods: u32,
-    /// Pods that have just begun to take traffic, whose first reading is on its way.
-    pub pending_pods: u32,
-    /// Gateways that take traffic and do not say what they hold.
-    pub silent_gateways: u32,
+use super::{
+    Goal, Latency, Progress, Sample, Settings,
+    backlog::Backlog,
+    peaks::Peaks,
+    traffic::{Spread, Traffic},
+};
+
+/// Without a delay from the user, nothing older holds a pod.
+pub const MEMORY: Duration = Duration::from_secs(600);
+const ASSUMED_POD_START: Duration = Duration::from_secs(60);
+/// Steady traffic stays within this many deviations of its mean.
+const NOISE_DEVIATIONS: f64 = 4.0;
+/// To be a step, a rise out of steady traffic must last a twentieth of a pod's start, within these bounds.
+const STEP_LASTS: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(2));
+
+/// What the pods should be sized for now.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Demand {
+    /// The total, of which some have piled up while pods start and do not count.
+    Instant { requests: u64, piled_up: u64 },
+    /// The total is within the noise of steady traffic.
+    Steady(Spread),
 }
 
-impl Sample {
-    /// What shrinking must leave room for.
-    fn demand(self) -> u64 {
-        self.requests.max(self.active.into())
+impl Demand {
+    pub fn requests(self) -> f64 {
+        match self {
+            Self::Instant { requests, piled_up } => (requests - piled_up) as f64,
+            Self::Steady(Spread { mean, deviation }) => mean + deviation,
+        }
     }
 }
 
 #[derive(Debug, Default)]
 pub struct Observations {
     latest: Sample,
-    /// Totals that no later one has reached, so highest first, each with the time that it ended.
-    peaks: VecDeque<(u64, Duration)>,
-    /// `peaks` and `latest` account for every moment from this one on.
+    recorded_at: Option<Duration>,
+    /// Every moment from this one on is accounted for.
     known_since: Option<Duration>,
+    pod_start: Option<Duration>,
+    backlog: Backlog,
+    overdue: f64,
+    traffic: Traffic,
+    /// The last moment at which the total was within the noise.
+    quiet_at: Duration,
+    totals: Peaks,
+    demands: Peaks,
+    goals: [Option<Goal>; 2],
 }
 
 impl Observations {
-    /// A sample holds until the next one. What is older than `keep` is forgotten.
-    pub fn record(&mut self, sample: Sample, keep: Duration, now: Duration) {
-        let ended = std::mem::replace(&mut self.latest, sample).demand();
-        while self.peaks.pop_back_if(|(requests, _)| *requests <= ended).is_some() {}
-        self.peaks.push_back((ended, now));
+    /// A sample holds until the next one.
+    pub fn record(&mut self, settings: &Settings, sample: Sample, progress: &Progress, now: Duration) {
+        let elapsed = (now - self.recorded_at.replace(now).unwrap_or(now)).as_secs_f64();
+        let before = std::mem::replace(&mut self.latest, sample);
+        self.pod_start = sample.pod_start.or(self.pod_start);
 
-        let horizon = now.saturating_sub(keep);
-        while self.peaks.pop_front_if(|(_, until)| *until <= horizon).is_some() {}
+        let lasting_seconds = progress.request_seconds - self.overdue * elapsed;
+        self.traffic.record(lasting_seconds, before.requests as f64 - self.overdue, now);
+        let served_seconds = before.requests.saturating_sub(before.waiting) as f64 * elapsed;
+        self.overdue = self.backlog.record(sample, progress, served_seconds, now);
+        let ceiling = |Spread { mean, deviation }| mean + NOISE_DEVIATIONS * deviation;
+        if self.traffic.steady.is_some_and(|steady| sample.requests as f64 - self.overdue <= ceiling(steady)) {
+            self.quiet_at = now;
+        }
+
+        let horizon = now.saturating_sub(settings.scale_down_delay.unwrap_or(MEMORY));
+        self.totals.record(sample.requests.max(sample.active.into()) as f64, horizon, now);
+        self.demands.record(self.demand(now).requests(), horizon, now);
         let known = sample.reporting_pods > 0 && sample.silent_pods == 0 && sample.silent_gateways == 0;
         self.known_since = known.then(|| self.known_since.unwrap_or(now).max(horizon));
+
+        for ((state, goal), latencies) in self.goals.iter_mut().zip(settings.goals).zip(&progress.latencies) {
+            *state = goal.map(|goal| state.take().filter(|it| it.goal == goal).unwrap_or_else(|| Goal::new(goal, now)));
+            state.iter_mut().for_each(|goal| goal.record(settings, sample, latencies, elapsed, now));
+        }
     }
 
     pub fn latest(&self) -> Sample {
         self.latest
     }
 
-    /// The highest total of the last `window`, or `None` if any of that time went unobserved.
-    pub fn peak(&self, window: Duration, now: Duration) -> Option<u64> {
-        let start = now.checked_sub(window)?;
-        if self.known_since? > start || self.latest.pending_pods > 0 {
-            return None;
+    pub fn goals(&self) -> impl Iterator<Item = (Latency, &Goal)> {
+        Latency::BOTH.into_iter().zip(&self.goals).filter_map(|(latency, goal)| Some((latency, goal.as_ref()?)))
+    }
+
+    pub(super) fn pod_start(&self) -> Duration {
+        self.pod_start.unwrap_or(ASSUMED_POD_START)
+    }
+
+    pub(super) fn burst(&self) -> Option<f64> {
+        self.traffic.burst
+    }
+
+    pub(super) fn demand(&self, now: Duration) -> Demand {
+        let is_noise = now <= self.quiet_at + (self.pod_start() / 20).clamp(STEP_LASTS.0, STEP_LASTS.1);
+        if let Some(steady) = self.traffic.steady.filter(|_| is_noise && self.latest.silent_pods == 0) {
+            return Demand::Steady(steady);
         }
-        let earlier = self.peaks.iter().find(|(_, until)| *until > start).map_or(0, |(requests, _)| *requests);
-        Some(earlier.max(self.latest.demand()))
+        // Enough of the pile counts for the new pods to work it off in as long again as they took to start.
+        let counted = (self.backlog.service_seconds() / self.pod_start().as_secs_f64()).min(1.0);
+        let piled_up = ((self.overdue * (1.0 - counted)) as u64).min(self.latest.requests);
+        Demand::Instant { requests: self.latest.requests, piled_up }
+    }
+
+    /// Whether all of the last `window` was observed.
+    pub(super) fn has_seen(&self, window: Duration, now: Duration) -> bool {
+        self.known_since.is_some_and(|since| since + window <= now) && self.latest.pending_pods == 0
+    }
+
+    pub(super) fn highest_total(&self, window: Duration, now: Duration) -> f64 {
+        self.totals.since(now.saturating_sub(window))
+    }
+
+    pub(super) fn highest_demand(&self, window: Duration, now: Duration) -> f64 {
+        self.demands.since(now.saturating_sub(window))
     }
 }

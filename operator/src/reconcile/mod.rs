@@ -1,10 +1,10 @@
 //! One pass over one resource:
 //!
 //! ```text
-//! fleet -> plan (count, image, rollout) -> desired (objects) -> engines, front (apply) -> status, events
+//! fleet -> meter -> plan (count, image, rollout) -> desired (objects) -> engines, front (apply) -> status, events
 //! ```
 //!
-//! `plan`, `rollout`, `writers`, `desired` and `status` are pure. A pass that finds nothing changed writes nothing.
+//! `meter`, `plan`, `rollout`, `writers`, `desired` and `status` are pure. A pass that finds nothing changed writes nothing.
 
 mod child;
 mod deletion_cost;
@@ -12,6 +12,7 @@ mod desired;
 mod engines;
 mod events;
 mod front;
+mod meter;
 mod plan;
 mod problem;
 mod report;
@@ -30,10 +31,10 @@ use kube::{ResourceExt, api::DynamicObject};
 use parking_lot::Mutex;
 pub use plan::Images;
 
-use self::{engines::Engines, front::Front, problem::Problem, report::Report, writers::Writers};
+use self::{engines::Engines, front::Front, meter::Meter, problem::Problem, report::Report, writers::Writers};
 use crate::{
     cluster::{Cluster, Fleet, Owner, Parent},
-    policy::{self, Observations, Sample},
+    policy::{Observations, Settings},
     telemetry::Telemetry,
 };
 
@@ -54,7 +55,7 @@ pub struct Reconciler {
 struct Memory {
     uid: String,
     observations: Observations,
-    request_seconds: f64,
+    meter: Meter,
     engines: Engines,
     front: Front,
     report: Report,
@@ -105,6 +106,8 @@ impl Reconciler {
             engines: engines.as_deref(),
             gateway: gateway.as_deref(),
             fleet: &pass.fleet,
+            goals: memory.observations.goals().collect(),
+            lacks_latencies: memory.meter.lacks_latencies,
             rival: writers.rival.as_ref(),
             problem: problem.as_ref(),
         };
@@ -120,11 +123,14 @@ impl Reconciler {
 
 impl Memory {
     fn observe(&mut self, pass: &Pass<'_>, spec: Option<&InferenceDeploymentSpec>) {
-        let before = std::mem::replace(&mut self.request_seconds, pass.fleet.request_seconds());
-        let sample = Sample { active: self.request_seconds > before, ..pass.fleet.sample() };
         // Without autoscaling nothing is kept, so turning it on starts a full window.
-        let keep = spec.and_then(|spec| spec.autoscaling.as_ref()).map_or(Duration::ZERO, policy::scale_down_delay);
-        self.observations.record(sample, keep, pass.now);
+        let Some(settings) = spec.and_then(|spec| spec.autoscaling.as_ref()).map(Settings::from) else {
+            (self.observations, self.meter) = Default::default();
+            return;
+        };
+        let latencies = |uid: &str| settings.has_goals().then(|| pass.cluster.latencies(uid)).flatten();
+        let (sample, progress) = self.meter.read(&pass.fleet, latencies, pass.now);
+        self.observations.record(&settings, sample, &progress, pass.now);
     }
 
     async fn converge(

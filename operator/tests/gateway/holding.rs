@@ -33,6 +33,17 @@ async fn held_requests_leave_in_order_as_room_appears_and_one_that_hangs_up_lose
 }
 
 #[tokio::test]
+async fn the_engine_is_told_how_long_a_request_was_held() {
+    let (mut engines, gateway) = (Engines::start(1, 1).await, Gateway::start(&[], &[]).await);
+    let _client = gateway.chat(&["a"]);
+    gateway.shows("queued", 1).await;
+    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+    gateway.follow(&engines.addresses, &[]);
+    let waited: u64 = engines.next().await.headers["x-inflight-waited-ms"].to_str().unwrap().parse().unwrap();
+    assert!(waited >= 200, "{waited}");
+}
+
+#[tokio::test]
 async fn a_full_queue_and_a_timeout_each_give_503_with_the_setting_to_change() {
     let full = Gateway::start(&[], &["--max-queued=1"]).await;
     let _held = full.chat(&["a"]);

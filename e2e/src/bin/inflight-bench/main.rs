@@ -5,6 +5,7 @@ mod fleet;
 mod measure;
 mod overhead;
 mod reaction;
+mod replay;
 mod routing;
 
 use anyhow::Result;
@@ -20,6 +21,7 @@ enum Benchmark {
     ScaleUp,
     Chats,
     Fleet,
+    Replay,
 }
 
 #[derive(Parser)]
@@ -41,5 +43,6 @@ async fn main() -> Result<()> {
         Benchmark::ScaleUp => routing::scale_up().await,
         Benchmark::Chats => routing::chats().await,
         Benchmark::Fleet => fleet::follow().await,
+        Benchmark::Replay => replay::compare().await,
     }
 }

@@ -1,10 +1,11 @@
-//! What the benchmarks share: a process to watch, a Service to call, and a way to sum up times.
+//! What the benchmarks share: a process to watch, a Service to call, made-up prompts, and a way to sum up times.
 
 use std::{env, fmt, fs, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use inflight_crds::PORT;
 use inflight_e2e::{Endpoint, Served, eventually, kubectl};
+use rand::{RngExt, rngs::StdRng};
 use tokio::process::{Child, Command};
 
 pub struct Times(Vec<Duration>);
@@ -70,4 +71,13 @@ pub async fn service(resource: &Served, through_gateway: bool) -> Result<Endpoin
 
 pub async fn remove(resource: &Served) -> Result<()> {
     kubectl(&format!("delete idep {} --cascade=foreground", resource.name)).await.map(drop)
+}
+
+pub fn words(random: &mut StdRng, count: usize) -> String {
+    (0..count).map(|_| format!("{} ", random.random_range(1..1000))).collect()
+}
+
+/// As many between 10 and 100 as between 100 and 1,000.
+pub fn log_uniform(random: &mut StdRng, low: f64, high: f64) -> usize {
+    random.random_range(low.ln()..high.ln()).exp() as usize
 }

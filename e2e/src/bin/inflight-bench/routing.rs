@@ -9,7 +9,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::measure::{Times, remove, service};
+use crate::measure::{Times, log_uniform, remove, service, words};
 
 const SEEDS: u64 = 3;
 const PODS: i32 = 4;
@@ -31,15 +31,6 @@ async fn both_ways<T>(mut spec: Value, pods: i32, work: impl AsyncFn(Endpoint) -
         remove(&resource).await.and(outcome)
     };
     Ok((run(false).await?, run(true).await?))
-}
-
-fn words(random: &mut StdRng, count: usize) -> String {
-    (0..count).map(|_| format!("{} ", random.random_range(1..1000))).collect()
-}
-
-/// As many between 10 and 100 as between 100 and 1,000.
-fn log_uniform(random: &mut StdRng, low: f64, high: f64) -> usize {
-    random.random_range(low.ln()..high.ln()).exp() as usize
 }
 
 pub async fn scale_up() -> Result<()> {

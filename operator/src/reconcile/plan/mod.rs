@@ -107,7 +107,9 @@ impl Plan {
             _ if spec.suspend && circumstances.has_held_requests => return None,
             _ if spec.suspend => (0, "spec.suspend is true".into()),
             _ if self.suspended => (first_count(spec), "spec.suspend is false".into()),
-            Some(rule) => return policy::decide(rule, self.replicas, circumstances.observations, circumstances.now),
+            Some(rule) => {
+                return policy::decide(&rule.into(), self.replicas, circumstances.observations, circumstances.now);
+            }
             None if !hpa_has_settled.unwrap_or(spec.replicas != self.spec_replicas) => return None,
             None => (spec.replicas, format!("spec.replicas is {}", spec.replicas)),
         };

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use super::{Facts, diagnosis};
 use crate::{
     cluster::{Fleet, Member, Parent},
-    policy,
+    policy::{self, Goal, Latency, Standing},
     reconcile::problem::Problem,
 };
 
@@ -30,7 +30,8 @@ impl Verdict {
 
 /// Whether a person should look. Pods that come and go, and a load that touches the maximum, are ordinary.
 pub fn is_trouble(condition: &Condition) -> bool {
-    let ordinary = ["NoReadyPod", "NoReadyGateway", "InProgress", "Suspended", "WithinLimits", "ApiError"];
+    let ordinary =
+        ["NoReadyPod", "NoReadyGateway", "InProgress", "Suspended", "WithinLimits", "ApiError", "AddingPods"];
     condition.status == "False" && !ordinary.contains(&condition.reason.as_str())
 }
 
@@ -111,13 +112,35 @@ pub fn load_known(fleet: &Fleet, status: &InferenceDeploymentStatus) -> Verdict 
 
 pub fn scaling_limited(facts: &Facts<'_>) -> Verdict {
     match facts.spec.and_then(|spec| spec.autoscaling.as_ref()) {
-        Some(rule) if policy::exceeds_maximum(rule, facts.fleet.sample()) => {
+        Some(rule) if policy::exceeds_maximum(&rule.into(), facts.fleet.sample()) => {
             let (pods, each) = (rule.max_replicas, rule.target_requests);
             let message = format!("there are more requests than {pods} pods x {each} each: raise maxReplicas");
             Verdict::new(true, "AtMaximum", message)
         }
         _ => Verdict::new(false, "WithinLimits", "maxReplicas holds back no pod"),
     }
+}
+
+/// Of the goal that is doing worst. `None` if there is no goal.
+pub fn latency_goal_met(facts: &Facts<'_>) -> Option<Verdict> {
+    let &(latency, Goal { goal, standing, .. }): &(Latency, _) =
+        facts.goals.iter().max_by_key(|(_, it)| it.standing)?;
+    let missed = format!("p95 {} is above its goal of {goal:?}", latency.name());
+    Some(match standing {
+        _ if facts.lacks_latencies => {
+            let message = "a pod gives no latencies on /load, as vLLM's do not, so no goal can be judged on it";
+            Verdict::new(false, "NotReported", message)
+        }
+        Standing::Unmeasured => Verdict::new(true, "Measuring", "too few requests have been served to judge"),
+        Standing::Met => Verdict::new(true, "WithinGoal", "the 95th percentile is within its goal"),
+        Standing::Missed => Verdict::new(false, "AddingPods", format!("{missed}, so each pod is to carry less")),
+        Standing::AtMaximum => Verdict::new(false, "GoalNeedsMorePods", format!("{missed}: raise maxReplicas")),
+        Standing::Unreachable(alone) => {
+            let alone = format!("a pod with a single request takes about {} ms", alone.as_millis());
+            let message = format!("{missed}, and {alone}, so none is added: raise the goal, or use faster pods");
+            Verdict::new(false, "GoalUnreachable", message)
+        }
+    })
 }
 
 pub fn single_writer(facts: &Facts<'_>) -> Verdict {

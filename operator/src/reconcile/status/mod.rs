@@ -13,7 +13,10 @@ use k8s_openapi::{
 
 use self::conditions::Verdict;
 use super::{problem::Problem, writers::Rival};
-use crate::cluster::{Component, Fleet, Parent};
+use crate::{
+    cluster::{Component, Fleet, Parent},
+    policy::{Goal, Latency},
+};
 
 pub struct Facts<'a> {
     pub generation: Option<i64>,
@@ -22,6 +25,8 @@ pub struct Facts<'a> {
     pub engines: Option<&'a Deployment>,
     pub gateway: Option<&'a Deployment>,
     pub fleet: &'a Fleet,
+    pub goals: Vec<(Latency, &'a Goal)>,
+    pub lacks_latencies: bool,
     pub rival: Option<&'a Rival>,
     pub problem: Option<&'a Problem>,
 }
@@ -66,7 +71,8 @@ pub fn build(
         ("ScalingLimited", standing("ScalingLimited").unwrap_or_else(|| conditions::scaling_limited(facts))),
         ("SingleWriter", conditions::single_writer(facts)),
     ];
-    status.conditions.extend(verdicts.map(|(type_, Verdict(holds, reason, message))| {
+    let on_latency = conditions::latency_goal_met(facts).map(|verdict| ("LatencyGoalMet", verdict));
+    status.conditions.extend(verdicts.into_iter().chain(on_latency).map(|(type_, Verdict(holds, reason, message))| {
         let status = if holds { "True" } else { "False" }.to_owned();
         let since = earlier(type_).filter(|said| said.status == status).map(|said| said.last_transition_time.clone());
         let last_transition_time = since.unwrap_or(Time(now));
@@ -114,6 +120,8 @@ mod tests {
             engines: Some(&deployment),
             gateway: None,
             fleet: &Fleet { engines, gateways: vec![] },
+            goals: vec![],
+            lacks_latencies: false,
             rival: None,
             problem: None,
         };

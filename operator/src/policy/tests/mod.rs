@@ -1,25 +1,35 @@
+mod goals;
+mod traffic;
+
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
 use super::*;
 
 /// A resource with 1 to 8 replicas, a target of 8 and a delay of 60 s, which follows every decision.
 struct Fleet {
-    spec: Autoscaling,
+    spec: Settings,
     replicas: i32,
     observations: Observations,
     explanation: String,
+    now: Duration,
 }
 
 impl Fleet {
     fn of(replicas: i32) -> Self {
-        let spec =
-            Autoscaling { min_replicas: 1, max_replicas: 8, target_requests: 8, scale_down_delay_seconds: Some(60) };
-        Self { spec, replicas, observations: Observations::default(), explanation: String::new() }
+        let scale_down_delay = Some(Duration::from_secs(60));
+        let spec = Settings { min_replicas: 1, max_replicas: 8, target: 8.0, scale_down_delay, goals: [None; 2] };
+        Self { spec, replicas, observations: Observations::default(), explanation: String::new(), now: Duration::ZERO }
     }
 
     fn at(&mut self, seconds: u64, sample: Sample) -> i32 {
-        let now = Duration::from_secs(seconds);
-        self.observations.record(sample, scale_down_delay(&self.spec), now);
+        self.after(Duration::from_secs(seconds), sample, Progress::default())
+    }
+
+    /// Fills in the integral, for a total that held since the last sample.
+    fn after(&mut self, now: Duration, sample: Sample, progress: Progress) -> i32 {
+        let elapsed = (now - std::mem::replace(&mut self.now, now)).as_secs_f64();
+        let request_seconds = self.observations.latest().requests as f64 * elapsed;
+        self.observations.record(&self.spec, sample, &Progress { request_seconds, ..progress }, now);
         if let Some(decision) = decide(&self.spec, self.replicas, &self.observations, now) {
             (self.replicas, self.explanation) = (decision.replicas, decision.explanation);
         }
@@ -61,9 +71,9 @@ fn the_delay_runs_from_the_moment_the_load_fell() {
 }
 
 #[test]
-fn an_absent_delay_is_five_minutes() {
+fn without_a_delay_it_looks_for_five_minutes_before_it_first_shrinks() {
     let mut fleet = Fleet::of(3);
-    fleet.spec.scale_down_delay_seconds = None;
+    fleet.spec.scale_down_delay = None;
     assert_eq!([0, 299, 300].map(|seconds| fleet.at(seconds, total(0))), [3, 3, 1]);
 }
 
@@ -124,7 +134,7 @@ fn a_longer_delay_does_not_trust_time_that_was_forgotten() {
     fleet.at(0, total(32));
     fleet.at(400, total(0));
     fleet.at(500, total(0));
-    (fleet.spec.min_replicas, fleet.spec.scale_down_delay_seconds) = (1, Some(300));
+    (fleet.spec.min_replicas, fleet.spec.scale_down_delay) = (1, Some(Duration::from_secs(300)));
     assert_eq!(fleet.at(501, total(0)), 4);
 }
 
@@ -132,13 +142,33 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn the_count_is_what_the_busiest_second_of_the_window_needs(totals in vec(0..80u64, 1..200), delay in 0..20usize) {
+    fn a_delay_is_honoured_to_the_second(totals in vec(0..80u64, 1..200), delay in 0..20usize) {
         let mut fleet = Fleet::of(1);
-        fleet.spec.scale_down_delay_seconds = Some(delay as i32);
+        fleet.spec.scale_down_delay = Some(Duration::from_secs(delay as u64));
         for (second, &requests) in totals.iter().enumerate() {
             let busiest = totals[second.saturating_sub(delay)..=second].iter().max().unwrap();
-            let needed = (1..8).find(|replicas| replicas * 8 >= *busiest).unwrap_or(8);
-            prop_assert_eq!(fleet.at(second as u64, total(requests)) as u64, needed);
+            let needed = (1..8).find(|replicas| replicas * 8 >= *busiest).unwrap_or(8) as i32;
+            let (before, after) = (fleet.replicas, fleet.at(second as u64, total(requests)));
+            prop_assert!((before.min(needed)..=needed).contains(&after), "{before} to {after}, with {needed} needed");
+        }
+    }
+
+    #[test]
+    fn the_bounds_hold_whatever_the_pods_say(
+        samples in vec((0..400u64, any::<[u8; 4]>(), 0..50_000u64), 1..200),
+        least in 0..4,
+    ) {
+        let mut fleet = Fleet::of(4);
+        let goals = [Some(Duration::from_millis(40)); 2];
+        fleet.spec = Settings { min_replicas: least, scale_down_delay: None, goals, ..fleet.spec };
+        for (requests, counts, milliseconds) in samples {
+            let [reporting_pods, starting_pods, silent_pods, finished] = counts.map(|count| u32::from(count % 8).saturating_sub(3));
+            let pod_start = Some(Duration::from_secs(requests % 3));
+            let sample = Sample { requests, waiting: requests / 2, reporting_pods, starting_pods, silent_pods, pod_start, ..total(0) };
+            let mut progress = Progress { finished: finished.into(), ..Progress::default() };
+            progress.latencies[1].add(Duration::ZERO..Duration::from_millis(requests), 30);
+            let replicas = fleet.after(fleet.now + Duration::from_millis(milliseconds), sample, progress);
+            prop_assert!((least..=8).contains(&replicas) && !fleet.explanation.contains("NaN"), "{}", fleet.explanation);
         }
     }
 }

@@ -1,0 +1,98 @@
+//! The simulator beside the real thing: one trace through `simulate`, and through the cluster on the scripted model.
+
+use std::{env, fs, time::Duration};
+
+use anyhow::{Context, Result};
+use futures::future::try_join_all;
+use inflight_e2e::{Served, manifest, run};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep_until};
+
+use crate::measure::{Times, log_uniform, remove, service, words};
+
+/// Seconds, and arrivals in each: a trickle, a burst, a steady stretch and a lull.
+const PHASES: [(f64, f64); 5] = [(20.0, 1.0), (25.0, 12.0), (30.0, 0.5), (65.0, 5.0), (40.0, 0.5)];
+/// The scripted model's times, and a pod's start on the embedded cluster.
+const MODEL: &str = "--step-time 20ms --token-time 50us --pod-start 2s";
+
+struct Arrival {
+    second: f64,
+    prompt: String,
+    tokens: usize,
+}
+
+pub async fn compare() -> Result<()> {
+    let (mut random, mut trace, mut second, mut end) = (StdRng::seed_from_u64(0), Vec::new(), 0.0, 0.0);
+    for (seconds, rate) in PHASES {
+        end += seconds;
+        while second < end {
+            let prompt_tokens = log_uniform(&mut random, 32.0, 1024.0);
+            let (prompt, tokens) = (words(&mut random, prompt_tokens), log_uniform(&mut random, 16.0, 256.0));
+            trace.push(Arrival { second, prompt, tokens });
+            second -= (1.0 - random.random::<f64>()).ln() / rate;
+        }
+    }
+    let spec = |autoscaling: Value| {
+        json!({
+            "model": {"name": "scripted", "servedName": "chat"},
+            "engine": {"image": "localhost/inflight-stand-in:dev", "args": ["--max-num-seqs=4"]},
+            "autoscaling": autoscaling,
+        })
+    };
+    // Each runs beside the other, on a resource of its own.
+    tokio::try_join!(
+        one("default-delay", spec(json!({"maxReplicas": 12, "targetRequests": 3})), &trace),
+        one("short-delay", spec(json!({"maxReplicas": 12, "targetRequests": 3, "scaleDownDelaySeconds": 15})), &trace),
+    )
+    .map(drop)
+}
+
+async fn one(name: &str, spec: Value, trace: &[Arrival]) -> Result<()> {
+    let simulated = simulate(&manifest(name, spec.clone()), trace).await?;
+    let resource = Served::named(name).await?;
+    resource.apply(spec).await?;
+    resource.settled(1).await?;
+    let service = service(&resource, true).await?;
+
+    let (start, last) = (Instant::now(), trace.last().map_or(0.0, |last| last.second));
+    let ask = async |Arrival { second, prompt, tokens }: &Arrival| {
+        sleep_until(start + Duration::from_secs_f64(*second)).await;
+        anyhow::Ok(service.chat(prompt, json!({"max_tokens": tokens})).await?.first_token)
+    };
+    let count = async {
+        let mut pod_seconds = 0;
+        for second in 0..last.round() as u64 {
+            sleep_until(start + Duration::from_millis(1000 * second + 500)).await;
+            pod_seconds += resource.pods().await?.len();
+        }
+        Ok(pod_seconds as f64)
+    };
+    let (first_tokens, real) = tokio::try_join!(try_join_all(trace.iter().map(ask)), count)?;
+    let figure = |field: &str| simulated[0][field].as_f64().with_context(|| format!("simulate gave no {field}"));
+    let (predicted, p95) = (figure("replica_seconds")?, Times::new(first_tokens).milliseconds(0.95));
+    println!(
+        "{name}, {} requests: {real:.0} replica-seconds, {predicted:.0} simulated ({:+.1}%); \
+         p95 time to first token {p95:.0} ms, {:.0} simulated",
+        trace.len(),
+        100.0 * (predicted / real - 1.0),
+        figure("p95_time_to_first_token_ms")?,
+    );
+    remove(&resource).await
+}
+
+async fn simulate(manifest: &str, trace: &[Arrival]) -> Result<Value> {
+    let row = |it: &Arrival| format!("{},{},{}\n", it.second, it.prompt.split_whitespace().count(), it.tokens);
+    let file = tempfile::NamedTempFile::new()?;
+    fs::write(
+        &file,
+        format!("TIMESTAMP,ContextTokens,GeneratedTokens\n{}", trace.iter().map(row).collect::<String>()),
+    )?;
+    let operator = env::current_exe()?.with_file_name("inflight-operator");
+    let command = format!(
+        "{} simulate --json --resource /dev/stdin {MODEL} --trace {}",
+        operator.display(),
+        file.path().display()
+    );
+    Ok(serde_json::from_str(&run(&command, manifest).await?)?)
+}

@@ -1,0 +1,37 @@
+use std::{collections::BTreeMap, ops::Range, time::Duration};
+
+/// Latencies in buckets. Pods of different versions may have different edges, so buckets may overlap.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Histogram {
+    /// By each bucket's upper edge and then its lower one.
+    counts: BTreeMap<(Duration, Duration), u64>,
+}
+
+impl Histogram {
+    pub fn add(&mut self, bucket: Range<Duration>, count: u64) {
+        if count > 0 {
+            let total = self.counts.entry((bucket.end, bucket.start.min(bucket.end))).or_default();
+            *total = total.saturating_add(count);
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.counts.iter().for_each(|(&(high, low), &count)| self.add(low..high, count));
+    }
+
+    pub fn count(&self) -> u64 {
+        self.counts.values().fold(0, |total, &count| total.saturating_add(count))
+    }
+
+    /// A bucket's samples are taken to be spread evenly over it, as Prometheus takes them.
+    pub fn p95(&self) -> Option<Duration> {
+        let mut left = 0.95 * self.count() as f64;
+        for (&(high, low), &count) in &self.counts {
+            if left <= count as f64 {
+                return Some(low + (high - low).mul_f64(left / count as f64));
+            }
+            left -= count as f64;
+        }
+        None
+    }
+}

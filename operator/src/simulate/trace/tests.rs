@@ -1,0 +1,96 @@
+use super::*;
+
+const CLEAN: &str = "TIMESTAMP,ContextTokens,GeneratedTokens\n\
+    2026-03-04 13:00:00.25,1200,7\n2026-03-04 13:00:01,30,0\n2026-03-04 13:02:00.5,5,64\n";
+
+fn read(text: &str) -> Vec<(u128, u32, u32)> {
+    parse(text).unwrap().iter().map(|it| (it.arrival.as_millis(), it.prompt_tokens, it.generated_tokens)).collect()
+}
+
+fn refusal(text: &str) -> String {
+    format!("{:#}", parse(text).unwrap_err())
+}
+
+#[test]
+fn a_table_reads_the_same_however_it_was_saved() {
+    let semicolons = CLEAN.replace(',', ";");
+    let forms = [
+        CLEAN.to_owned(),
+        CLEAN.replace('\n', "\r\n"),
+        CLEAN.replace('\n', "\r"),
+        CLEAN.replace(',', "\t").to_lowercase(),
+        CLEAN.replace('\n', ",,\n,,,,\n\n"),
+        CLEAN.replace(',', " , ").replace("ContextTokens", "Context tokens"),
+        CLEAN.replace("1200", "\"1,200\"").replace(",64", ",64.0"),
+        CLEAN
+            .replace(" 13", "T14")
+            .replace(",1200", "+01:00,1200")
+            .replace(",30", "+01:00,30")
+            .replace(",5,", "+01:00,5,"),
+        CLEAN.replace("2026-03-04", "3/4/26"),
+        CLEAN
+            .replace("2026-03-04 13", "03/04/2026 1")
+            .replace(",1200", " PM,1200")
+            .replace(",30", " PM,30")
+            .replace(",5,", " PM,5,"),
+        semicolons.replace('.', ",").replace("2026-03-04", "04.03.2026").replace("1200", "1.200"),
+        format!("sep=;\nLoad test, March\n{semicolons}"),
+        "model,completion_tokens,prompt_tokens,timestamp\na,64,5,130.25\na,7,1200,10\nb,0,30,10.75".to_owned(),
+    ];
+    for form in forms {
+        assert_eq!(read(&form), [(0, 1200, 7), (750, 30, 0), (120_250, 5, 64)], "{form}");
+    }
+}
+
+#[test]
+fn a_bad_row_is_named_by_its_line() {
+    let cases = [
+        ("\n\n2026-03-04 13:03:00,many,1", r#"line 7: ContextTokens is "many""#),
+        ("2026-03-04 13:03:00,1,-1", r#"line 5: GeneratedTokens is "-1""#),
+        ("2026-03-04 13:03:00,1.5,1", r#"line 5: ContextTokens is "1.5""#),
+        ("2026-03-04 13:03:00,1.000,1", r#"line 5: ContextTokens is "1.000""#),
+        ("2026-03-04 13:03:00,1", r#"line 5: GeneratedTokens is """#),
+        ("2026-03-04 13:03:00,1,200,3", "line 5 has 4 fields"),
+        ("2026-03-04 13:03:00,1,99999999999", "line 5 has more than"),
+        ("noon,1,1", r#"line 5: "noon" is not a whole time"#),
+        ("1970-01-01 00:00:00,1,1", "line 4 is more than 31 days after line 5"),
+    ];
+    for (row, expected) in cases {
+        for line_end in ["\n", "\r\n"] {
+            let message = refusal(&format!("{CLEAN}{row}").replace('\n', line_end));
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}
+
+#[test]
+fn times_that_a_spreadsheet_spoiled_are_refused_and_not_guessed() {
+    let cases = [
+        (["17:04.0", "17:05.2"], "not a whole time"),
+        (["3/4/2026 13:00", "3/4/2026 13:01"], "lost its seconds"),
+        (["3/4/2026 23:59:59", "4/4/2026 00:00:01"], "could be the month"),
+        (["46085.54167", "46085.54306"], "a spreadsheet's days"),
+        (["1772629200000", "1772629201000"], "or as seconds"),
+    ];
+    for ([first, second], expected) in cases {
+        let message = refusal(&format!("TIMESTAMP,ContextTokens,GeneratedTokens\n{first},1,1\n{second},1,1"));
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
+fn a_file_without_the_columns_or_the_rows_says_so() {
+    assert!(refusal("TIMESTAMP,ContextTokens\n1,2").ends_with("no column GeneratedTokens"));
+    assert_eq!(refusal("TIMESTAMP,ContextTokens,GeneratedTokens\n"), "it has no requests");
+    assert_eq!(refusal(""), "it is empty");
+}
+
+#[test]
+fn a_log_is_read_from_among_other_output_and_put_in_order_of_arrival() {
+    let log = r#"2026-03-04T13:00:00Z  INFO serving {a} on http://0.0.0.0:8000
+{"request_id":"b","arrived_at":"2026-03-04T13:00:05Z","gateway_wait_ms":3000.0,"prompt_tokens":40,"cached_tokens":32,"completion_tokens":1}
+[pod/chat-1/engine] {"request_id":"a","arrived_at":"2026-03-04T13:00:00.5Z","prompt_tokens":9,"completion_tokens":80}
+"#;
+    assert_eq!(read(log), [(0, 9, 80), (1500, 8, 1)]);
+    assert!(refusal(&format!(r#"{log}{{"request_id":"c","arr"#)).starts_with("line 4 is not a whole record"));
+}

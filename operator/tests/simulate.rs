@@ -1,0 +1,104 @@
+//! `inflight-operator simulate`, run as a user runs it.
+
+use std::{fs, process::Command};
+
+use serde_json::Value;
+
+const HEADER: &str = "TIMESTAMP,ContextTokens,GeneratedTokens\n";
+
+/// Runs in a folder that holds the trace and the resource. Gives the output and the plot, or the error.
+fn simulate(trace: &[u8], autoscaling: &str, flags: &str) -> Result<(String, String), String> {
+    let folder = tempfile::tempdir().unwrap();
+    let resource = format!(
+        "kind: Secret\n---\nkind: InferenceDeployment\nspec:\n  model: {{name: a}}\n  gateway:\n  \
+         engine: {{args: [--max-num-seqs=2]}}\n  autoscaling: {{{autoscaling}}}\n"
+    );
+    fs::write(folder.path().join("a<b>.csv"), trace).unwrap();
+    fs::write(folder.path().join("chat.yaml"), resource).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_inflight-operator"));
+    command.args("simulate --trace a<b>.csv --resource chat.yaml".split(' ')).args(flags.split_whitespace());
+    let output = command.current_dir(&folder).output().unwrap();
+    if !output.status.success() {
+        return Err(String::from_utf8(output.stderr).unwrap());
+    }
+    Ok((
+        String::from_utf8(output.stdout).unwrap(),
+        fs::read_to_string(folder.path().join("plot.svg")).unwrap_or_default(),
+    ))
+}
+
+fn rows(trace: &str, autoscaling: &str, flags: &str) -> Vec<Value> {
+    serde_json::from_str(&simulate(trace.as_bytes(), autoscaling, &format!("{flags} --json")).unwrap().0).unwrap()
+}
+
+#[test]
+fn a_fixed_fleet_gives_what_arithmetic_says() {
+    // Two slots, and steps of 0.5 s. The first pair runs until second 3, so only the third request waits.
+    let trace = format!("{HEADER}0,1,6\n0,1,5\n0,1,1\n100,1,1\n");
+    let rows = rows(&trace, "maxReplicas: 1", "--step-time 500ms --token-time 0");
+    assert_eq!(
+        rows.iter().map(|row| row["policy"].as_str().unwrap()).collect::<Vec<_>>(),
+        ["inflight", "hpa", "knative"]
+    );
+    for row in rows {
+        assert_eq!(
+            [&row["mean_replicas"], &row["late_fraction"], &row["p95_time_to_first_token_ms"]],
+            [1.0, 0.25, 3500.0]
+        );
+    }
+}
+
+#[test]
+fn pods_cost_from_the_scale_write_and_serve_from_their_start() {
+    // Eight requests of 100 s at once, and one more to end the trace.
+    let trace = format!("{HEADER}{}50,1,1\n", "0,1,100\n".repeat(8));
+    let inflight = |pod_start| {
+        let flags = format!("--step-time 1 --token-time 0 --pod-start {pod_start}");
+        rows(&trace, "maxReplicas: 4, targetRequests: 2", &flags).remove(0)
+    };
+    assert_eq!([&inflight("1s")["late_fraction"], &inflight("10s")["late_fraction"]], [1.0 / 9.0, 7.0 / 9.0]);
+    assert!((3.95..4.0).contains(&inflight("10s")["mean_replicas"].as_f64().unwrap()));
+}
+
+#[test]
+fn a_latency_goal_in_the_resource_costs_replicas() {
+    let trace: String = (0..600).map(|second| format!("{second},1,200\n")).collect();
+    let cost = |goal: &str| {
+        let (autoscaling, flags) = (
+            format!("maxReplicas: 9, scaleDownDelaySeconds: 20, {goal}"),
+            "--slots 16 --token-time 2ms --step-time 20ms",
+        );
+        rows(&format!("{HEADER}{trace}"), &autoscaling, flags)[0]["mean_replicas"].as_f64().unwrap()
+    };
+    let (free, held, hopeless) = (cost(""), cost("latency: {interTokenMs: 27}"), cost("latency: {interTokenMs: 5}"));
+    assert!(free < 1.1 && held > 1.8 && hopeless < 1.6, "{free}, {held}, {hopeless}");
+}
+
+#[test]
+fn the_table_and_the_plot_name_each_policy() {
+    let trace = format!("\u{feff}{HEADER}0,1,6\n9,1,5\n");
+    let utf16: Vec<u8> = trace.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let (table, plot) = simulate(&utf16, "maxReplicas: 3", "--plot plot.svg").unwrap();
+    assert!(table.starts_with("2 requests; pods start in 60s and have 2 slots"), "{table}");
+    assert_eq!(
+        table.lines().skip(3).map(|row| row.split(' ').next().unwrap()).collect::<Vec<_>>(),
+        ["inflight", "hpa", "knative"]
+    );
+    assert!(["<svg", "a&lt;b&gt;", "inflight", "hpa", "knative"].iter().all(|text| plot.contains(text)), "{plot}");
+}
+
+#[test]
+fn a_mistake_is_named() {
+    let trace = format!("{HEADER}0,1,1\n5,1,1\n");
+    let cases = [
+        ("maxReplicas: 2, targetRequest: 3", "", r#"spec.autoscaling has no field "targetRequest""#),
+        ("maxReplicas: 2, minReplicas: 3", "", "minReplicas must be from 0 to maxReplicas"),
+        ("maxReplicas: many", "", "autoscaling.maxReplicas"),
+        ("maxReplicas: 2", "--pod-start soon", "expected a time such as"),
+        ("maxReplicas: 2", "--warm-up 1m", "the trace lasts 5s"),
+    ];
+    for (autoscaling, flags, expected) in cases {
+        let error = simulate(trace.as_bytes(), autoscaling, flags).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+}
