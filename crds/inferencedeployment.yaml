@@ -58,7 +58,7 @@ spec:
                 - name
                 type: object
               autoscaling:
-                description: "Scales on the requests in flight: ceil(total / targetRequests) pods, within the bounds."
+                description: "Scales on the requests in flight: ceil(demand / targetRequests) pods, within the bounds."
                 nullable: true
                 properties:
                   latency:
@@ -96,7 +96,7 @@ spec:
                     minimum: 0.0
                     type: integer
                   scaleDownDelaySeconds:
-                    description: "How long the load must stay low before pods are removed. Absent leaves it to the operator: from under a minute for steady traffic to ten minutes between bursts."
+                    description: "How long the load must stay low before pods are removed. Absent leaves it to the operator: from a few minutes for steady traffic to ten between bursts."
                     format: int32
                     maximum: 86400.0
                     minimum: 0.0

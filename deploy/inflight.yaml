@@ -97,7 +97,7 @@ spec:
                 - name
                 type: object
               autoscaling:
-                description: 'Scales on the requests in flight: ceil(total / targetRequests)
+                description: 'Scales on the requests in flight: ceil(demand / targetRequests)
                   pods, within the bounds.'
                 nullable: true
                 properties:
@@ -135,8 +135,8 @@ spec:
                     type: integer
                   scaleDownDelaySeconds:
                     description: 'How long the load must stay low before pods are
-                      removed. Absent leaves it to the operator: from under a minute
-                      for steady traffic to ten minutes between bursts.'
+                      removed. Absent leaves it to the operator: from a few minutes
+                      for steady traffic to ten between bursts.'
                     format: int32
                     maximum: 86400
                     minimum: 0

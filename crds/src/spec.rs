@@ -156,7 +156,7 @@ pub enum Runtime {
     Vllm,
 }
 
-/// Scales on the requests in flight: ceil(total / targetRequests) pods, within the bounds.
+/// Scales on the requests in flight: ceil(demand / targetRequests) pods, within the bounds.
 #[derive(KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[x_kube(validation = Rule::new("self.minReplicas <= self.maxReplicas")
     .message("minReplicas is above maxReplicas: lower the one or raise the other"))]
@@ -176,7 +176,7 @@ pub struct Autoscaling {
     #[schemars(range(min = 1, max = 1_000_000))]
     pub target_requests: i32,
 
-    /// How long the load must stay low before pods are removed. Absent leaves it to the operator: from under a minute for steady traffic to ten minutes between bursts.
+    /// How long the load must stay low before pods are removed. Absent leaves it to the operator: from a few minutes for steady traffic to ten between bursts.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0, max = DAY_SECONDS))]
     pub scale_down_delay_seconds: Option<i32>,

@@ -1,4 +1,4 @@
-use std::io::IsTerminal;
+use std::{io::IsTerminal, process::ExitCode};
 
 use clap::Parser;
 use inflight_operator::{gateway, run, simulate};
@@ -19,12 +19,22 @@ enum Command {
     Simulate(simulate::Options),
 }
 
-fn main() -> anyhow::Result<()> {
+fn main() -> ExitCode {
     let command = Command::parse();
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info,kube_runtime=warn")))
         .with_ansi(std::io::stdout().is_terminal())
         .init();
+    match execute(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(command: Command) -> anyhow::Result<()> {
     match command {
         // Thousands of small polls cost least on one thread.
         Command::Run(options) => Builder::new_current_thread().enable_all().build()?.block_on(run::run(options)),

@@ -23,6 +23,8 @@ struct Row {
 
 /// In order of arrival, and never empty.
 pub fn parse(text: &str) -> Result<Vec<Request>> {
+    // Both readers number lines by their \n.
+    let text = &text.replace("\r\n", "\n").replace('\r', "\n");
     let mut rows = if text.lines().any(log::is_record) { log::parse(text) } else { table::parse(text) }?;
     rows.sort_by_key(|row| row.time);
     let (first, last) = rows.first().zip(rows.last()).context("it has no requests")?;

@@ -13,8 +13,6 @@ const SEPARATORS: [u8; 4] = *b",;\t|";
 const HEADER_WITHIN_ROWS: usize = 20;
 
 pub fn parse(text: &str) -> Result<Vec<Row>> {
-    // The reader numbers lines by their \n.
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let records = |separator| {
         let mut reader = ReaderBuilder::new();
         reader.has_headers(false).flexible(true).trim(Trim::All).delimiter(separator);
