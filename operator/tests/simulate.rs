@@ -75,6 +75,29 @@ fn a_latency_goal_in_the_resource_costs_replicas() {
 }
 
 #[test]
+fn the_pile_of_a_slow_start_does_not_become_pods_when_the_first_ones_arrive() {
+    // About 55 in flight, which 7 pods carry. A minute on one pod leaves a pile of 200.
+    let trace: String =
+        (0..1000).map(|index| format!("{},200,{}\n", f64::from(index) / 5.0, 200 + index * 37 % 200)).collect();
+    let rows = rows(&format!("{HEADER}{trace}"), "maxReplicas: 100", "--slots 16");
+    let [inflight, hpa] = [0, 1].map(|row| rows[row]["peak_replicas"].as_u64().unwrap());
+    assert!(inflight <= 16 && hpa > 24, "{inflight}, {hpa}");
+}
+
+#[test]
+fn between_bursts_a_goal_that_no_pod_can_meet_costs_nothing() {
+    let arrival = |index: u32| f64::from(index / 200 * 100) + f64::from(index % 200) / 20.0;
+    let lull = |index: u32| format!("{},10,20\n", 100 * (index / 8) + 40 + 7 * (index % 8));
+    let trace: String = (0..2000).map(|index| format!("{},10,20\n", arrival(index))).chain((0..80).map(lull)).collect();
+    let peak = |goal: &str| {
+        rows(&format!("{HEADER}{trace}"), &format!("maxReplicas: 50, {goal}"), "--slots 16")[0]["peak_replicas"]
+            .as_u64()
+            .unwrap()
+    };
+    assert_eq!(peak("latency: {interTokenMs: 20}"), peak(""));
+}
+
+#[test]
 fn the_table_and_the_plot_name_each_policy() {
     let trace = format!("\u{feff}{HEADER}0,1,6\n9,1,5\n");
     let utf16: Vec<u8> = trace.encode_utf16().flat_map(u16::to_le_bytes).collect();

@@ -12,6 +12,9 @@ use crate::{
     policy::Sample,
 };
 
+/// A pod that became ready later than this has been ready before, and lost its node or its probe for a while.
+const LONGEST_START: Duration = Duration::from_secs(1800);
+
 pub struct Member {
     pub pod: Arc<Pod>,
     pub reading: Reading,
@@ -99,7 +102,9 @@ impl Fleet {
             let (pod, status) = (&member.pod, member.pod.status.as_ref()?);
             let has_restarted = status.container_statuses.iter().flatten().any(|it| it.restart_count > 0);
             let ready_at = readiness(pod).filter(|_| !has_restarted)?.last_transition_time.as_ref()?.0;
-            Duration::try_from(ready_at.duration_since(pod.metadata.creation_timestamp.as_ref()?.0)).ok()
+            Duration::try_from(ready_at.duration_since(pod.metadata.creation_timestamp.as_ref()?.0))
+                .ok()
+                .filter(|took| *took <= LONGEST_START)
         };
         let mut times: Vec<Duration> = self.engines.iter().filter_map(took).collect();
         times.sort_unstable();

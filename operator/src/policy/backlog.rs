@@ -24,16 +24,19 @@ struct Point {
 pub struct Backlog {
     served_seconds: f64,
     served_requests: f64,
-    /// From one service time ago on.
+    running: f64,
+    /// As far back as a service time can reach.
     recent: VecDeque<Point>,
     /// The last moment at which a pod was starting, for as long as the pile has not been worked off.
     catching_up: Option<Duration>,
 }
 
 impl Backlog {
-    /// How long a request takes once it has a slot. The assumed time counts as one request.
+    /// How long a request takes once it has a slot. Those that are running count as half done, and the assumed time
+    /// as one request.
     pub fn service_seconds(&self) -> f64 {
-        ((self.served_seconds + ASSUMED_SERVICE_SECONDS) / (self.served_requests + 1.0)).min(LONGEST_SERVICE_SECONDS)
+        let requests = self.served_requests + self.running / 2.0 + 1.0;
+        ((self.served_seconds + ASSUMED_SERVICE_SECONDS) / requests).min(LONGEST_SERVICE_SECONDS)
     }
 
     /// Returns how many of the sample's requests are overdue. `served_seconds` is the time that slots were filled.
@@ -41,15 +44,18 @@ impl Backlog {
         let kept = (-progress.finished / REMEMBERED_REQUESTS).exp();
         self.served_seconds = self.served_seconds * kept + served_seconds;
         self.served_requests = self.served_requests * kept + progress.finished;
+        self.running = sample.requests.saturating_sub(sample.waiting) as f64;
 
         let finished_so_far = self.recent.back().map_or(0.0, |last| last.finished_so_far) + progress.finished;
         let point = Point { at: now, requests: sample.requests as f64, finished_so_far };
         self.recent.push_back(point);
         let service = Duration::from_secs_f64(self.service_seconds());
-        while self.recent.get(1).is_some_and(|next| next.at + service <= now) {
+        let horizon = Duration::from_secs_f64(LONGEST_SERVICE_SECONDS);
+        while self.recent.get(1).is_some_and(|next| next.at + horizon <= now) {
             self.recent.pop_front();
         }
-        let then = self.recent.front().copied().filter(|then| then.at + service <= now);
+        let then = self.recent.partition_point(|point| point.at + service <= now).checked_sub(1);
+        let then = then.map(|index| self.recent[index]);
         let overdue = then.map_or(0.0, |then| then.requests - (finished_so_far - then.finished_so_far));
 
         // A pile that stays when no pod is on its way is demand: clients who each wait for their last reply.

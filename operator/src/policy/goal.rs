@@ -5,12 +5,11 @@
 
 use std::time::Duration;
 
-use super::{Histogram, Sample, Settings};
+use super::{
+    Histogram, Settings,
+    window::{Moment, Window, Windows},
+};
 
-/// A window closes at the first of these lengths for which it has that many samples.
-const WINDOWS: [(Duration, u64); 2] = [(Duration::from_secs(10), 20), (Duration::from_secs(30), 3)];
-/// New pods first take the requests that waited for them, which says nothing of how they will cope.
-const SETTLING: Duration = Duration::from_secs(3);
 /// A miss multiplies the target by the goal's share of the latency, within these bounds.
 const CUTS: (f64, f64) = (0.5, 0.8);
 /// There is room while the latency is below this share of the goal.
@@ -42,18 +41,9 @@ pub struct Limit {
 
 #[derive(Clone, Copy, Debug)]
 struct Miss {
-    p95: Duration,
-    per_pod: f64,
+    window: Window,
+    pods: u32,
     limit_before: Option<Limit>,
-}
-
-#[derive(Debug, Default)]
-struct Window {
-    opened: Duration,
-    latencies: Histogram,
-    /// The integrals of the total and of its square. Their ratio is the total that a request finds around it.
-    moments: (f64, f64),
-    waiting_seconds: f64,
 }
 
 #[derive(Debug)]
@@ -61,10 +51,7 @@ pub struct Goal {
     pub goal: Duration,
     pub standing: Standing,
     pub limit: Option<Limit>,
-    window: Window,
-    pods: u32,
-    /// The last moment at which a pod was on its way, or the number of them changed.
-    unsettled_at: Option<Duration>,
+    windows: Windows,
     /// The miss that more pods are meant to cure.
     miss: Option<Miss>,
     /// Of the last raise, or the last window without room.
@@ -79,9 +66,7 @@ impl Goal {
             goal,
             standing: Standing::Unmeasured,
             limit: None,
-            window: Window { opened: now, ..Window::default() },
-            pods: 0,
-            unsettled_at: None,
+            windows: Windows::default(),
             miss: None,
             changed_at: now,
             was_raised: false,
@@ -89,36 +74,19 @@ impl Goal {
         }
     }
 
-    /// `latencies` came in the last `elapsed` seconds.
-    pub fn record(&mut self, settings: &Settings, sample: Sample, latencies: &Histogram, elapsed: f64, now: Duration) {
-        let has_changed = std::mem::replace(&mut self.pods, sample.reporting_pods) != sample.reporting_pods;
-        if has_changed || sample.starting_pods + sample.pending_pods > 0 {
-            self.unsettled_at = Some(now);
-        } else if self.unsettled_at.take_if(|at| now >= *at + SETTLING).is_some() {
-            self.window = Window { opened: now, ..Window::default() };
-            return;
-        }
-        let (window, requests) = (&mut self.window, sample.requests as f64);
-        window.latencies.merge(latencies);
-        window.moments = (window.moments.0 + requests * elapsed, window.moments.1 + requests * requests * elapsed);
-        window.waiting_seconds += sample.waiting as f64 * elapsed;
-        let count = window.latencies.count();
-        if !WINDOWS.iter().any(|&(length, samples)| now >= window.opened + length && count >= samples) {
-            return;
-        }
-        let window = std::mem::replace(window, Window { opened: now, ..Window::default() });
-        match window.latencies.p95() {
-            Some(p95) if p95 > self.goal => self.missed(settings, sample, &window, p95, now),
-            Some(p95) => self.met(settings, p95, now),
+    pub(super) fn record(&mut self, settings: &Settings, moment: Moment, latencies: &Histogram) {
+        match self.windows.record(moment, latencies) {
+            Some(window) if window.p95 > self.goal => self.missed(settings, window, moment),
+            Some(window) => self.met(settings, window, moment.now),
             None => {}
         }
     }
 
-    fn met(&mut self, settings: &Settings, p95: Duration, now: Duration) {
+    fn met(&mut self, settings: &Settings, window: Window, now: Duration) {
         (self.standing, self.miss) = (Standing::Met, None);
-        if p95 > self.goal.mul_f64(ROOM) {
+        if window.p95 > self.goal.mul_f64(ROOM) {
             self.changed_at = now;
-        } else if let Some(limit) = self.limit.filter(|_| now >= self.changed_at + self.patience) {
+        } else if let Some(limit) = self.limit.filter(|_| window.is_settled && now >= self.changed_at + self.patience) {
             let raised = Limit { target: tenths(limit.target * RAISE), ..limit };
             self.limit = Some(raised).filter(|limit| limit.target < settings.target);
             (self.changed_at, self.was_raised) = (now, true);
@@ -127,44 +95,59 @@ impl Goal {
         }
     }
 
-    fn missed(&mut self, settings: &Settings, sample: Sample, window: &Window, p95: Duration, now: Duration) {
+    fn missed(&mut self, settings: &Settings, window: Window, Moment { sample, now, has_bursts, .. }: Moment) {
         if matches!(self.standing, Standing::Unreachable(_)) && now < self.changed_at + RETRY_AFTER {
             return;
         }
-        (self.standing, self.changed_at) = (Standing::Missed, now);
-        if self.unsettled_at.is_some() {
+        self.changed_at = now;
+        if let Some(alone) = window.alone.filter(|alone| *alone > self.goal) {
+            (self.standing, self.limit, self.miss) = (Standing::Unreachable(alone), None, None);
+            return;
+        }
+        let is_at_maximum = (sample.reporting_pods + sample.starting_pods) as i32 >= settings.max_replicas;
+        self.standing = if is_at_maximum && sample.starting_pods == 0 { Standing::AtMaximum } else { Standing::Missed };
+        if !window.is_settled {
             return;
         }
         if std::mem::take(&mut self.was_raised) {
             self.patience = (2 * self.patience).min(PATIENCE.1);
         }
-        let (first, second) = window.moments;
-        let per_pod = if first > 0.0 { second / first } else { 1.0 } / f64::from(sample.reporting_pods.max(1));
         let target = self.limit.map_or(settings.target, |limit| limit.target.min(settings.target));
-        // A queue's wait falls off a cliff when the queue is gone, so nothing can be read from its slope.
-        let has_queue = window.waiting_seconds > 0.05 * first;
-        let earlier = self.miss.filter(|earlier| per_pod <= 0.9 * earlier.per_pod && !has_queue);
-        let alone = match earlier {
-            _ if per_pod <= 1.0 && !has_queue => Some(p95),
-            Some(earlier) => {
-                let further = (per_pod - 1.0) / (earlier.per_pod - per_pod);
-                Some(p95.saturating_sub(earlier.p95.saturating_sub(p95).mul_f64(further)))
-            }
-            None => (target <= 1.0 && !has_queue).then_some(p95),
-        };
-        if let Some(alone) = alone.filter(|alone| *alone > self.goal) {
+        // A queue's wait falls off a cliff when the queue is gone, and no two bursts are alike, so neither has a slope.
+        let has_slope = !window.has_queue && !has_bursts;
+        if let Some(alone) = self.foreseen_alone(window, target).filter(|alone| has_slope && *alone > self.goal) {
             self.standing = Standing::Unreachable(alone);
             self.limit = self.miss.take().and_then(|miss| miss.limit_before);
-        } else if sample.reporting_pods as i32 >= settings.max_replicas {
-            self.standing = Standing::AtMaximum;
-        } else {
-            if earlier.is_some() || self.miss.is_none() || has_queue {
-                self.miss = Some(Miss { p95, per_pod, limit_before: self.limit });
+            return;
+        }
+        let bought_nothing =
+            |miss: Miss| sample.reporting_pods > miss.pods && window.p95 > miss.window.p95.mul_f64(0.9);
+        if is_at_maximum || (window.has_queue && !has_bursts && self.miss.is_some_and(bought_nothing)) {
+            return;
+        }
+        if !has_slope || self.miss.is_none_or(|miss| is_lighter(window, miss)) {
+            self.miss = Some(Miss { window, pods: sample.reporting_pods, limit_before: self.limit });
+        }
+        // What a pod carries in a lull is no measure for the next burst.
+        let carried = if has_bursts { target } else { target.min(window.per_pod) };
+        let cut = self.goal.div_duration_f64(window.p95).clamp(CUTS.0, CUTS.1);
+        self.limit = Some(Limit { target: tenths(carried * cut).max(1.0), after: window.p95 });
+    }
+
+    /// What one request would take on a pod of its own, if this window and the last miss tell.
+    fn foreseen_alone(&self, window: Window, target: f64) -> Option<Duration> {
+        match self.miss.filter(|&miss| is_lighter(window, miss)) {
+            Some(Miss { window: earlier, .. }) => {
+                let further = (window.per_pod - 1.0).max(0.0) / (earlier.per_pod - window.per_pod);
+                Some(window.p95.saturating_sub(earlier.p95.saturating_sub(window.p95).mul_f64(further)))
             }
-            let cut = self.goal.div_duration_f64(p95).clamp(CUTS.0, CUTS.1);
-            self.limit = Some(Limit { target: tenths(target.min(per_pod) * cut).max(1.0), after: p95 });
+            None => (window.per_pod < 1.05 || target <= 1.0).then_some(window.p95),
         }
     }
+}
+
+fn is_lighter(window: Window, than: Miss) -> bool {
+    window.per_pod <= 0.9 * than.window.per_pod
 }
 
 /// So that the figure in an Event is the one that was used.

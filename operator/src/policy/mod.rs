@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! inputs -> observations -+- backlog, traffic, peaks: how many requests to size for -+-> decide
-//!                         +- goal: how many of them a replica should carry ----------+
+//!                         +- window, goal: how many a replica should carry ----------+
 //! ```
 //!
 //! The figures in these modules were tuned with `simulate`.
@@ -14,6 +14,7 @@ mod inputs;
 mod observations;
 mod peaks;
 mod traffic;
+mod window;
 
 use std::time::Duration;
 

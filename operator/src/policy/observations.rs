@@ -7,6 +7,7 @@ use super::{
     backlog::Backlog,
     peaks::Peaks,
     traffic::{Spread, Traffic},
+    window::Moment,
 };
 
 /// Without a delay from the user, nothing older holds a pod.
@@ -16,6 +17,7 @@ const ASSUMED_POD_START: Duration = Duration::from_secs(60);
 const NOISE_DEVIATIONS: f64 = 4.0;
 /// To be a step, a rise out of steady traffic must last a twentieth of a pod's start, within these bounds.
 const STEP_LASTS: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(2));
+const RECURRING_BURSTS: usize = 3;
 
 /// What the pods should be sized for now.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,9 +76,10 @@ impl Observations {
         let known = sample.reporting_pods > 0 && sample.silent_pods == 0 && sample.silent_gateways == 0;
         self.known_since = known.then(|| self.known_since.unwrap_or(now).max(horizon));
 
+        let moment = Moment { sample, elapsed, now, has_bursts: self.traffic.num_bursts >= RECURRING_BURSTS };
         for ((state, goal), latencies) in self.goals.iter_mut().zip(settings.goals).zip(&progress.latencies) {
             *state = goal.map(|goal| state.take().filter(|it| it.goal == goal).unwrap_or_else(|| Goal::new(goal, now)));
-            state.iter_mut().for_each(|goal| goal.record(settings, sample, latencies, elapsed, now));
+            state.iter_mut().for_each(|goal| goal.record(settings, moment, latencies));
         }
     }
 

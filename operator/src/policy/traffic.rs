@@ -38,6 +38,7 @@ pub struct Traffic {
     pub steady: Option<Spread>,
     /// If there have been bursts, about the height of the larger ones.
     pub burst: Option<f64>,
+    pub num_bursts: usize,
 }
 
 impl Traffic {
@@ -63,10 +64,11 @@ impl Traffic {
             let crossings = recent.windows(2).filter(|pair| is_above(&pair[0]) != is_above(&pair[1])).count();
             crossings >= STEADY_CROSSINGS && spread.is_narrow()
         });
+        let whole = spread(seconds);
+        self.num_bursts = if whole.mean > 0.0 && !whole.is_narrow() { rises(seconds, whole.mean) } else { 0 };
         // The mean plus variance / mean is the load that a request finds around it, however long the lulls are.
         // With the second term doubled it is nearer the top of a burst than its middle.
-        let bursts = Some(spread(seconds)).filter(|spread| spread.mean > 0.0 && !spread.is_narrow());
-        self.burst = bursts.map(|Spread { mean, deviation }| mean + 2.0 * deviation * deviation / mean);
+        self.burst = (self.num_bursts > 0).then(|| whole.mean + 2.0 * whole.deviation.powi(2) / whole.mean);
     }
 }
 
@@ -79,4 +81,15 @@ fn spread(seconds: &[Second]) -> Spread {
     let count = seconds.len() as f64;
     let variance = squares / count - (instants / count).powi(2);
     Spread { mean: (means / count).max(0.0), deviation: variance.max(0.0).sqrt() }
+}
+
+/// How often the demand rose from under half of `mean` to above it. Traffic that only fell has had no burst.
+fn rises(seconds: &[Second], mean: f64) -> usize {
+    // Before the first look there may have been a lull.
+    let (mut is_low, mut count) = (seconds.len() < BURST_SECONDS, 0);
+    for instant in seconds.iter().rev().map(|second| f64::from(second.instant)) {
+        count += usize::from(is_low && instant > mean);
+        is_low = instant < mean / 2.0 || (is_low && instant <= mean);
+    }
+    count
 }

@@ -45,6 +45,7 @@ impl Resource {
         }
         ensure!((1..=MAX_REPLICAS).contains(&rule.max_replicas), "maxReplicas must be from 1 to {MAX_REPLICAS}");
         ensure!((0..=rule.max_replicas).contains(&rule.min_replicas), "minReplicas must be from 0 to maxReplicas");
+        ensure!(rule.min_replicas > 0 || spec.gateway.enabled, "minReplicas is 0, and only the gateway can wake it");
         ensure!(rule.target_requests > 0, "targetRequests must be at least 1");
         ensure!(rule.scale_down_delay_seconds.unwrap_or(0) >= 0, "scaleDownDelaySeconds must not be negative");
         let mut goals = rule.latency.iter().flat_map(|it| [it.time_to_first_token_ms, it.inter_token_ms]).flatten();
@@ -53,7 +54,8 @@ impl Resource {
         let words: Vec<&str> = spec.engine.args.iter().flat_map(|argument| argument.splitn(2, '=')).collect();
         let flag = words.windows(2).rfind(|pair| pair[0].replace('_', "-") == "--max-num-seqs").map(|pair| pair[1]);
         let of_engine = flag.map(str::parse).transpose().context("--max-num-seqs is not a plain number")?;
-        let slots = of_engine.into_iter().chain(spec.gateway.max_requests_per_replica).min();
+        let slots =
+            of_engine.into_iter().chain(spec.gateway.max_requests_per_replica.filter(|_| spec.gateway.enabled)).min();
         ensure!(slots.is_none_or(|slots| slots > 0), "a pod must take at least one request");
         Ok(Self { settings: rule.into(), slots: slots.map(|slots| slots as usize) })
     }

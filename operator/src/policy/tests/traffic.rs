@@ -64,6 +64,13 @@ fn pods_stay_between_bursts_and_go_ten_minutes_after_the_last() {
     assert_eq!((counts[4 * 599], counts[4 * 601]), (5, 0));
 }
 
+#[test]
+fn traffic_that_only_fell_is_not_held_as_a_burst() {
+    let mut fleet = unbounded();
+    assert_eq!(run(&mut fleet, 1000.0, |second| 4 * steady(second)).last(), Some(&12));
+    assert_eq!(run(&mut fleet, 100.0, |_| 10).last(), Some(&2));
+}
+
 /// One pod with 8 slots serves 4 requests a second, and `arrivals` come in each. Returns the count after 50 s of it.
 fn overloaded(starting_pods: u32, arrivals: u64) -> Fleet {
     let mut fleet = unbounded();

@@ -133,7 +133,7 @@ pub fn latency_goal_met(facts: &Facts<'_>) -> Option<Verdict> {
         }
         Standing::Unmeasured => Verdict::new(true, "Measuring", "too few requests have been served to judge"),
         Standing::Met => Verdict::new(true, "WithinGoal", "the 95th percentile is within its goal"),
-        Standing::Missed => Verdict::new(false, "AddingPods", format!("{missed}, so each pod is to carry less")),
+        Standing::Missed => Verdict::new(false, "AddingPods", format!("{missed}, and more pods are on their way")),
         Standing::AtMaximum => Verdict::new(false, "GoalNeedsMorePods", format!("{missed}: raise maxReplicas")),
         Standing::Unreachable(alone) => {
             let alone = format!("a pod with a single request takes about {} ms", alone.as_millis());

@@ -70,6 +70,8 @@ fn times_that_a_spreadsheet_spoiled_are_refused_and_not_guessed() {
         (["3/4/2026 13:00", "3/4/2026 13:01"], "lost its seconds"),
         (["3/4/2026 23:59:59", "4/4/2026 00:00:01"], "could be the month"),
         (["46085.54167", "46085.54306"], "a spreadsheet's days"),
+        (["1.7E+09", "1.7E+09"], "not a whole time"),
+        (["900", "\"1,200\""], "line 3: the comma"),
         (["1772629200000", "1772629201000"], "or as seconds"),
     ];
     for ([first, second], expected) in cases {

@@ -36,6 +36,14 @@ pub fn parse(texts: &[(u64, String)]) -> Result<Vec<SignedDuration>> {
     let is_serial = number(first).is_some() && times.iter().all(|time| SERIAL_DAYS.contains(&time.as_secs_f64()));
     let span = times.iter().max().zip(times.iter().min()).map_or(0, |(last, first)| (*last - *first).as_secs());
     ensure!(!is_serial || span > 31, "line {first_line}: {first:?} could be seconds or a spreadsheet's days; {ADVICE}");
+    let could_be_grouped = |text: &str| {
+        text.split_once(',')
+            .is_none_or(|(first, rest)| (1..=3).contains(&first.len()) && first != "0" && rest.len() == 3)
+    };
+    if let Some((line, text)) = texts.iter().find(|(_, text)| text.contains(',')) {
+        let is_ambiguous = texts.iter().all(|(_, text)| could_be_grouped(text));
+        ensure!(!is_ambiguous, "line {line}: the comma in {text:?} could mark thousands or a fraction; {ADVICE}");
+    }
     let has_seconds = first.matches(':').count() != 1;
     ensure!(has_seconds, "line {first_line}: {first:?} has lost its seconds, as a spreadsheet may do; {ADVICE}");
     Ok(times)
@@ -60,6 +68,8 @@ fn readers() -> impl Iterator<Item = Reader> {
 }
 
 fn number(text: &str) -> Option<SignedDuration> {
+    // With an exponent, a spreadsheet has dropped the last digits.
+    let text = Some(text).filter(|text| !text.contains("E+"))?;
     let seconds = text.replace(',', ".").parse().ok().filter(|seconds: &f64| seconds.abs() < MAX_SECONDS)?;
     SignedDuration::try_from_secs_f64(seconds).ok()
 }
