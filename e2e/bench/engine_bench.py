@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measure what throughput does not show: start-up, memory, stalls, overhead, and sharing cores."""
+"""Measure what throughput does not show: start-up, memory, stalls, overhead, constraints, and sharing cores."""
 
 import argparse
 import contextlib
@@ -80,6 +80,28 @@ def overhead(command: list[str], folder: Path) -> str:
     return f"{rest:.2f} ms of a step of {whole:.1f} ms, {rest / whole:.1%}, at {STREAMS} streams with top-p"
 
 
+def constrained(command: list[str], folder: Path) -> str:
+    """The list is too long to end, so every stream makes the same number of tokens."""
+    text, number = {"type": "string", "maxLength": 40}, {"type": "integer", "minimum": 0, "maximum": 120}
+    fields = {"name": text, "age": number, "role": {"enum": ["cook", "pilot"]}, "notes": {"type": "string"}}
+    people = {"type": "array", "minItems": 50, "items": {"type": "object", "properties": fields, "required": [*fields]}}
+    request = {"prompt": "People, as JSON:", "max_tokens": 64, **ENDLESS}
+
+    def seconds(engine: Engine, more: dict[str, object]) -> float:
+        start = time.perf_counter()
+        with ThreadPoolExecutor(STREAMS) as pool:
+            replies = list(pool.map(lambda _: engine.call("/v1/completions", request | more), range(STREAMS)))
+        if any(reply["usage"]["completion_tokens"] != 64 for reply in replies):
+            raise SystemExit("a stream ended early, so the two did not do the same work")
+        return time.perf_counter() - start
+
+    with serve(command) as engine:
+        held: dict[str, object] = {"structured_outputs": {"json": people}}
+        seconds(engine, held)
+        costs = sorted(1 - seconds(engine, {}) / seconds(engine, held) for _ in range(21))
+    return f"{costs[10]:.1%} of throughput at {STREAMS} streams; the quartiles are {costs[5]:.1%} and {costs[15]:.1%}"
+
+
 def total_rate(engines: list[Engine], workload: str) -> float:
     """Over the time until the last is done."""
     with ThreadPoolExecutor() as pool:
@@ -122,7 +144,7 @@ def quota(command: list[str], folder: Path) -> str:
 
 
 def main() -> None:
-    measures = {it.__name__: it for it in (start_up, memory, worst_gap, overhead, two_engines, quota)}
+    measures = {it.__name__: it for it in (start_up, memory, worst_gap, overhead, constrained, two_engines, quota)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary")
     parser.add_argument("model")

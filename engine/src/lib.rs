@@ -2,14 +2,17 @@
 //!
 //! `http` counts a request in [`load`], turns it into tokens with [`text`] and hands it to [`runner`]. That one
 //! thread asks `scheduler` for a batch, runs it on a [`model`], times each token in [`stats`] and sends it back.
+//! A `constraint` limits which tokens may come, and `parsers` find the reasoning and the tool calls in the text.
 //! `/load` and `/metrics` read shared counts and never wait for the thread.
 
 pub mod cli;
 pub mod clock;
+mod constraint;
 pub mod http;
 mod kv;
 pub mod load;
 pub mod model;
+mod parsers;
 pub mod runner;
 mod sampler;
 mod scheduler;

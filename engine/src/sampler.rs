@@ -59,7 +59,8 @@ impl Sampler {
                 Err(index) => edits.insert(index, banned),
             }
         }
-        Choice { temperature, top_k, top_p, min_p, random: self.generator.random(), num_logprobs, edits, forced: None }
+        let random = self.generator.random();
+        Choice { temperature, top_k, top_p, min_p, random, num_logprobs, edits, ..Choice::GREEDY }
     }
 
     pub fn record(&mut self, token: u32) {

@@ -1,6 +1,6 @@
 /// How to pick a token from one row of logits.
 ///
-/// After the edits and the temperature, tokens less than `min_p` times as likely as the likeliest are dropped. Of the
+/// Only `allowed` tokens take part. After the edits and the temperature, tokens less than `min_p` times as likely as the likeliest are dropped. Of the
 /// rest the likeliest `top_k` are kept, then the fewest of those that hold `top_p` of their probability. Tokens that
 /// tie at an edge are all kept. `random` then falls on the kept tokens laid out in id order, so no backend has to
 /// sort the vocabulary.
@@ -17,8 +17,19 @@ pub struct Choice {
     pub num_logprobs: Option<usize>,
     /// At most one for each token.
     pub edits: Vec<LogitEdit>,
+    pub allowed: Option<TokenMask>,
     /// Takes this token whatever its score, to learn that score.
     pub forced: Option<u32>,
+}
+
+/// Token `t` is allowed if bit `t % 32` of word `t / 32` is set. It covers the vocabulary, and allows some of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TokenMask(pub Vec<u32>);
+
+impl TokenMask {
+    pub fn allows(&self, token: usize) -> bool {
+        self.0[token / 32] >> (token % 32) & 1 == 1
+    }
 }
 
 /// A change to one token's logit.
@@ -54,6 +65,7 @@ impl Choice {
         random: 0.0,
         num_logprobs: None,
         edits: Vec::new(),
+        allowed: None,
         forced: None,
     };
 }

@@ -11,6 +11,8 @@ use clap::builder::FalseyValueParser;
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use serde_json::{Map, Value};
 
+use crate::parsers::ToolFormat;
+
 pub use self::values::ContextLength;
 
 type JsonObject = Map<String, Value>;
@@ -111,6 +113,15 @@ pub enum SchedulingPolicy {
     Fcfs,
     /// The lowest `priority` first, and then first come
     Priority,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum ReasoningParser {
+    /// Text between <think> and </think>
+    #[value(alias = "deepseek_r1")]
+    Qwen3,
+    /// Leave such text in the content
+    None,
 }
 
 #[derive(Args)]
@@ -235,6 +246,12 @@ pub struct ApiArgs {
     /// Seeds the requests that bring no seed, in their order of arrival
     #[arg(long)]
     pub seed: Option<u64>,
+    /// How the model writes tool calls [default: as its chat template teaches]
+    #[arg(long, value_enum, ignore_case = true, value_name = "FORMAT")]
+    pub tool_call_parser: Option<ToolFormat>,
+    /// What to return as `reasoning`; deepseek_r1 is the same as qwen3 [default: qwen3, if the model has those tags]
+    #[arg(long, value_enum, ignore_case = true, value_name = "FORMAT")]
+    pub reasoning_parser: Option<ReasoningParser>,
     /// Add the `metrics` object to every reply
     #[arg(long)]
     pub enable_per_request_metrics: bool,

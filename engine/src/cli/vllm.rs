@@ -20,11 +20,12 @@ use Treatment::{Harmless, HarmlessWithValue, Implied, Only, Refused};
 const ONE_DEVICE: Treatment = Only(&["1"], "an engine uses one device; add replicas instead");
 const NO_LORA: Treatment = Refused("LoRA adapters are not supported; merge the adapter into the weights");
 const NO_TLS: Treatment = Refused("the engine speaks plain HTTP; end TLS at an ingress or in a mesh");
-const NO_TOOLS: Treatment = Refused("tool calls and reasoning parsers are not supported");
 const TEXT_ONLY: Treatment = Only(&["auto", "generate"], "only text generation is supported");
 
 const FLAGS: &[(&str, Treatment)] = &[
+    ("--enable-auto-tool-choice", Implied),
     ("--enable-chunked-prefill", Implied),
+    ("--enable-reasoning", Implied),
     ("--enable-server-load-tracking", Implied),
     ("--async-scheduling", Harmless),
     ("--disable-custom-all-reduce", Harmless),
@@ -48,6 +49,7 @@ const FLAGS: &[(&str, Treatment)] = &[
     ("--max-log-len", HarmlessWithValue),
     ("--max-logprobs", HarmlessWithValue),
     ("--max-seq-len-to-capture", HarmlessWithValue),
+    ("--structured-outputs-config.backend", HarmlessWithValue),
     ("--swap-space", HarmlessWithValue),
     ("--uvicorn-log-level", HarmlessWithValue),
     ("--api-server-count", Only(&["1"], "one process counts every request")),
@@ -68,16 +70,13 @@ const FLAGS: &[(&str, Treatment)] = &[
     ("-pp", ONE_DEVICE),
     ("-tp", ONE_DEVICE),
     ("--config", Refused("pass its settings as flags")),
-    ("--enable-auto-tool-choice", NO_TOOLS),
     ("--enable-lora", NO_LORA),
     ("--kv-transfer-config", Refused("disaggregated prefill is not supported")),
     ("--lora-modules", NO_LORA),
-    ("--reasoning-parser", NO_TOOLS),
     ("--rope-scaling", Refused("pass it as --hf-overrides '{\"rope_scaling\": ...}'")),
     ("--speculative-config", Refused("speculative decoding is not supported")),
     ("--ssl-certfile", NO_TLS),
     ("--ssl-keyfile", NO_TLS),
-    ("--tool-call-parser", NO_TOOLS),
 ];
 
 /// The arguments that are left for our own parser.

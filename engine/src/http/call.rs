@@ -10,7 +10,7 @@ use super::json::{Object, Written, write};
 use super::params::StreamOptions;
 use super::reply::{Draft, Envelope, Route};
 use super::state::Workload;
-use crate::runner::Generation;
+use crate::runner::{Failure, Generation};
 
 pub struct Call {
     api: Arc<Api>,
@@ -75,17 +75,22 @@ impl Call {
             }
         };
         let draft = &mut self.drafts[event.index];
-        draft.push(event.output.map_err(ApiError::internal)?);
+        draft.push(event.output.map_err(|failure| match failure {
+            Failure::Model(cause) => ApiError::internal(cause),
+            Failure::Constraint(cause) => {
+                ApiError::invalid("structured_outputs", format!("the reply's constraint cannot be followed: {cause}"))
+            }
+        })?);
         self.num_open -= usize::from(draft.is_finished());
         Ok(Some(event.index))
     }
 
     async fn choice<R: Route>(&mut self, index: usize, streamed: bool) -> Result<(Written, Option<Written>), ApiError> {
         if !self.drafts[index].is_heavy() {
-            return Ok(self.drafts[index].take::<R>(index, streamed, &self.envelope, &self.api.engine.tokenizer));
+            return Ok(self.drafts[index].take::<R>(index, streamed, &self.envelope, &self.api));
         }
         let (mut draft, envelope) = (std::mem::take(&mut self.drafts[index]), Arc::clone(&self.envelope));
-        let work = move |api: &Api| Ok((draft.take::<R>(index, streamed, &envelope, &api.engine.tokenizer), draft));
+        let work = move |api: &Api| Ok((draft.take::<R>(index, streamed, &envelope, api), draft));
         let (choice, draft) = self.api.off_thread(Workload::Heavy, work).await?;
         self.drafts[index] = draft;
         Ok(choice)

@@ -4,45 +4,20 @@ use inflight_kernels::Pick;
 use inflight_serving::ApiError;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::Api;
 use super::checks::{count_within, encode_prompt};
+use super::conversation::Conversation;
 use super::json::{JsonBody, Object, write};
-use super::params::{MAX_LOGPROBS, Prompts};
+use super::params::{Form, MAX_LOGPROBS, Prompts};
 use super::reply::Route;
+use super::structured::Structured;
+use super::tools::ToolParams;
+use crate::parsers::{CallPart, Parts, Thinking};
 use crate::text::Tokenizer;
 
-const STANDARD_ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
-
 pub struct Chat;
-
-#[derive(Deserialize, JsonSchema)]
-pub struct Conversation {
-    /// Each has a `role`, and a `content` that is a string or a list of text parts.
-    messages: Vec<Map<String, Value>>,
-    add_generation_prompt: Option<bool>,
-    /// Further variables for the chat template.
-    chat_template_kwargs: Option<Map<String, Value>>,
-}
-
-impl Conversation {
-    pub fn render(self, api: &Api) -> Result<String, ApiError> {
-        if self.messages.is_empty() {
-            return Err(ApiError::invalid("messages", "messages is empty"));
-        }
-        let messages = self.messages.into_iter().enumerate().map(|(index, message)| for_template(index, message));
-        let mut variables = api.model.template_variables.clone();
-        variables.extend(self.chat_template_kwargs.unwrap_or_default());
-        variables.insert("messages".into(), messages.collect::<Result<_, _>>()?);
-        variables.insert("add_generation_prompt".into(), self.add_generation_prompt.unwrap_or(true).into());
-        // transformers passes these as None, and templates test them with `is not none`.
-        variables.extend(["tools", "documents"].map(|name| (name.into(), Value::Null)));
-
-        let template = api.model.chat_template.as_ref().map_err(|cause| ApiError::invalid("messages", cause))?;
-        template.render(&variables).map_err(|error| ApiError::invalid("messages", error.to_string()))
-    }
-}
 
 #[derive(Deserialize, JsonSchema)]
 pub struct ChatParams {
@@ -53,6 +28,8 @@ pub struct ChatParams {
     top_logprobs: Option<i64>,
     /// False by default, since the template writes them itself.
     add_special_tokens: Option<bool>,
+    /// False leaves a reasoning model's thoughts out of the reply.
+    include_reasoning: Option<bool>,
     #[schemars(skip)]
     echo: Option<bool>,
 }
@@ -79,9 +56,13 @@ impl Route for Chat {
             None => length("max_tokens", params.max_tokens)?,
             count => length("max_completion_tokens", count)?,
         };
-        let text = body.parse::<Conversation>()?.render(api)?;
+        let (tools, mut grammar) = (body.parse::<ToolParams>()?.check()?, body.parse::<Structured>()?.grammar()?);
+        let calls = tools.plan(api.dialect.tool_format, &mut grammar)?;
+        let text = body.parse::<Conversation>()?.render(&tools, api)?;
+        let thinking = if api.dialect.thinks { Thinking::after(&text) } else { Thinking::Off };
+        let form = Form { grammar, thinking, calls, hides_reasoning: params.include_reasoning == Some(false) };
         let tokens = vec![encode_prompt("messages", &text, params.add_special_tokens.unwrap_or(false), api)?];
-        Ok(Prompts { param: "messages", tokens, max_tokens, num_logprobs, echo: None })
+        Ok(Prompts { param: "messages", tokens, max_tokens, num_logprobs, echo: None, form })
     }
 
     fn opening(index: usize) -> Option<Value> {
@@ -89,12 +70,33 @@ impl Route for Chat {
         Some(json!({"index": index, "delta": delta, "logprobs": null, "finish_reason": null}))
     }
 
-    fn content(text: &str, streamed: bool) -> (&'static str, Value) {
-        if streamed {
-            ("delta", json!({"content": text}))
-        } else {
-            ("message", json!({"role": "assistant", "content": text, "refusal": null}))
+    fn content(Parts { reasoning, content, calls }: Parts, streamed: bool, api: &Api) -> (&'static str, Value) {
+        let call = |CallPart { index, name, arguments }| {
+            let mut call = match name {
+                Some(name) => {
+                    let function = json!({"name": name, "arguments": arguments});
+                    json!({"id": api.dialect.new_call_id(), "type": "function", "function": function})
+                }
+                None => json!({"function": {"arguments": arguments}}),
+            };
+            if streamed {
+                call["index"] = index.into();
+            }
+            call
+        };
+        let content = Some(content).filter(|text| !text.is_empty() || (reasoning.is_empty() && calls.is_empty()));
+        let mut message = match content {
+            _ if !streamed => json!({"role": "assistant", "content": content, "refusal": null, "reasoning": null}),
+            Some(content) => json!({"content": content}),
+            None => json!({}),
+        };
+        if !reasoning.is_empty() {
+            message["reasoning"] = reasoning.into();
         }
+        if !calls.is_empty() {
+            message["tool_calls"] = calls.into_iter().map(call).collect();
+        }
+        (if streamed { "delta" } else { "message" }, message)
     }
 
     fn logprobs(picks: &[Pick], _offset: &mut usize, tokenizer: &Tokenizer) -> Object {
@@ -110,35 +112,4 @@ impl Route for Chat {
         });
         Object::default().with("content", content.collect::<Vec<_>>())
     }
-}
-
-/// A message as templates expect it: a lower-case role, the content as one string, and no null fields.
-fn for_template(index: usize, mut message: Map<String, Value>) -> Result<Value, ApiError> {
-    let wrong = |field: &str, problem: &str| ApiError::schema(&format!("messages[{index}].{field}"), problem);
-    // Templates ask whether a field is there, and clients send the ones that they do not use as null.
-    message.retain(|field, value| !(value.is_null() || (field == "tool_calls" && *value == json!([]))));
-    // The API carries a call's arguments as text, and templates expect the object.
-    let calls = message.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten();
-    for arguments in calls.filter_map(|call| call.pointer_mut("/function/arguments")) {
-        if let Some(text) = arguments.as_str() {
-            let parsed = if text.trim().is_empty() { Ok(json!({})) } else { text.parse() };
-            *arguments =
-                parsed.map_err(|error| wrong("tool_calls", &format!("the arguments are not JSON: {error}")))?;
-        }
-    }
-    let role = message.get("role").and_then(Value::as_str).ok_or_else(|| wrong("role", "expected a string"))?;
-    let role = STANDARD_ROLES.into_iter().find(|known| known.eq_ignore_ascii_case(role)).unwrap_or(role).to_owned();
-    let text_of = |part: &Value| match (part.as_str().or(part["text"].as_str()), part["type"].as_str()) {
-        (Some(text), _) => Ok(text.to_owned()),
-        (None, Some(kind)) if kind != "text" => Err(wrong("content", &format!("only text is supported, not {kind}"))),
-        (None, _) => Err(wrong("content", "a part has no text")),
-    };
-    let content = match message.remove("content") {
-        Some(Value::String(text)) => text,
-        Some(Value::Array(parts)) => parts.iter().map(text_of).collect::<Result<Vec<_>, _>>()?.join("\n"),
-        None if role == "assistant" => String::new(),
-        _ => return Err(wrong("content", "expected a string or a list of parts")),
-    };
-    message.extend([("role".into(), role.into()), ("content".into(), content.into())]);
-    Ok(message.into())
 }

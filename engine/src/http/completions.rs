@@ -10,8 +10,11 @@ use serde_json::{Map, Value};
 use super::Api;
 use super::checks::{count_within, encode_prompt, in_one_call};
 use super::json::{JsonBody, Object, parse_part, write};
-use super::params::{MAX_CHOICES, MAX_LOGPROBS, Prompts};
+use super::params::{Form, MAX_CHOICES, MAX_LOGPROBS, Prompts};
 use super::reply::Route;
+use super::structured::Structured;
+use super::tools::ToolParams;
+use crate::parsers::Parts;
 use crate::text::Tokenizer;
 
 pub struct Completions;
@@ -63,6 +66,10 @@ impl Route for Completions {
 
     fn prompts(body: &JsonBody, api: &Api) -> Result<Prompts, ApiError> {
         let params: CompletionParams = body.parse()?;
+        if body.parse::<ToolParams>()?.check()?.may_be_called() {
+            return Err(ApiError::invalid("tools", "tools need /v1/chat/completions"));
+        }
+        let form = Form { grammar: body.parse::<Structured>()?.grammar()?, ..Form::default() };
         let echoes = params.echo.unwrap_or(false);
         let max_tokens =
             count_within("max_tokens", params.max_tokens, usize::from(!echoes)..=api.engine.limits.max_model_len)?;
@@ -80,15 +87,15 @@ impl Route for Completions {
                 (tokens, texts)
             }
         };
-        Ok(Prompts { param: "prompt", tokens, max_tokens, num_logprobs, echo })
+        Ok(Prompts { param: "prompt", tokens, max_tokens, num_logprobs, echo, form })
     }
 
     fn opening(_index: usize) -> Option<Value> {
         None
     }
 
-    fn content(text: &str, _streamed: bool) -> (&'static str, Value) {
-        ("text", text.into())
+    fn content(parts: Parts, _streamed: bool, _api: &Api) -> (&'static str, Value) {
+        ("text", parts.content.into())
     }
 
     fn logprobs(picks: &[Pick], offset: &mut usize, tokenizer: &Tokenizer) -> Object {

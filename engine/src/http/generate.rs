@@ -17,9 +17,12 @@ use super::admission::{Arrival, queue_full};
 use super::call::Call;
 use super::headers::{self, REQUEST_ID};
 use super::json::{JsonBody, write};
-use super::params::{Params, StreamOptions};
+use super::params::{Form, Params, StreamOptions};
 use super::reply::{Draft, Echo, Envelope, Route};
+use super::state::Workload;
+use super::structured::refused;
 use super::unsupported::refuse_unsupported;
+use crate::parsers::ReplyParser;
 use crate::runner::Request;
 
 const MAX_REQUEST_ID_BYTES: usize = 256;
@@ -29,6 +32,7 @@ struct Prepared {
     requests: Vec<Request>,
     drafts: Vec<Draft>,
     stream: Option<StreamOptions>,
+    form: Form,
 }
 
 pub async fn generate<R: Route>(
@@ -39,7 +43,15 @@ pub async fn generate<R: Route>(
 ) -> Result<Response, ApiError> {
     let load_format = headers::load_format(&request_headers);
     let prepared = api.off_thread(body.workload(), move |api| prepare::<R>(&body, &request_headers, arrival_time, api));
-    let Prepared { envelope, requests, drafts, stream } = prepared.await?;
+    let Prepared { envelope, mut requests, drafts, stream, form } = prepared.await?;
+    if !form.grammar.is_empty() {
+        let constrain = move |api: &Api| {
+            let guide = api.compiler()?.compile(&form.grammar, form.thinking).map_err(refused)?;
+            requests.iter_mut().for_each(|request| request.guide = Some(guide.clone()));
+            Ok(requests)
+        };
+        requests = api.off_thread(Workload::Grammar, constrain).await?;
+    }
     let generation = api.engine.submit(requests, api.queue_limits()).map_err(|limit| queue_full(&api, limit))?;
     let call = Call::new(Arc::clone(&api), envelope, generation, drafts);
     let mut response = match stream {
@@ -85,6 +97,7 @@ fn prepare<R: Route>(body: &JsonBody, headers: &HeaderMap, arrival: Instant, api
         let text = prompts.echo.as_ref()?[index / choices_per_prompt].clone();
         Some(Echo { text, first_token: request.prompt[0], is_all: prompts.max_tokens == Some(0) })
     };
+    let parser = ReplyParser::new(prompts.form.thinking, prompts.form.calls.clone());
     Ok(Prepared {
         envelope: Envelope {
             id,
@@ -95,9 +108,11 @@ fn prepare<R: Route>(body: &JsonBody, headers: &HeaderMap, arrival: Instant, api
             prompt_tokens: prompts.tokens.iter().map(Vec::len).sum(),
             return_metrics: api.options.enable_per_request_metrics || params.return_metrics.unwrap_or(false),
             return_cached_tokens: api.options.enable_prompt_tokens_details,
+            return_reasoning: !prompts.form.hides_reasoning,
         },
-        drafts: requests.iter().enumerate().map(echo).map(Draft::new).collect(),
+        drafts: requests.iter().enumerate().map(echo).map(|echo| Draft::new(echo, parser.clone())).collect(),
         requests,
         stream: params.stream.unwrap_or(false).then(|| params.stream_options.unwrap_or_default()),
+        form: prompts.form,
     })
 }

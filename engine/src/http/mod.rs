@@ -1,7 +1,8 @@
 //! The HTTP API.
 //!
 //! An inference request passes `auth`, then `admission`, which counts it. `chat` or `completions` reads its prompts,
-//! `params` and `sampling` check the rest, `generate` submits it, and `call` answers in the shapes of `reply`.
+//! `params`, `sampling`, `structured` and `tools` check the rest, `generate` submits it, and `call` answers in the
+//! shapes of `reply`.
 //! `probes` answers everything that must not wait for the model.
 
 mod admission;
@@ -10,6 +11,8 @@ mod call;
 mod chat;
 mod checks;
 mod completions;
+mod conversation;
+mod dialect;
 mod generate;
 mod headers;
 mod json;
@@ -21,7 +24,9 @@ mod routes;
 mod sampling;
 mod server;
 mod state;
+mod structured;
 mod tokenize;
+mod tools;
 mod unsupported;
 
 pub use sampling::Sampling;

@@ -5,11 +5,14 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::chat::{ChatParams, Conversation};
+use super::chat::ChatParams;
 use super::completions::CompletionParams;
+use super::conversation::Conversation;
 use super::params::Params;
 use super::sampling::Sampling;
+use super::structured::Structured;
 use super::tokenize::{DetokenizeParams, TokenizeParams};
+use super::tools::ToolParams;
 use crate::load::Load;
 
 fn schema<T: JsonSchema>() -> Value {
@@ -42,8 +45,8 @@ fn get(summary: &str) -> Value {
 }
 
 pub async fn openapi() -> Json<Value> {
-    let generation = |own: &[Value]| json!({"allOf": ([own, &[schema::<Params>(), schema::<Sampling>()]].concat())});
-    let chat = generation(&[schema::<Conversation>(), schema::<ChatParams>()]);
+    let generation = |own: &[Value]| json!({"allOf": ([own, &[schema::<Params>(), schema::<Sampling>(), schema::<Structured>()]].concat())});
+    let chat = generation(&[schema::<Conversation>(), schema::<ChatParams>(), schema::<ToolParams>()]);
     let mut load = get("The requests in flight right now");
     load["get"]["responses"]["200"]["content"] = content(schema::<Load>());
     load["get"]["parameters"] = json!([{"name": "latency", "in": "query", "schema": {"type": "boolean"}}]);

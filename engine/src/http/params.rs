@@ -13,6 +13,8 @@ use super::checks::{count_within, in_one_call, known_tokens, servable_prompt};
 use super::json::JsonBody;
 use super::sampling::Sampling;
 use crate::cli::SchedulingPolicy;
+use crate::constraint::Grammar;
+use crate::parsers::{Calls, Thinking};
 use crate::runner::{Request, StopConditions};
 use crate::sampler::SamplingParams;
 use crate::telemetry::CallInfo;
@@ -79,6 +81,22 @@ pub struct Prompts {
     pub num_logprobs: Option<usize>,
     /// Each prompt's text, if the reply is to begin with it.
     pub echo: Option<Vec<String>>,
+    pub form: Form,
+}
+
+/// What a reply is held to, and how it is taken apart.
+#[derive(Default)]
+pub struct Form {
+    pub grammar: Grammar,
+    pub thinking: Thinking,
+    pub calls: Calls,
+    pub hides_reasoning: bool,
+}
+
+impl Form {
+    fn is_plain(&self) -> bool {
+        self.grammar.is_empty() && self.thinking == Thinking::Off && matches!(self.calls, Calls::None)
+    }
 }
 
 impl Params {
@@ -139,6 +157,8 @@ impl Params {
                     sampling: SamplingParams { seed, num_logprobs: prompts.num_logprobs, ..sampling.clone() },
                     stop: StopConditions { max_tokens: max_tokens.min(max_model_len - prompt.len()), ..stop.clone() },
                     skip_special_tokens: self.skip_special_tokens.unwrap_or(true),
+                    markers: if prompts.form.is_plain() { Arc::default() } else { Arc::clone(&api.dialect.markers) },
+                    guide: None,
                 });
             }
         }

@@ -7,7 +7,9 @@ use serde_json::{Map, Value, json};
 use super::Api;
 use super::json::{JsonBody, Object, Written, write};
 use super::params::Prompts;
+use crate::parsers::{Parts, ReplyParser};
 use crate::runner::{Ending, Output};
+use crate::stats::FinishReason;
 use crate::telemetry::timings;
 use crate::text::Tokenizer;
 
@@ -26,7 +28,7 @@ pub trait Route: 'static {
     /// The choice that opens a stream, if this route has one.
     fn opening(index: usize) -> Option<Value>;
     /// The field of a choice that carries its text.
-    fn content(text: &str, streamed: bool) -> (&'static str, Value);
+    fn content(parts: Parts, streamed: bool, api: &Api) -> (&'static str, Value);
     /// `offset` counts the characters of the choice's earlier tokens, and is moved past these.
     fn logprobs(picks: &[Pick], offset: &mut usize, tokenizer: &Tokenizer) -> Object;
 }
@@ -43,6 +45,7 @@ pub struct Envelope {
     pub prompt_tokens: usize,
     pub return_metrics: bool,
     pub return_cached_tokens: bool,
+    pub return_reasoning: bool,
 }
 
 impl Envelope {
@@ -87,7 +90,8 @@ pub struct Echo {
 #[derive(Default)]
 pub struct Draft {
     echo: Option<Echo>,
-    text: String,
+    parser: ReplyParser,
+    parts: Parts,
     /// Kept only when log-probabilities were asked for.
     picks: Vec<Pick>,
     prompt_picks: Option<Vec<Pick>>,
@@ -97,15 +101,15 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn new(echo: Option<Echo>) -> Self {
-        Self { echo, ..Self::default() }
+    pub fn new(echo: Option<Echo>, parser: ReplyParser) -> Self {
+        Self { echo, parser, ..Self::default() }
     }
 
     pub fn push(&mut self, output: Output) {
         let Output { pick, text, prompt_picks, ending } = output;
         (self.prompt_picks, self.ending) = (self.prompt_picks.take().or(prompt_picks), ending);
         if let Some(echo) = self.echo.take() {
-            self.text = echo.text;
+            self.parts.content = echo.text;
             if pick.logprobs.is_some() {
                 // Nothing comes before the first token, so it has no score.
                 self.picks.push(Pick { token: echo.first_token, logprobs: None });
@@ -115,7 +119,7 @@ impl Draft {
                 return;
             }
         }
-        self.text += &text;
+        self.parser.push(&text, self.ending.is_some(), &mut self.parts);
         self.picks.extend(pick.logprobs.is_some().then_some(pick));
         self.num_tokens += 1;
     }
@@ -135,13 +139,20 @@ impl Draft {
         index: usize,
         streamed: bool,
         envelope: &Envelope,
-        tokenizer: &Tokenizer,
+        api: &Api,
     ) -> (Written, Option<Written>) {
-        let (content_field, content) = R::content(&std::mem::take(&mut self.text), streamed);
+        let (mut parts, tokenizer) = (std::mem::take(&mut self.parts), &*api.engine.tokenizer);
+        if !envelope.return_reasoning {
+            parts.reasoning.clear();
+        }
+        let (content_field, content) = R::content(parts, streamed, api);
         let picks = std::mem::take(&mut self.picks);
         let ending = self.ending.as_deref();
-        let reason =
-            |ending: &Ending| if self.num_tokens == 0 { "length" } else { ending.stats.finish_reason.as_str() };
+        let reason = |ending: &Ending| match ending.stats.finish_reason {
+            _ if self.num_tokens == 0 => "length",
+            FinishReason::Stop if self.parser.has_chosen_calls() => "tool_calls",
+            reason => reason.as_str(),
+        };
         let mut choice = Object::default()
             .with("index", index)
             .with(content_field, content)

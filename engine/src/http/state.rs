@@ -1,4 +1,4 @@
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use inflight_serving::ApiError;
@@ -10,7 +10,9 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::Sampling;
+use super::dialect::Dialect;
 use crate::cli::ApiArgs;
+use crate::constraint::Compiler;
 use crate::load::QueueLimits;
 use crate::runner::Engine;
 use crate::text::ChatTemplate;
@@ -20,6 +22,8 @@ use crate::text::ChatTemplate;
 pub enum Workload {
     Light,
     Heavy,
+    /// A grammar's size does not tell how long it will take to compile.
+    Grammar,
 }
 
 pub struct ServedModel {
@@ -53,17 +57,24 @@ pub struct Api {
     pub engine: Engine,
     pub model: ServedModel,
     pub(super) options: ApiArgs,
+    pub(super) dialect: Dialect,
+    /// Made for the first request that needs it, so that a start does not wait for it.
+    compiler: OnceLock<Result<Compiler, String>>,
     seeds: Mutex<Xoshiro256PlusPlus>,
     /// Cancelled when the drain runs out of time.
     pub(super) cut_off: CancellationToken,
     light_work: Arc<Semaphore>,
     heavy_work: Arc<Semaphore>,
+    grammar_work: Arc<Semaphore>,
 }
 
 impl Api {
     pub fn new(engine: Engine, model: ServedModel, options: ApiArgs) -> Self {
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
+        let template = model.chat_template.as_ref().map_or("", |template| &template.source);
         Self {
+            dialect: Dialect::of(template, &engine.tokenizer, &options),
+            compiler: OnceLock::new(),
             engine,
             model,
             seeds: Mutex::new(Xoshiro256PlusPlus::seed_from_u64(options.seed.unwrap_or_else(rand::random))),
@@ -71,7 +82,15 @@ impl Api {
             cut_off: CancellationToken::new(),
             light_work: Arc::new(Semaphore::new(threads)),
             heavy_work: Arc::new(Semaphore::new(threads.div_ceil(4))),
+            grammar_work: Arc::new(Semaphore::new(threads.div_ceil(2))),
         }
+    }
+
+    pub(super) fn compiler(&self) -> Result<&Compiler, ApiError> {
+        let build = || Compiler::new(&self.engine.tokenizer, self.model.vocab_size, &self.model.end_tokens);
+        let compiler = self.compiler.get_or_init(|| build().map_err(|cause| cause.to_string())).as_ref();
+        compiler
+            .map_err(|cause| ApiError::invalid("model", format!("this model's replies cannot be constrained: {cause}")))
     }
 
     pub(super) fn next_seed(&self) -> u64 {
@@ -93,7 +112,11 @@ impl Api {
         workload: Workload,
         work: impl FnOnce(&Self) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
-        let lane = if workload == Workload::Heavy { &self.heavy_work } else { &self.light_work };
+        let lane = match workload {
+            Workload::Light => &self.light_work,
+            Workload::Heavy => &self.heavy_work,
+            Workload::Grammar => &self.grammar_work,
+        };
         let (api, permit) = (Arc::clone(self), Arc::clone(lane).acquire_owned().await);
         let task = tokio::task::spawn_blocking(move || {
             let _permit = permit;

@@ -10,9 +10,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Api;
-use super::chat::Conversation;
 use super::checks::{encode_prompt, known_tokens};
+use super::conversation::Conversation;
 use super::json::JsonBody;
+use super::tools::ToolParams;
 use super::unsupported::refuse_unsupported;
 
 /// Takes a `prompt`, or else the `messages` of a chat.
@@ -38,7 +39,8 @@ pub async fn tokenize(State(api): State<Arc<Api>>, body: JsonBody) -> Result<Jso
         api.model.answers_to(params.model.as_deref())?;
         refuse_unsupported(&body.parse()?)?;
         let add_special_tokens = params.add_special_tokens.unwrap_or(params.prompt.is_some());
-        let text = params.prompt.map_or_else(|| body.parse::<Conversation>()?.render(api), Ok)?;
+        let render = || body.parse::<Conversation>()?.render(&body.parse::<ToolParams>()?.check()?, api);
+        let text = params.prompt.map_or_else(render, Ok)?;
         let tokens = encode_prompt("prompt", &text, add_special_tokens, api)?;
         let pieces = || tokens.iter().map(|&token| tokenizer.token_piece(token)).collect::<Vec<_>>();
         Ok(Json(json!({

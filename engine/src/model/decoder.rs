@@ -80,6 +80,10 @@ impl<B: Backend> Decoder<B> {
 
 impl<B: Backend> Executor for Decoder<B> {
     fn execute(&mut self, batch: &Batch, choices: &[Choice]) -> Result<Vec<Pick>> {
+        self.execute_while(batch, &mut || choices.to_vec())
+    }
+
+    fn execute_while(&mut self, batch: &Batch, choose: &mut dyn FnMut() -> Vec<Choice>) -> Result<Vec<Pick>> {
         let Buffers { residual, normed, qkv, attended, gate_up, activated, update, scored, logits } = &mut self.buffers;
         self.backend.forward(batch, |device| {
             device.embed(&self.embedding, residual)?;
@@ -99,6 +103,6 @@ impl<B: Backend> Executor for Decoder<B> {
             device.gather(normed, scored)?;
             device.linear(scored, self.output.as_ref().unwrap_or(&self.embedding), logits)
         })?;
-        Ok(self.backend.pick(logits, choices)?)
+        Ok(self.backend.pick(logits, &choose())?)
     }
 }

@@ -22,4 +22,9 @@ pub trait Executor: Send {
     ///
     /// An error means that the model can serve no more.
     fn execute(&mut self, batch: &Batch, choices: &[Choice]) -> anyhow::Result<Vec<Pick>>;
+
+    /// The same, with choices that take time to make. A device that works on its own is started first.
+    fn execute_while(&mut self, batch: &Batch, choose: &mut dyn FnMut() -> Vec<Choice>) -> anyhow::Result<Vec<Pick>> {
+        self.execute(batch, &choose())
+    }
 }

@@ -10,4 +10,4 @@ mod sequence;
 mod thread;
 
 pub use engine::{Engine, EngineParts, Generation, Limits};
-pub use request::{Ending, Event, Output, Request, StopCause, StopConditions};
+pub use request::{Ending, Event, Failure, Output, Request, StopCause, StopConditions};

@@ -4,6 +4,7 @@ use std::time::Instant;
 use inflight_kernels::Pick;
 use serde::Serialize;
 
+use crate::constraint::Guide;
 use crate::sampler::SamplingParams;
 use crate::stats::FinishedRequestStats;
 use crate::telemetry::CallInfo;
@@ -22,6 +23,9 @@ pub struct Request {
     pub sampling: SamplingParams,
     pub stop: StopConditions,
     pub skip_special_tokens: bool,
+    /// Special tokens that are written out even so.
+    pub markers: Arc<[u32]>,
+    pub guide: Option<Guide>,
 }
 
 #[derive(Clone)]
@@ -49,7 +53,13 @@ pub enum StopCause {
 /// News of the sequence with this index in its call. An error is the last news, and carries the cause.
 pub struct Event {
     pub index: usize,
-    pub output: Result<Output, String>,
+    pub output: Result<Output, Failure>,
+}
+
+pub enum Failure {
+    Model(String),
+    /// The sequence's own grammar proved too costly to follow. No other sequence is touched.
+    Constraint(String),
 }
 
 /// One generated token.

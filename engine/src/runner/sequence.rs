@@ -7,7 +7,8 @@ use std::time::Instant;
 use inflight_kernels::{Choice, Pick};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Event, Output, Request, StopCause, StopConditions};
+use super::{Event, Failure, Output, Request, StopCause, StopConditions};
+use crate::constraint::{Masks, Next};
 use crate::load::SequenceShare;
 use crate::sampler::Sampler;
 use crate::scheduler::Pending;
@@ -22,7 +23,9 @@ pub struct Sequence {
     pub client: Client,
     /// `Some` from the start until the first token, if the prompt is to be scored.
     pub prompt_scores: Option<PromptScores>,
+    pub masks: Option<Masks>,
     sampler: Sampler,
+    markers: Arc<[u32]>,
     stop: StopConditions,
     decoder: IncrementalDecoder,
     scanner: StopScanner,
@@ -52,10 +55,20 @@ impl Client {
         self.events.is_closed()
     }
 
-    pub fn send(&self, output: Result<Output, String>) {
+    pub fn send(&self, output: Result<Output, Failure>) {
         // A client that has gone is noticed before the next step.
         let _ = self.events.send(Event { index: self.index, output });
     }
+}
+
+/// What is to become of the token that a step picks for a sequence.
+pub enum Turn {
+    Taken {
+        ends_grammar: bool,
+    },
+    /// Its mask was not ready. The token is dropped, and the next step computes the same row again.
+    Missed,
+    Failed(String),
 }
 
 /// Why a token is its sequence's last.
@@ -80,6 +93,8 @@ impl Sequence {
             call: Arc::clone(call),
             prompt_scores: prompt_logprobs.map(|num_logprobs| PromptScores { num_logprobs, picks: Vec::new() }),
             sampler: Sampler::new(sampling.clone(), prompt),
+            masks: request.guide.clone().map(Masks::new),
+            markers: Arc::clone(&request.markers),
             share,
             client: Client { index, events },
             stop: stop.clone(),
@@ -88,16 +103,25 @@ impl Sequence {
         }
     }
 
-    pub fn next_choice(&mut self) -> Choice {
+    /// A mask is waited for until `deadline`.
+    pub fn next_choice(&mut self, deadline: Instant) -> (Choice, Turn) {
+        let (allowed, ends_grammar) = match self.masks.as_mut().map(|masks| masks.next(deadline)) {
+            None => (None, false),
+            Some(None) => return (Choice::GREEDY, Turn::Missed),
+            Some(Some(Err(cause))) => return (Choice::GREEDY, Turn::Failed(cause)),
+            Some(Some(Ok(Next { allowed, is_end }))) => (Some(allowed), is_end),
+        };
         let too_early = self.stats.num_generation_tokens() < self.stop.min_tokens;
-        self.sampler.next_choice(self.stop.end_tokens.iter().chain(&*self.stop.tokens).copied().filter(|_| too_early))
+        let ends = self.stop.end_tokens.iter().chain(&*self.stop.tokens).copied();
+        (Choice { allowed, ..self.sampler.next_choice(ends.filter(|_| too_early)) }, Turn::Taken { ends_grammar })
     }
 
     /// The text that `token` releases, and whether it ends the sequence. `stats` must have recorded it.
-    pub fn read_token(&mut self, token: u32) -> (String, Option<Stopped>) {
+    pub fn read_token(&mut self, token: u32, ends_grammar: bool) -> (String, Option<Stopped>) {
         self.sampler.record(token);
+        self.masks.iter().for_each(|masks| masks.advance(token));
         let stop = |cause| Some(Stopped { reason: FinishReason::Stop, cause });
-        let mut stopped = if self.stop.end_tokens.contains(&token) {
+        let mut stopped = if ends_grammar || self.stop.end_tokens.contains(&token) {
             stop(None)
         } else if self.stop.tokens.contains(&token) {
             stop(Some(StopCause::Token(token)))
@@ -106,6 +130,9 @@ impl Sequence {
         };
         let mut piece =
             if stopped.is_none() || self.stop.include_stop { self.decoder.push(token) } else { String::new() };
+        if stopped.is_none() && self.markers.contains(&token) {
+            piece += &self.decoder.if_skipped(token);
+        }
         if stopped.is_none() && self.stats.num_generation_tokens() >= self.stop.max_tokens {
             stopped = Some(Stopped { reason: FinishReason::Length, cause: None });
         }

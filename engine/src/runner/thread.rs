@@ -4,25 +4,36 @@ use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::Receiver;
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use inflight_kernels::{Batch, Choice, Pick};
 
 use super::pace::Pace;
-use super::sequence::{Client, Sequence};
-use super::{Ending, Output};
+use super::sequence::{Client, Sequence, Turn};
+use super::{Ending, Failure, Output};
 use crate::clock::Clock;
+use crate::constraint::Masks;
 use crate::load::{LoadCounter, Phase};
 use crate::model::Executor;
 use crate::scheduler::{Scheduler, SequenceId, SequenceOptions, Step};
 use crate::stats::{FinishReason, FinishedRequestStats};
 use crate::telemetry::{Metrics, RecordSink};
 
+/// How long a step waits for its masks, once the model has been set to work.
+const MASK_PATIENCE: Duration = Duration::from_millis(10);
+
 pub struct Submission {
     pub sequence: Sequence,
     pub prompt: Vec<u32>,
     pub options: SequenceOptions,
+}
+
+/// What a row of logits is for.
+enum Row {
+    /// The score of a prompt's token.
+    Scored(Choice),
+    Next(SequenceId),
 }
 
 pub struct Runner {
@@ -58,7 +69,7 @@ impl Runner {
             }
             if let Some(cause) = self.failure.get().cloned() {
                 for id in self.ids_where(|_| true) {
-                    self.finish(id, FinishReason::Error, self.clock.now()).0.send(Err(cause.clone()));
+                    self.finish(id, FinishReason::Error, self.clock.now()).0.send(Err(Failure::Model(cause.clone())));
                 }
             }
         }
@@ -80,24 +91,43 @@ impl Runner {
         let began = self.clock.now();
         let step = self.scheduler.schedule(self.pace.budget(self.scheduler.num_decoding()));
         self.publish(&step);
-        let (batch, choices) = self.batch(&step);
-        let picks = self.executor.execute(&batch, &choices)?;
-        ensure!(picks.len() == choices.len(), "it gave {} tokens for {} sequences", picks.len(), choices.len());
+        let (batch, rows) = self.batch(&step);
+        let mut turns = Vec::new();
+        let mut choose = || {
+            let deadline = Instant::now() + MASK_PATIENCE;
+            let choice = |row: &Row| match row {
+                Row::Scored(choice) => choice.clone(),
+                Row::Next(id) => {
+                    let (choice, turn) = sequence(&mut self.sequences, *id).next_choice(deadline);
+                    turns.push(turn);
+                    choice
+                }
+            };
+            rows.iter().map(choice).collect()
+        };
+        let picks = self.executor.execute_while(&batch, &mut choose)?;
+        ensure!(picks.len() == rows.len(), "it gave {} tokens for {} sequences", picks.len(), rows.len());
         // One stamp for the whole step: these tokens were all made at this moment, however long emitting takes.
         let now = self.clock.now();
         self.metrics.record_step(batch.tokens.len());
         self.pace.record(batch.spans.len(), batch.tokens.len(), now - began);
 
-        let mut picks = picks.into_iter();
+        let (mut picks, mut turns) = (picks.into_iter(), turns.into_iter());
         for (id, num_tokens) in step.chunks {
             let pending = self.scheduler.pending(id);
             if let Some(scores) = &mut sequence(&mut self.sequences, id).prompt_scores {
                 scores.picks.extend(picks.by_ref().take(scores.unscored(&pending, num_tokens).len()));
             }
-            let pick = if num_tokens == pending.tokens.len() { picks.next() } else { None };
-            self.scheduler.advance(id, num_tokens, pick.as_ref().map(|pick| pick.token));
-            if let Some(pick) = pick {
-                self.emit(id, pick, now);
+            match (num_tokens == pending.tokens.len()).then(|| picks.next().zip(turns.next())).flatten() {
+                None => self.scheduler.advance(id, num_tokens, None),
+                Some((_, Turn::Missed)) => self.scheduler.advance(id, num_tokens - 1, None),
+                Some((_, Turn::Failed(cause))) => {
+                    self.finish(id, FinishReason::Error, now).0.send(Err(Failure::Constraint(cause)));
+                }
+                Some((pick, Turn::Taken { ends_grammar })) => {
+                    self.scheduler.advance(id, num_tokens, Some(pick.token));
+                    self.emit(id, pick, ends_grammar, now);
+                }
             }
         }
         Ok(())
@@ -115,6 +145,7 @@ impl Runner {
         for &(id, num_cached_tokens) in &step.admitted {
             let sequence = sequence(&mut self.sequences, id);
             sequence.share.enter(Phase::Running);
+            sequence.masks.iter_mut().for_each(Masks::start);
             if sequence.stats.record_scheduled(num_cached_tokens, now) {
                 self.metrics.record_prefix_lookup(&sequence.stats);
             }
@@ -122,8 +153,8 @@ impl Runner {
         self.load.set_kv_cache_usage(self.scheduler.kv_cache_usage());
     }
 
-    fn batch(&mut self, step: &Step) -> (Batch, Vec<Choice>) {
-        let (mut batch, mut choices) = (Batch::default(), Vec::new());
+    fn batch(&mut self, step: &Step) -> (Batch, Vec<Row>) {
+        let (mut batch, mut purposes) = (Batch::default(), Vec::new());
         for &(id, num_tokens) in &step.chunks {
             let pending = self.scheduler.pending(id);
             let rows = batch.push(&pending.tokens[..num_tokens], pending.first_position, pending.blocks);
@@ -132,23 +163,23 @@ impl Runner {
                 for offset in scores.unscored(&pending, num_tokens) {
                     batch.scored_rows.push(rows.start + offset);
                     let (forced, num_logprobs) = (Some(pending.tokens[offset + 1]), Some(scores.num_logprobs));
-                    choices.push(Choice { forced, num_logprobs, ..Choice::GREEDY });
+                    purposes.push(Row::Scored(Choice { forced, num_logprobs, ..Choice::GREEDY }));
                 }
             }
             if num_tokens == pending.tokens.len() {
                 batch.scored_rows.push(rows.end - 1);
-                choices.push(sequence.next_choice());
+                purposes.push(Row::Next(id));
             }
         }
-        (batch, choices)
+        (batch, purposes)
     }
 
-    fn emit(&mut self, id: SequenceId, pick: Pick, now: Instant) {
+    fn emit(&mut self, id: SequenceId, pick: Pick, ends_grammar: bool, now: Instant) {
         let sequence = sequence(&mut self.sequences, id);
         let latency = sequence.stats.record_token(now);
         self.metrics.record_token(latency, &sequence.stats, &sequence.call);
         let prompt_picks = sequence.prompt_scores.take().map(|scores| scores.picks);
-        match sequence.read_token(pick.token) {
+        match sequence.read_token(pick.token, ends_grammar) {
             (text, None) => sequence.client.send(Ok(Output { pick, text, prompt_picks, ending: None })),
             (text, Some(stopped)) => {
                 // A client that left during this step never sees the end.

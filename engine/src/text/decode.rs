@@ -48,6 +48,12 @@ impl IncrementalDecoder {
         text
     }
 
+    /// The token's text if it is one that `push` leaves out, and otherwise nothing.
+    pub fn if_skipped(&self, token: u32) -> String {
+        let is_skipped = self.tokenizer.decode(&[token], self.skip_special_tokens).is_empty();
+        self.tokenizer.token_piece(token).filter(|_| is_skipped).unwrap_or_default()
+    }
+
     /// What is still held back at the end, without a character that was cut short.
     pub fn flush(&self) -> String {
         self.held_text().trim_end_matches(INCOMPLETE).to_owned()

@@ -13,7 +13,10 @@ const NAME: &str = "chat_template";
 /// Template instructions for one request. A long agent history takes about 100,000.
 const MAX_FUEL: u64 = 20_000_000;
 
-pub struct ChatTemplate(Environment<'static>);
+pub struct ChatTemplate {
+    environment: Environment<'static>,
+    pub source: String,
+}
 
 impl ChatTemplate {
     pub fn new(source: &str, special_tokens: BTreeMap<String, String>) -> Result<Self> {
@@ -31,13 +34,13 @@ impl ChatTemplate {
         let source = Regex::new(r"(\{%[-+]?\s*(?:end)?)generation\b")?.replace_all(source, "${1}with");
         // Jinja reads every line end in a template as \n.
         let source = source.replace("\r\n", "\n");
-        environment.add_template_owned(NAME, source).context("the chat template is not valid Jinja")?;
-        Ok(Self(environment))
+        environment.add_template_owned(NAME, source.clone()).context("the chat template is not valid Jinja")?;
+        Ok(Self { environment, source })
     }
 
     /// `variables` is a map with `messages`, `add_generation_prompt` and whatever else the template reads.
     pub fn render(&self, variables: &impl Serialize) -> Result<String> {
-        self.0.get_template(NAME)?.render(Serde(variables)).map_err(|error| match error.kind() {
+        self.environment.get_template(NAME)?.render(Serde(variables)).map_err(|error| match error.kind() {
             ErrorKind::OutOfFuel => {
                 anyhow!("the chat template did not finish in {MAX_FUEL} steps; send fewer messages")
             }

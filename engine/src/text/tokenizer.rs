@@ -3,7 +3,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokenizers::models::wordlevel::WordLevel;
 use tokenizers::pre_tokenizers::whitespace::WhitespaceSplit;
 
@@ -56,6 +56,17 @@ impl Tokenizer {
     /// A token as the vocabulary spells it.
     pub fn token_piece(&self, token: u32) -> Option<String> {
         self.inner.id_to_token(token)
+    }
+
+    /// What `tokenizer.json` says of its tokens and how they are decoded.
+    pub fn description(&self) -> Result<Value> {
+        let added = self.inner.get_added_tokens_decoder().into_iter();
+        let added = added.map(|(id, token)| json!({"id": id, "content": token.content, "special": token.special}));
+        Ok(json!({
+            "decoder": serde_json::to_value(self.inner.get_decoder())?,
+            "added_tokens": added.collect::<Value>(),
+            "model": {"vocab": self.inner.get_vocab(false)},
+        }))
     }
 
     pub fn token_id(&self, token: &str) -> Option<u32> {

@@ -1,13 +1,8 @@
-"""The official OpenAI client, unchanged, against the real binary and the real model."""
-
-import os
-import re
-import subprocess
-import unittest
+"""Chats, completions and errors, as the official client sees them."""
 
 import openai
+from served import MODEL, Served
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = {
     "model": MODEL,
     "messages": [{"role": "user", "content": "What is the capital of France?"}],
@@ -16,22 +11,7 @@ QUESTION = {
 ANSWER = "The capital of France is Paris."
 
 
-class OpenAIClient(unittest.TestCase):
-    @classmethod
-    def setUpClass(cls):
-        flags = ["--host", "127.0.0.1", "--port", "0", "--device", "cpu", "--api-key", "key"]
-        command = [os.environ["INFLIGHT_ENGINE"], "serve", MODEL, *flags]
-        engine = cls.enterClassContext(subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
-        cls.addClassCleanup(engine.terminate)
-        log = ""
-        while not (listening := re.search(r" on (http://\S+)", log)):
-            line = engine.stderr.readline()
-            assert line, f"the engine did not start: {log}"
-            log += line
-        # Strict validation checks every reply against the client's own types.
-        client = openai.OpenAI(base_url=f"{listening[1]}/v1", api_key="key", _strict_response_validation=True)
-        cls.client = cls.enterClassContext(client)
-
+class OpenAIClient(Served):
     def test_lists_the_model(self):
         self.assertEqual([model.id for model in self.client.models.list()], [MODEL])
 

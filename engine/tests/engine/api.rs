@@ -14,7 +14,7 @@ async fn a_chat_reply_has_openais_shape() {
     let reply = Server::start(Script::saying("Hello")).await.reply(chat("hi")).await;
     assert!(reply["id"].as_str().unwrap().starts_with("chatcmpl-") && reply["created"].as_i64().unwrap() > 1 << 30);
     assert_eq!([&reply["object"], &reply["model"]], ["chat.completion", "scripted"]);
-    let message = json!({"role": "assistant", "content": "Hello", "refusal": null});
+    let message = json!({"role": "assistant", "content": "Hello", "refusal": null, "reasoning": null});
     let choice =
         json!({"index": 0, "message": message, "logprobs": null, "finish_reason": "stop", "stop_reason": null});
     assert_eq!(reply["choices"], json!([choice]));

@@ -14,6 +14,8 @@ mod records;
 mod refusals;
 mod sampling;
 mod startup;
+mod structured;
 mod support;
 mod text;
+mod tools;
 mod vllm_surface;

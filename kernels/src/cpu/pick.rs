@@ -8,7 +8,7 @@ use super::buffer::Buffer;
 use super::math::{exp, exponentiate, max, max_of_long, sum, sum_from};
 use super::simd::{Kernel, Simd};
 use super::workers::Workers;
-use crate::{Choice, Error, Logprobs, Pick, Result};
+use crate::{Choice, Error, Logprobs, Pick, Result, TokenMask};
 
 /// Searches test this many values at once, and look closer only where one matters.
 const STRETCH: usize = 128;
@@ -35,6 +35,9 @@ impl Kernel for PickTokens<'_> {
         let (logits, choice) = (self.logits.row(row), &self.choices[row]);
         let mut edited = Cow::Borrowed(logits);
         choice.edits.iter().for_each(|edit| edit.apply(edited.to_mut()));
+        if let Some(mask) = &choice.allowed {
+            rule_out(edited.to_mut(), mask);
+        }
         let highest = max_of_long(&edited);
         if !highest.is_finite() {
             return;
@@ -49,6 +52,19 @@ impl Kernel for PickTokens<'_> {
             pick.logprobs = Some(score(simd, logits, logits[pick.token as usize], count));
         }
         self.picks[row].get_or_init(|| pick);
+    }
+}
+
+#[inline(always)]
+fn rule_out(logits: &mut [f32], mask: &TokenMask) {
+    let (lines, tail) = logits.as_chunks_mut::<32>();
+    for (line, &word) in lines.iter_mut().zip(&mask.0) {
+        for (bit, logit) in line.iter_mut().enumerate() {
+            *logit = if word & 1 << bit == 0 { f32::NEG_INFINITY } else { *logit };
+        }
+    }
+    for (token, logit) in (32 * lines.len()..).zip(tail) {
+        *logit = if mask.allows(token) { *logit } else { f32::NEG_INFINITY };
     }
 }
 

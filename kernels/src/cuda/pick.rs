@@ -12,7 +12,7 @@ const INITIAL_BYTES: usize = 8 << 20;
 
 pub struct Picker {
     kernel: Kernel,
-    /// The choices, then their edits.
+    /// The choices, then their edits, then their masks.
     requests: Allocation,
     results: Allocation,
 }
@@ -26,7 +26,7 @@ impl Picker {
     pub fn pick(&mut self, device: &Device, logits: &mut Buffer, choices: &[Choice]) -> Result<Vec<Pick>> {
         let vocab = logits.width;
         let num_logprobs = |choice: &Choice| choice.num_logprobs.map(|count| count.min(vocab));
-        let (mut words, mut edits) = (Vec::new(), Vec::new());
+        let (mut words, mut edits, mut masks) = (Vec::new(), Vec::new(), Vec::new());
         for choice in choices {
             let tokens = choice.edits.iter().map(|edit| edit.token).chain(choice.forced);
             assert!(tokens.max().is_none_or(|token| (token as usize) < vocab));
@@ -34,6 +34,8 @@ impl Picker {
             words.extend([choice.temperature, choice.top_p, choice.min_p, choice.random].map(f32::to_bits));
             words.extend([count(choice.top_k), count(choice.num_logprobs), choice.forced.unwrap_or(NONE)]);
             words.extend([edits.len() as u32, choice.edits.len() as u32]);
+            words.push(choice.allowed.as_ref().map_or(NONE, |_| masks.len() as u32));
+            choice.allowed.iter().for_each(|mask| masks.extend_from_slice(&mask.0[..vocab.div_ceil(32)]));
             edits.extend(
                 choice.edits.iter().map(|edit| {
                     [edit.token, edit.bias.to_bits(), edit.repetition.to_bits(), edit.penalty.to_bits(), 0]
@@ -42,6 +44,8 @@ impl Picker {
         }
         let choices_bytes = size_of_val(&words[..]);
         words.extend(edits.as_flattened());
+        let masks_at = size_of_val(&words[..]);
+        words.extend(masks);
         let result_words = 1 + choices.iter().filter_map(num_logprobs).max().map_or(0, |count| 2 * (1 + count));
 
         if !choices.is_empty() {
@@ -53,6 +57,7 @@ impl Picker {
                 Int(vocab),
                 Pointer(self.requests.address),
                 Pointer(self.requests.address + choices_bytes as u64),
+                Pointer(self.requests.address + masks_at as u64),
                 Pointer(self.results.address),
                 Int(result_words),
             ];

@@ -5,6 +5,9 @@ use crate::{Choice, Error, Logprobs, Pick, Result};
 pub fn pick(logits: &[f32], choice: &Choice) -> Result<Pick> {
     let mut edited = logits.to_vec();
     choice.edits.iter().for_each(|edit| edit.apply(&mut edited));
+    for token in (0..logits.len()).filter(|&token| choice.allowed.as_ref().is_some_and(|mask| !mask.allows(token))) {
+        edited[token] = f32::NEG_INFINITY;
+    }
     let ranked = rank(&edited);
     let token = match choice.forced {
         _ if !edited[ranked[0]].is_finite() => return Err(Error::NotFinite),

@@ -34,6 +34,7 @@ macro_rules! conformance {
                 pick::sampling_matches_over_a_large_vocabulary,
                 pick::logprobs_come_from_the_unscaled_logits,
                 pick::edits_change_the_pick_and_not_its_logprob,
+                pick::a_mask_limits_the_pick_of_its_own_row_alone,
                 steps::decode_steps_match_as_sequences_come_and_go,
                 pick::scores_that_are_not_finite_are_an_error
             );

@@ -1,5 +1,5 @@
 use inflight_kernels::Precision::Single;
-use inflight_kernels::{Backend, Choice, Error, LogitEdit, Pick, Reference, Result};
+use inflight_kernels::{Backend, Choice, Error, LogitEdit, Pick, Reference, Result, TokenMask};
 use rand::RngExt;
 
 use crate::inputs::{assert_close, buffer, generator, values};
@@ -88,6 +88,29 @@ pub fn edits_change_the_pick_and_not_its_logprob(mut backend: impl Backend, _tol
         assert_eq!((pick.token, logprobs.rank), (token, rank));
         assert_close(&[logprobs.picked], &[probability.ln()], 1e-4, token);
     }
+}
+
+pub fn a_mask_limits_the_pick_of_its_own_row_alone(mut backend: impl Backend, _tolerance: f32) {
+    let mut logits = vec![0.0; 1061];
+    (logits[7], logits[33], logits[640], logits[1060]) = (30.0, 0.25f32.ln(), 0.15f32.ln(), 0.6f32.ln());
+    let only = |tokens: &[usize]| {
+        let mut words = vec![0; 34];
+        tokens.iter().for_each(|token| words[token / 32] |= 1 << (token % 32));
+        Choice { allowed: Some(TokenMask(words)), num_logprobs: Some(1), ..Choice::GREEDY }
+    };
+    let sampled = |top_k, top_p, random| Choice { temperature: 1.0, top_k, top_p, random, ..only(&[33, 640, 1060]) };
+    let choices = [
+        only(&[33, 640]),
+        Choice { num_logprobs: Some(1), ..Choice::GREEDY },
+        Choice { edits: vec![LogitEdit { bias: 100.0, ..LogitEdit::neutral(8) }], ..only(&[1060]) },
+        sampled(None, 1.0, 0.3),
+        sampled(Some(50), 1.0, 0.99),
+        sampled(Some(2), 1.0, 0.28),
+        sampled(None, 0.5, 0.0),
+    ];
+    let picks = pick(&mut backend, &logits, &choices).unwrap();
+    assert_eq!(picks.iter().map(|pick| pick.token).collect::<Vec<_>>(), [33, 7, 1060, 640, 1060, 33, 1060]);
+    assert!(picks.iter().all(|pick| pick.logprobs.as_ref().unwrap().top[0].0 == 7));
 }
 
 pub fn scores_that_are_not_finite_are_an_error(mut backend: impl Backend, _tolerance: f32) {

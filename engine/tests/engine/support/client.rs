@@ -50,6 +50,14 @@ impl Client {
         choice["text"].as_str().or(choice["message"]["content"].as_str()).unwrap().to_owned()
     }
 
+    /// The message of the 400 that `body` gets.
+    pub async fn refusal(&self, body: Value) -> String {
+        let response = self.post(&body).await;
+        let (status, reply) = (response.status(), response.json::<Value>().await.unwrap());
+        assert_eq!(status, 400, "{reply}");
+        reply["error"]["message"].as_str().unwrap().to_owned()
+    }
+
     pub async fn stream(&self, mut body: Value) -> Stream {
         body["stream"] = true.into();
         let response = self.post(&body).await;

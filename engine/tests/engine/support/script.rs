@@ -57,6 +57,15 @@ impl Script {
         })
     }
 
+    /// After a prompt that ends in a tilde, wants to say these tokens and then the end token.
+    pub fn wanting(reply: impl IntoIterator<Item = u32>) -> Self {
+        let reply: Vec<u32> = reply.into_iter().collect();
+        Self::new(move |tokens| {
+            let said = tokens.iter().rev().take_while(|&&token| token != u32::from(b'~')).count();
+            reply.get(said).copied().unwrap_or(super::END)
+        })
+    }
+
     /// Steps begin, but end only as [`Script::allow`] lets them.
     pub fn paused(self) -> Self {
         self.change(|state| state.steps_allowed = 0);
@@ -118,7 +127,10 @@ impl Executor for Script {
         let pick = |(&row, choice): (&usize, &Choice)| {
             let (span, last) = positions[row];
             let history: Vec<u32> = (0..=last).map(|at| state.slots[&span.slot(at)]).collect();
-            let token = choice.forced.unwrap_or_else(|| (state.next_token)(&history));
+            let wanted = choice.forced.unwrap_or_else(|| (state.next_token)(&history));
+            // In place of a token that is not allowed, it says the lowest that is.
+            let is_allowed = |token: &u32| choice.allowed.as_ref().is_none_or(|mask| mask.allows(*token as usize));
+            let token = [wanted].into_iter().chain(0..).find(is_allowed).unwrap();
             // The runners-up are the tokens after it, each one less likely by a factor of e.
             let top = |count: usize| (0..count as u32).map(|rank| (token + rank, -0.5 - rank as f32)).collect();
             Pick {

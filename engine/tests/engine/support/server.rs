@@ -54,6 +54,16 @@ impl Server {
     }
 
     pub async fn custom(script: Script, limits: Limits, tokenizer: Tokenizer, flags: &[&str]) -> Self {
+        Self::build(script, limits, tokenizer, TEMPLATE, flags).await
+    }
+
+    /// With room for long prompts, and `special` as token 257.
+    pub async fn templated(script: Script, template: &str, special: &str, flags: &[&str]) -> Self {
+        let limits = Limits { max_model_len: 2048, max_num_batched_tokens: 512, num_blocks: 512, ..LIMITS };
+        Self::build(script, limits, tokenizers::with_special(special), template, flags).await
+    }
+
+    async fn build(script: Script, limits: Limits, tokenizer: Tokenizer, template: &str, flags: &[&str]) -> Self {
         let records = Arc::new(Mutex::new(Vec::new()));
         let sink = Arc::clone(&records);
         let engine = Engine::start(EngineParts {
@@ -69,7 +79,7 @@ impl Server {
             root: "script".into(),
             vocab_size: 258,
             end_tokens: [END].into(),
-            chat_template: Ok(ChatTemplate::new(TEMPLATE, Default::default()).unwrap()),
+            chat_template: Ok(ChatTemplate::new(template, Default::default()).unwrap()),
             template_variables: Default::default(),
             sampling_defaults: Default::default(),
             default_max_tokens: None,

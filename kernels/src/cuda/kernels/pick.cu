@@ -12,6 +12,7 @@ struct Choice {
     float temperature, top_p, min_p, random;
     u32 top_k, num_logprobs, forced;  // each may be NONE
     u32 first_edit, num_edits;
+    u32 first_mask_word;  // or NONE
 };
 
 struct Edit {
@@ -38,8 +39,19 @@ DEVICE u64 rank_key(float logit, u32 token) {
     return u64(bits >> 31 ? ~bits : bits | 0x80000000) << 32 | ~token;
 }
 
+// A row of logits as a mask leaves it. The row itself stays whole, since log-probabilities are taken from it.
+struct Allowed {
+    const float* logits;
+    const u32* mask;  // null allows every token
+
+    DEVICE float operator[](int token) const {
+        return !mask || mask[token >> 5] >> (token & 31) & 1 ? logits[token] : NEGATIVE_INFINITY;
+    }
+};
+
 // The key of the likeliest token that ranks after `after`.
-DEVICE u64 likeliest(const float* logits, int vocab, u64 after = ~0ull) {
+template <typename Row>
+DEVICE u64 likeliest(Row logits, int vocab, u64 after = ~0ull) {
     u64 best = 0;
     FOR_EACH_TOKEN(token) {
         const u64 key = rank_key(logits[token], token);
@@ -66,7 +78,7 @@ DEVICE T running_sum(T value) {
 }
 
 struct Candidates {
-    const float* logits;
+    Allowed logits;
     int vocab;
     float highest, inverse_temperature;
     u32 edge;  // tokens farther than this are out
@@ -130,7 +142,7 @@ struct Candidates {
 };
 
 // NONE if the scores are not finite.
-DEVICE u32 choose(const float* logits, int vocab, const Choice& choice) {
+DEVICE u32 choose(Allowed logits, int vocab, const Choice& choice) {
     const u32 greedy = token_of(likeliest(logits, vocab));
     if (greedy >= vocab || !(fabsf(logits[greedy]) < -NEGATIVE_INFINITY)) return NONE;
     if (choice.forced != NONE) return choice.forced;
@@ -168,7 +180,8 @@ DEVICE void score(const float* logits, int vocab, u32 picked, int count, Scored*
 }
 
 // A row's result is `result_words` long: the token, then what `score` writes, if it was asked for.
-KERNEL(THREADS, 1) pick(float* all_logits, int vocab, const Choice* choices, Edit* all_edits, u32* results, int result_words) {
+KERNEL(THREADS, 1) pick(float* all_logits, int vocab, const Choice* choices, Edit* all_edits, const u32* masks, u32* results,
+                        int result_words) {
     float* logits = all_logits + size_t(blockIdx.x) * ((vocab + CHUNK - 1) & -CHUNK);
     u32* result = results + blockIdx.x * result_words;
     const Choice choice = choices[blockIdx.x];
@@ -182,7 +195,8 @@ KERNEL(THREADS, 1) pick(float* all_logits, int vocab, const Choice* choices, Edi
         logits[edit.token] = (biased > 0.0f ? biased / edit.repetition : biased * edit.repetition) - edit.penalty;
     }
     __syncthreads();
-    const u32 picked = choose(logits, vocab, choice);
+    const u32* mask = choice.first_mask_word == NONE ? nullptr : masks + choice.first_mask_word;
+    const u32 picked = choose({logits, mask}, vocab, choice);
     __syncthreads();
     for (int i = threadIdx.x; i < choice.num_edits; i += THREADS) logits[edits[i].token] = edits[i].unedited;
     __syncthreads();

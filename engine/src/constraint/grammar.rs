@@ -1,0 +1,123 @@
+//! What a request asks for, as the grammars that llguidance takes.
+
+use llguidance::api::{GrammarWithLexer, TopLevelGrammar};
+use llguidance::regex_to_lark;
+use serde_json::{Value, json};
+
+use super::schema::{self, Whitespace};
+use crate::parsers::{THINK, Thinking, ToolFormat};
+
+/// Over all the parts of one request.
+const MAX_BYTES: usize = 256 << 10;
+/// A small model may go on calling for ever.
+const MAX_CALLS: usize = 16;
+
+pub enum Shape {
+    Json(Value, Whitespace),
+    Regex(String),
+    Choice(Vec<String>),
+    /// Lark, or the EBNF of llama.cpp and vLLM.
+    Grammar(String),
+}
+
+/// A function's name, and the schema of its arguments with the parameter that gave it.
+#[derive(Clone)]
+pub struct Tool {
+    pub name: String,
+    pub param: String,
+    pub schema: Value,
+}
+
+/// Why a constraint cannot be used, and the parameter at fault.
+#[derive(Debug)]
+pub struct Refusal {
+    pub param: String,
+    pub problem: String,
+}
+
+/// The forms that an answer may take, as alternatives in Lark that refer to parts of their own.
+#[derive(Default)]
+pub struct Grammar {
+    alternatives: Vec<String>,
+    rules: String,
+    pub(super) parts: Vec<(String, GrammarWithLexer)>,
+    /// Whether a part is a regular expression or a grammar of the user's own.
+    pub(super) is_free_form: bool,
+    bytes: usize,
+}
+
+impl Grammar {
+    pub fn is_empty(&self) -> bool {
+        self.alternatives.is_empty()
+    }
+
+    pub fn allow(&mut self, param: &str, shape: Shape) -> Result<(), Refusal> {
+        let part = self.part(param, shape)?;
+        self.alternatives.push(part);
+        Ok(())
+    }
+
+    /// Calls are written as the model was trained to write them.
+    pub fn allow_calls(&mut self, tools: &[Tool], format: ToolFormat, parallel: bool) -> Result<(), Refusal> {
+        let [before, between, after] = format.around_calls().map(|text| json!(text).to_string());
+        let mut calls = Vec::new();
+        for Tool { name, param, schema } in tools {
+            let arguments = self.part(param, Shape::Json(schema.clone(), Whitespace::Bounded))?;
+            let head = format!(r#"{{"name": {}, "{}": "#, json!(name), format.arguments_key());
+            calls.push(format!(r#"{} {arguments} "}}""#, json!(head)));
+        }
+        self.rules += &format!("call: {}\n", calls.join(" | "));
+        let more = if parallel { format!("({between} call){{0,{}}}", MAX_CALLS - 1) } else { String::new() };
+        self.alternatives.push(format!("{before} call {more} {after}"));
+        Ok(())
+    }
+
+    /// The thought itself is left out: a [`Guide`](super::Guide) does not show it to the grammar.
+    pub(super) fn assemble(&self, thinking: Thinking) -> TopLevelGrammar {
+        let opening = match thinking {
+            Thinking::Off => String::new(),
+            Thinking::Possible => format!(r"({} /\n{{1,2}}/?)?", json!(THINK)),
+            Thinking::Begun => r"/\n{1,2}/?".into(),
+        };
+        let start = format!("start: {opening} ({})\n{}", self.alternatives.join(" | "), self.rules);
+        let parts = self.parts.iter().map(|(_, part)| part.clone());
+        let grammars = [GrammarWithLexer::from_lark(start)].into_iter().chain(parts).collect();
+        TopLevelGrammar { grammars, max_tokens: None }
+    }
+
+    /// Returns how Lark refers to it.
+    fn part(&mut self, param: &str, shape: Shape) -> Result<String, Refusal> {
+        let refusal = |problem: String| Refusal { param: param.to_owned(), problem };
+        self.bytes += match &shape {
+            Shape::Json(schema, _) => schema.to_string().len(),
+            Shape::Regex(text) | Shape::Grammar(text) => text.len(),
+            Shape::Choice(texts) => texts.iter().map(|text| text.len() + 1).sum(),
+        };
+        if self.bytes > MAX_BYTES {
+            return Err(refusal(format!("it is too large: one request's constraints take {} KiB", MAX_BYTES >> 10)));
+        }
+        self.is_free_form |= matches!(shape, Shape::Regex(_) | Shape::Grammar(_));
+        // With "dw", \d and \w mean ASCII, as those who write them expect.
+        let matching = |regex: &str| GrammarWithLexer::from_lark(format!("start: /{}/", regex_to_lark(regex, "dw")));
+        let mut part = match shape {
+            Shape::Json(given, whitespace) => {
+                GrammarWithLexer::from_json_schema(schema::prepare(given, &whitespace).map_err(refusal)?)
+            }
+            Shape::Regex(regex) if regex.is_empty() => return Err(refusal("it is empty".into())),
+            Shape::Regex(regex) => matching(&regex),
+            Shape::Choice(texts) if texts.is_empty() => return Err(refusal("it is empty".into())),
+            Shape::Choice(texts) => {
+                let texts: Vec<String> = texts.iter().map(|text| json!(text).to_string()).collect();
+                GrammarWithLexer::from_lark(format!("start: CHOICE\nCHOICE: {}", texts.join(" | ")))
+            }
+            Shape::Grammar(text) if super::ebnf::is_ebnf(&text) => {
+                GrammarWithLexer::from_lark(super::ebnf::to_lark(&text).map_err(refusal)?)
+            }
+            Shape::Grammar(lark) => GrammarWithLexer::from_lark(lark.replace("\r\n", "\n")),
+        };
+        let name = format!("part{}", self.parts.len());
+        part.name = Some(name.clone());
+        self.parts.push((param.to_owned(), part));
+        Ok(format!("@{name}"))
+    }
+}

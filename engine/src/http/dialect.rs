@@ -1,0 +1,114 @@
+//! What a model knows of tools and of reasoning, and what is written into its messages where it knows nothing.
+
+use std::sync::Arc;
+
+use regex::Regex;
+use serde_json::{Value, json};
+
+use crate::cli::{ApiArgs, ReasoningParser};
+use crate::parsers::{MARKERS, THINK, THINK_END, ToolFormat};
+use crate::text::Tokenizer;
+
+/// Mistral's templates refuse any other length.
+const MISTRAL_ID_LENGTH: usize = 9;
+
+pub struct Dialect {
+    pub tool_format: Option<ToolFormat>,
+    pub thinks: bool,
+    /// The tokens that spell [`MARKERS`].
+    pub markers: Arc<[u32]>,
+    template_lists_tools: bool,
+    template_writes_calls: bool,
+}
+
+impl Dialect {
+    /// `template` is the chat template's source.
+    pub fn of(template: &str, tokenizer: &Tokenizer, options: &ApiArgs) -> Self {
+        let template_lists_tools = Regex::new(r"\{[%{][^}]*\btools\b").is_ok_and(|it| it.is_match(template));
+        let taught = ToolFormat::taught_by(template).or((!template_lists_tools).then_some(ToolFormat::Hermes));
+        let has_tags =
+            template.contains(THINK) || template.contains(THINK_END) || tokenizer.token_id(THINK_END).is_some();
+        Self {
+            tool_format: options.tool_call_parser.or(taught),
+            thinks: options.reasoning_parser.map_or(has_tags, |parser| parser != ReasoningParser::None),
+            markers: MARKERS.iter().filter_map(|marker| tokenizer.token_id(marker)).collect(),
+            template_lists_tools,
+            template_writes_calls: template.contains("tool_calls"),
+        }
+    }
+
+    pub fn new_call_id(&self) -> String {
+        use rand::distr::{Alphanumeric, SampleString};
+        match self.tool_format {
+            Some(ToolFormat::Mistral) => Alphanumeric.sample_string(&mut rand::rng(), MISTRAL_ID_LENGTH),
+            _ => format!("call_{}", Alphanumeric.sample_string(&mut rand::rng(), 24)),
+        }
+    }
+
+    /// Puts into the messages' text whatever the template would leave out. Each has a `role` and a `content`.
+    pub fn adapt(&self, mut messages: Vec<Value>, callable: &[Value]) -> Vec<Value> {
+        let format = self.tool_format.unwrap_or(ToolFormat::Hermes);
+        if format == ToolFormat::Mistral {
+            messages.iter_mut().for_each(shorten_ids);
+        }
+        if !self.template_writes_calls {
+            messages = spell_out_calls(messages, format);
+        }
+        if !self.template_lists_tools && !callable.is_empty() {
+            let functions: String = callable.iter().map(|tool| format!("{}\n", tool["function"])).collect();
+            let example = written(format, [(&json!("NAME"), &json!({}))]);
+            let offer =
+                format!("You can call these functions:\n{functions}To call one, answer in this form:\n{example}");
+            // Not a message of its own, since some templates take no system message.
+            let first = &mut messages[0];
+            first["content"] = match (first["role"] == "system", text(first)) {
+                (true, own) => format!("{own}\n\n{offer}").into(),
+                (false, own) => format!("{offer}\n\n{own}").into(),
+            };
+        }
+        messages
+    }
+}
+
+fn text(message: &Value) -> &str {
+    message["content"].as_str().unwrap_or_default()
+}
+
+/// Each call is a name and its arguments.
+fn written<'a>(format: ToolFormat, calls: impl IntoIterator<Item = (&'a Value, &'a Value)>) -> String {
+    let ([before, between, after], key) = (format.around_calls(), format.arguments_key());
+    let call = |(name, arguments)| format!(r#"{{"name": {name}, "{key}": {arguments}}}"#);
+    format!("{before}{}{after}", calls.into_iter().map(call).collect::<Vec<_>>().join(between))
+}
+
+/// The results of one turn's calls become one message from the user, so that the roles still alternate.
+fn spell_out_calls(messages: Vec<Value>, format: ToolFormat) -> Vec<Value> {
+    let turns = messages.chunk_by(|one, next| one["role"] == "tool" && next["role"] == "tool");
+    let spelled = |turn: &[Value]| {
+        let mut message = turn[0].clone();
+        if message["role"] == "tool" {
+            let results: Vec<_> =
+                turn.iter().map(|it| format!("<tool_response>\n{}\n</tool_response>", text(it))).collect();
+            return json!({"role": "user", "content": results.join("\n")});
+        }
+        if let Some(calls) = turn[0]["tool_calls"].as_array() {
+            let calls = calls.iter().map(|call| (&call["function"]["name"], &call["function"]["arguments"]));
+            message["content"] = format!("{}\n{}", text(&message), written(format, calls)).trim_start().into();
+        }
+        message
+    };
+    turns.map(spelled).collect()
+}
+
+/// A history may come from another model, with ids of another form.
+fn shorten_ids(message: &mut Value) {
+    let shorten = |id: Option<&mut Value>| {
+        let Some(Value::String(id)) = id else { return };
+        if id.len() != MISTRAL_ID_LENGTH || !id.chars().all(|letter| letter.is_ascii_alphanumeric()) {
+            *id = blake3::hash(id.as_bytes()).to_hex()[..MISTRAL_ID_LENGTH].to_owned();
+        }
+    };
+    shorten(message.get_mut("tool_call_id"));
+    let calls = message.get_mut("tool_calls").and_then(Value::as_array_mut);
+    calls.into_iter().flatten().for_each(|call| shorten(call.get_mut("id")));
+}

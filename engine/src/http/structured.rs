@@ -1,0 +1,122 @@
+//! The parameters that give a reply its shape: OpenAI's `response_format`, and vLLM's `structured_outputs`.
+
+use inflight_serving::ApiError;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::constraint::{Grammar, Refusal, Shape, Whitespace};
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Structured {
+    response_format: Option<ResponseFormat>,
+    structured_outputs: Option<StructuredOutputs>,
+    /// The older names of the fields of `structured_outputs`.
+    guided_json: Option<Value>,
+    guided_regex: Option<String>,
+    guided_choice: Option<Vec<String>>,
+    guided_grammar: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct ResponseFormat {
+    /// `text`, `json_object` or `json_schema`.
+    r#type: String,
+    json_schema: Option<NamedSchema>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct NamedSchema {
+    schema: Option<Value>,
+}
+
+/// Takes one of `json`, `json_object`, `regex`, `choice` and `grammar`.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct StructuredOutputs {
+    /// A schema, or the text of one.
+    json: Option<Value>,
+    json_object: Option<bool>,
+    regex: Option<String>,
+    choice: Option<Vec<String>>,
+    /// EBNF with a rule `root`, or Lark with a rule `start`.
+    grammar: Option<String>,
+    /// What may stand between the tokens of JSON.
+    whitespace_pattern: Option<String>,
+    disable_any_whitespace: Option<bool>,
+    #[schemars(skip)]
+    #[serde(rename = "disable_additional_properties")]
+    _closed_anyway: Option<bool>,
+    #[schemars(skip)]
+    #[serde(rename = "disable_fallback")]
+    _one_backend_anyway: Option<bool>,
+    #[schemars(skip)]
+    structural_tag: Option<Value>,
+}
+
+impl Structured {
+    /// Empty if the reply is free.
+    pub fn grammar(self) -> Result<Grammar, ApiError> {
+        let outputs = self.structured_outputs.unwrap_or_default();
+        if outputs.structural_tag.is_some() {
+            return Err(ApiError::unsupported("structured_outputs.structural_tag"));
+        }
+        let whitespace = || match &outputs.whitespace_pattern {
+            _ if outputs.disable_any_whitespace == Some(true) => Whitespace::None,
+            Some(pattern) if pattern.is_empty() => Whitespace::None,
+            Some(pattern) => Whitespace::Pattern(pattern.clone()),
+            None => Whitespace::Bounded,
+        };
+        let any_object = || json!({"type": "object"});
+        let mut schemas = vec![
+            ("structured_outputs.json", outputs.json),
+            ("structured_outputs.json_object", (outputs.json_object == Some(true)).then(any_object)),
+            ("guided_json", self.guided_json),
+        ];
+        if let Some(ResponseFormat { r#type, json_schema }) = self.response_format {
+            let param = "response_format.json_schema.schema";
+            match (&*r#type.to_lowercase(), json_schema.and_then(|named| named.schema)) {
+                ("text", _) => {}
+                ("json_object", _) => schemas.push(("response_format", Some(any_object()))),
+                ("json_schema", None) => return Err(ApiError::invalid(param, format!("{param} is missing"))),
+                ("json_schema", schema) => schemas.push((param, schema)),
+                _ => {
+                    let message = "response_format.type must be text, json_object or json_schema";
+                    return Err(ApiError::invalid("response_format.type", message));
+                }
+            }
+        }
+        let mut shapes = vec![
+            ("structured_outputs.regex", outputs.regex.map(Shape::Regex)),
+            ("structured_outputs.choice", outputs.choice.map(Shape::Choice)),
+            ("structured_outputs.grammar", outputs.grammar.map(Shape::Grammar)),
+            ("guided_regex", self.guided_regex.map(Shape::Regex)),
+            ("guided_choice", self.guided_choice.map(Shape::Choice)),
+            ("guided_grammar", self.guided_grammar.map(Shape::Grammar)),
+        ];
+        for (param, schema) in schemas {
+            let schema = schema.map(|schema| unquoted(param, schema)).transpose()?;
+            shapes.push((param, schema.map(|schema| Shape::Json(schema, whitespace()))));
+        }
+
+        let (mut grammar, mut given) =
+            (Grammar::default(), shapes.into_iter().filter_map(|(param, it)| Some((param, it?))));
+        if let Some((param, shape)) = given.next() {
+            if let Some((other, _)) = given.next() {
+                return Err(ApiError::invalid(param, format!("a reply takes one constraint, not {param} and {other}")));
+            }
+            grammar.allow(param, shape).map_err(refused)?;
+        }
+        Ok(grammar)
+    }
+}
+
+/// A schema may come as the text of one.
+pub fn unquoted(param: &str, schema: Value) -> Result<Value, ApiError> {
+    let Value::String(text) = schema else { return Ok(schema) };
+    text.parse().map_err(|error| ApiError::invalid(param, format!("{param} is not valid JSON: {error}")))
+}
+
+pub fn refused(Refusal { param, problem }: Refusal) -> ApiError {
+    ApiError::invalid(&param, format!("{param} cannot be used: {problem}"))
+}

@@ -1,0 +1,67 @@
+//! Calls that a grammar holds the model to. They cannot turn out to be text, so their arguments are passed on at once.
+
+use super::scanner::Scanner;
+use super::{CallPart, Parts};
+
+#[derive(Clone, Default)]
+pub struct ForcedCalls {
+    /// If the request named the function, the whole reply is its arguments.
+    named: Option<String>,
+    count: usize,
+    scanner: Scanner,
+    /// As JSON.
+    name: String,
+}
+
+impl ForcedCalls {
+    pub fn named(name: String) -> Self {
+        Self { named: Some(name), ..Self::default() }
+    }
+
+    pub fn has_chosen(&self) -> bool {
+        self.named.is_none() && self.count > 0
+    }
+
+    pub fn push(&mut self, letter: char, parts: &mut Parts) {
+        if let Some(name) = self.named.clone().filter(|_| self.count == 0) {
+            self.begin(name, parts);
+        }
+        if self.named.is_some() {
+            return self.add(letter, parts);
+        }
+        // Whatever stands between the calls is the format's.
+        if self.scanner.depth == 0 {
+            if letter != '{' {
+                return;
+            }
+            self.scanner = Scanner::default();
+        }
+        // Each call is {"name": NAME, "arguments": {...}}, so the name is its second string.
+        let before = self.scanner;
+        self.scanner.push(letter);
+        if before.depth.max(self.scanner.depth) > 1 {
+            self.add(letter, parts);
+        } else if before.num_strings == 1 && (before.is_in_string || self.scanner.is_in_string) {
+            self.name.push(letter);
+            if !self.scanner.is_in_string {
+                let name = std::mem::take(&mut self.name);
+                self.begin(serde_json::from_str(&name).unwrap_or(name), parts);
+            }
+        }
+    }
+
+    fn begin(&mut self, name: String, parts: &mut Parts) {
+        parts.calls.push(CallPart { index: self.count, name: Some(name), arguments: String::new() });
+        self.count += 1;
+    }
+
+    fn add(&self, letter: char, parts: &mut Parts) {
+        match parts.calls.last_mut() {
+            Some(call) => call.arguments.push(letter),
+            None => {
+                let index = self.count.saturating_sub(1);
+                parts.calls.push(CallPart { index, name: None, arguments: letter.into() });
+            }
+        }
+    }
+}

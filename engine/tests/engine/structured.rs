@@ -1,0 +1,177 @@
+//! Constrained replies. The scripted model says what it wants where that is allowed, and otherwise the lowest byte that is.
+
+use serde_json::{Value, json};
+
+use crate::support::{Script, Server, eventually, joined_text};
+
+const TEMPLATE: &str = "{{ messages[0].content }}~";
+
+async fn wanting(reply: &str) -> Server {
+    Server::templated(Script::wanting(reply.bytes().map(u32::from)), TEMPLATE, "<pad>", &[]).await
+}
+
+fn held_to(constraint: Value) -> Value {
+    json!({"prompt": "~", "max_tokens": 200, "structured_outputs": constraint})
+}
+
+fn with_schema(schema: Value) -> Value {
+    let format = json!({"type": "json_schema", "json_schema": {"name": "a", "strict": true, "schema": schema}});
+    json!({"messages": [{"role": "user", "content": "a"}], "max_tokens": 200, "response_format": format})
+}
+
+#[tokio::test]
+async fn what_a_constraint_allows_passes_and_what_it_does_not_is_replaced() {
+    let list = "# sums\nroot ::= \"[\" sum (\",\" sum)* \"]\"\nsum ::= number\n  | \"(\" sum [+/-] sum \")\"\nnumber ::= [0-9]{1,2}";
+    let cases = [
+        (json!({"choice": ["no", "not \"so\"", "a|b"]}), "not \"so\"", "not \"so\""),
+        (json!({"choice": ["no", "a|b"], "json": null}), "maybe", "a|b"),
+        (json!({"regex": r"^\d{3}/\w$"}), "12x/é", "120/0"),
+        (json!({"grammar": list}), "[12,(3-(4/5))]!", "[12,(3-(4/5))]"),
+        (json!({"grammar": "root ::= \"\\x41\\n\" [^\\x00-y\\]]"}), "", "A\nz"),
+        (json!({"grammar": "start: \"a\" NUMBER\r\nNUMBER: /[5-7]/"}), "b9", "a5"),
+        (json!({"json": r#"{"const": [1]}"#, "disable_any_whitespace": true}), "[ 1 ]", "[1]"),
+        (json!({"json": {"type": "array", "items": {"$ref": "#"}}}), "[[[]],[]]", "[[[]],[]]"),
+        (json!({"json_object": true}), r#"{"a": [null, 1.5]} and more"#, r#"{"a": [null, 1.5]}"#),
+    ];
+    for (constraint, wanted, expected) in cases {
+        let server = wanting(wanted).await;
+        let choice = &server.reply(held_to(constraint.clone())).await["choices"][0];
+        assert_eq!([&choice["text"], &choice["finish_reason"]], [expected, "stop"], "{constraint}");
+        assert_eq!(joined_text(&server.stream(held_to(constraint)).await.rest().await), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_model_that_wants_only_whitespace_still_closes_its_document() {
+    let server = wanting(&" ".repeat(500)).await;
+    let text =
+        server.text(with_schema(json!({"properties": {"a": {"const": 1}}, "required": ["a"], "type": "object"}))).await;
+    assert_eq!(text, r#"{ "a" : 1 }"#);
+}
+
+#[tokio::test]
+async fn free_and_constrained_requests_share_a_batch() {
+    let server = Server::templated(Script::wanting([97, 98, 99]).paused(), TEMPLATE, "<pad>", &[]).await;
+    let mut two = held_to(json!({"regex": "a[x-z]c"}));
+    two["n"] = 2.into();
+    let together = async {
+        server.script.reaches_step(1).await;
+        eventually("three sequences", async || server.load().await["requests"] == 3).await;
+        server.script.resume();
+    };
+    let (free, held, ()) = tokio::join!(server.text(json!({"prompt": "~"})), server.reply(two), together);
+    assert_eq!([&free.into(), &held["choices"][0]["text"], &held["choices"][1]["text"]], ["abc", "axc", "axc"]);
+}
+
+#[tokio::test]
+async fn a_constraint_that_cannot_be_used_is_a_400_that_names_the_part() {
+    let server = wanting("").await;
+    let nested =
+        |inner: Value| with_schema(json!({"properties": {"fine": {"type": "string"}, "list": {"items": inner}}}));
+    let mut both = with_schema(json!({}));
+    both["structured_outputs"] = json!({"regex": "a"});
+    let cases = [
+        (
+            nested(json!({"type": "text"})),
+            vec!["response_format.json_schema.schema", "#/properties/list/items:", "text"],
+        ),
+        (nested(json!({"uniqueItems": true})), vec!["#/properties/list/items:", "uniqueItems"]),
+        (nested(json!({"pattern": "(a"})), vec!["#/properties/list/items:", "(a"]),
+        (nested(json!({"$ref": "#/$defs/absent"})), vec!["/$defs/absent"]),
+        (nested(json!({"$ref": "http://127.0.0.1:1/schema"})), vec!["127.0.0.1:1/schema"]),
+        (nested(json!({"description": "a".repeat(300_000)})), vec!["too large", "256 KiB"]),
+        (with_schema(json!({"type": "integer", "minimum": 5, "maximum": 4})), vec!["minimum"]),
+        (nested(json!({"pattern": "1?".repeat(2000)})), vec!["#/properties/list/items:", "2048 bytes"]),
+        (held_to(json!({"regex": "1?".repeat(100_000)})), vec!["structured_outputs.regex", "too big"]),
+        (with_schema(json!([1])), vec!["must be a JSON object"]),
+        (with_schema(Value::Null), vec!["json_schema.schema is missing"]),
+        (both, vec!["one constraint"]),
+        (held_to(json!({"regexp": "a"})), vec!["regexp"]),
+        (held_to(json!({"regex": "a(?=b)"})), vec!["structured_outputs.regex", "look-around"]),
+        (held_to(json!({"choice": []})), vec!["structured_outputs.choice", "empty"]),
+        (held_to(json!({"json": "{"})), vec!["structured_outputs.json", "not valid JSON"]),
+        (held_to(json!({"grammar": "root ::= absent"})), vec!["structured_outputs.grammar", "no rule absent"]),
+        (held_to(json!({"grammar": "root ::= \"a\"\nb ::= \"c"})), vec!["line 2"]),
+    ];
+    for (body, expected) in cases {
+        let message = server.refusal(body).await;
+        assert!(expected.iter().all(|words| message.contains(words)), "{message}");
+    }
+    assert_eq!(server.counts().await, [0; 3]);
+}
+
+#[tokio::test]
+async fn the_deepest_constraints_that_fit_do_not_end_the_process() {
+    let server = wanting("").await;
+    let link = |at: usize| (format!("{at:x}"), json!({"$ref": format!("#/$defs/{:x}", at + 1)}));
+    let mut definitions: serde_json::Map<_, _> = (0..8000).map(link).collect();
+    definitions.insert(format!("{:x}", 8000), json!({"const": 1}));
+    let rules: String = (0..15_000).map(|at| format!("a{at:x}::=a{:x}\n", at + 1)).collect();
+    let constraints = [
+        json!({"json": {"$defs": definitions, "$ref": "#/$defs/0"}}),
+        json!({"grammar": format!("root ::= a0\n{rules}a{:x} ::= \"1\"", 15_000)}),
+        json!({"regex": format!("{}1{}", "(".repeat(100_000), ")".repeat(100_000))}),
+    ];
+    for constraint in constraints {
+        assert!([200, 400].contains(&server.post(&held_to(constraint)).await.status().as_u16()));
+    }
+    assert_eq!(server.text(held_to(json!({"choice": ["up"]}))).await, "up");
+}
+
+#[tokio::test]
+async fn a_slow_mask_delays_only_its_own_request_and_one_too_costly_fails_it() {
+    let server = wanting("abc111").await;
+    let mut costly = server.stream(held_to(json!({"regex": format!("ab[cd]{}", "1?".repeat(3000))}))).await;
+    assert_eq!(costly.next().await.unwrap()["choices"][0]["text"], "a");
+    let rest = costly.rest().await;
+    let error = &rest.last().unwrap()["error"];
+    assert!(error["code"] == 400 && error["message"].as_str().unwrap().contains("cannot be followed"), "{error}");
+    // The model went on stepping while the mask was made.
+    assert!(server.script.steps_begun() > 10 * rest.len());
+    assert_eq!(server.text(json!({"prompt": "~"})).await, "abc111");
+}
+
+#[tokio::test]
+async fn a_finished_document_ends_even_where_the_end_token_is_ignored() {
+    let mut body = held_to(json!({"regex": "ab"}));
+    (body["ignore_eos"], body["min_tokens"]) = (true.into(), 9.into());
+    let choice = &wanting("abc").await.reply(body).await["choices"][0];
+    assert_eq!([&choice["text"], &choice["finish_reason"]], ["ab", "stop"]);
+}
+
+#[tokio::test]
+async fn a_constraint_begins_after_the_reasoning() {
+    let open = "{{ messages[0].content }}~<think>";
+    for (template, before) in [("{# </think> #}~", "<think>"), (open, "<think>")] {
+        // The script counts from the tilde, so an opening tag in the prompt is one that it has said already.
+        let script = Script::wanting(format!("{before}no <digits></think>\n\n4x").bytes().map(u32::from));
+        let server = Server::templated(script, template, "<pad>", &[]).await;
+        let mut body = with_schema(json!({"enum": [42]}));
+        let message = &server.reply(body.clone()).await["choices"][0]["message"];
+        assert_eq!([&message["reasoning"], &message["content"]], ["no <digits>", "42"]);
+
+        let chunks = server.stream(body.clone()).await.rest().await;
+        let reasoning: String =
+            chunks.iter().filter_map(|it| it["choices"][0]["delta"]["reasoning"].as_str()).collect();
+        assert_eq!([reasoning, joined_text(&chunks)], ["no <digits>", "42"]);
+        body["include_reasoning"] = false.into();
+        assert_eq!(server.reply(body).await["choices"][0]["message"]["reasoning"], Value::Null);
+    }
+}
+
+#[tokio::test]
+async fn tags_are_reasoning_only_to_a_model_that_has_them_or_by_the_flag() {
+    let cases = [
+        ("<pad>", &[][..], (Value::Null, "<think>ab")),
+        ("</think>", &[], (json!("a"), "b")),
+        ("</think>", &["--reasoning-parser=none"], (Value::Null, "<think>ab")),
+        ("<pad>", &["--reasoning-parser=deepseek_r1"], (json!("ab"), "")),
+    ];
+    for (special, flags, (reasoning, content)) in cases {
+        let script = Script::wanting("<think>a".bytes().map(u32::from).chain([257, 98]));
+        let server = Server::templated(script, TEMPLATE, special, flags).await;
+        let message =
+            &server.reply(json!({"messages": [{"role": "user", "content": "a"}]})).await["choices"][0]["message"];
+        assert_eq!((&message["reasoning"], message["content"].as_str().unwrap_or_default()), (&reasoning, content));
+    }
+}
