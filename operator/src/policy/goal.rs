@@ -75,7 +75,7 @@ impl Goal {
     }
 
     pub(super) fn record(&mut self, settings: &Settings, moment: Moment, latencies: &Histogram) {
-        match self.windows.record(moment, latencies) {
+        match self.windows.record(moment, latencies, self.goal) {
             Some(window) if window.p95 > self.goal => self.missed(settings, window, moment),
             Some(window) => self.met(settings, window, moment.now),
             None => {}

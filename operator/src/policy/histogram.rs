@@ -23,6 +23,13 @@ impl Histogram {
         self.counts.values().fold(0, |total, &count| total.saturating_add(count))
     }
 
+    /// How many took longer than `limit`, with the same spread as in [`Self::p95`].
+    pub fn count_above(&self, limit: Duration) -> f64 {
+        let share = |high: Duration, low| if limit < low { 1.0 } else { (high - limit).div_duration_f64(high - low) };
+        let reaching = self.counts.iter().filter(|((high, _), _)| *high > limit);
+        reaching.map(|(&(high, low), &count)| share(high, low) * count as f64).sum()
+    }
+
     /// A bucket's samples are taken to be spread evenly over it, as Prometheus takes them.
     pub fn p95(&self) -> Option<Duration> {
         let mut left = 0.95 * self.count() as f64;

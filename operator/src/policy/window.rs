@@ -6,6 +6,9 @@ use super::{Histogram, Sample};
 
 /// A window closes at the first of these lengths for which it has that many samples.
 const LENGTHS: [(Duration, u64); 2] = [(Duration::from_secs(10), 20), (Duration::from_secs(30), 3)];
+/// Of 50 requests with a true 95th percentile below the goal, three are often above it. A window that misses by fewer
+/// deviations than this stays open, for up to this long.
+const CLEAR_MISS: (f64, Duration) = (3.0, Duration::from_secs(120));
 /// Between bursts every goal is met, and within one none. Only a window with both says whether the pods suffice.
 const LENGTH_WITH_BURSTS: Duration = Duration::from_secs(300);
 /// New pods first take the requests that waited for them, and pods report their latencies a little late.
@@ -61,6 +64,7 @@ impl Windows {
         &mut self,
         Moment { sample, elapsed, now, has_bursts }: Moment,
         latencies: &Histogram,
+        goal: Duration,
     ) -> Option<Window> {
         let has_changed = std::mem::replace(&mut self.pods, sample.reporting_pods) != sample.reporting_pods;
         if has_changed || sample.starting_pods + sample.pending_pods > 0 {
@@ -82,7 +86,10 @@ impl Windows {
         open.waiting_seconds += sample.waiting as f64 * elapsed;
         let (age, count) = (now - open.since, open.latencies.count());
         let is_full = LENGTHS.iter().any(|&(length, samples)| age >= length && count >= samples);
-        let open = self.open.take_if(|_| is_full && (!has_bursts || age >= LENGTH_WITH_BURSTS))?;
+        let excess = open.latencies.count_above(goal) - 0.05 * count as f64;
+        let is_clear =
+            excess <= 0.0 || excess > CLEAR_MISS.0 * (0.05 * 0.95 * count as f64).sqrt() || age >= CLEAR_MISS.1;
+        let open = self.open.take_if(|_| is_full && is_clear && (!has_bursts || age >= LENGTH_WITH_BURSTS))?;
 
         if self.alone.count() >= ALONE_SAMPLES.0 {
             self.alone_p95 = self.alone.p95();

@@ -64,3 +64,22 @@ fn a_cliff_is_tried_less_and_less_often() {
     let late = run(&mut fleet, 1200, cliff).len();
     assert!(early > 2 * late, "{early} changes at first, and {late} later");
 }
+
+#[test]
+fn a_few_slow_requests_are_a_miss_only_if_they_go_on() {
+    // Five requests end each second. In the first ten seconds of every `period`, four of the 50 are slow.
+    let peak = |period: u64| {
+        let mut fleet = with_goal();
+        let tick = |second: u64| {
+            let (mut progress, slow) = (Progress::default(), u64::from(second % period < 4));
+            for (milliseconds, count) in [(10, 5 - slow), (90, slow)] {
+                let gap = Duration::from_millis(milliseconds);
+                progress.latencies[Latency::InterToken as usize].add(gap..gap, count);
+            }
+            let sample = Sample { reporting_pods: fleet.replicas as u32, ..total(16) };
+            fleet.after(fleet.now + Duration::from_secs(1), sample, progress)
+        };
+        (0..200).map(tick).max()
+    };
+    assert_eq!((peak(40), peak(10)), (Some(2), Some(4)), "2% of all are slow, and then 8%");
+}
