@@ -42,7 +42,7 @@ pub fn draw(name: &str, experiment: &Experiment, outcomes: &[Outcome]) -> Result
             chart.draw_series(whole.map(|it| Circle::new(point(it), 3, colour.filled())))?;
         }
         let mut legend = chart.configure_series_labels();
-        legend.position(SeriesLabelPosition::UpperRight).label_font(font).background_style(WHITE).draw()?;
+        legend.position(SeriesLabelPosition::LowerLeft).label_font(font).draw()?;
         canvas.present()?;
     }
     Ok(svg)
