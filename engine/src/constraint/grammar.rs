@@ -4,6 +4,7 @@ use llguidance::api::{GrammarWithLexer, TopLevelGrammar};
 use llguidance::regex_to_lark;
 use serde_json::{Value, json};
 
+use super::lark::literal;
 use super::schema::{self, Whitespace};
 use crate::parsers::{THINK, Thinking, ToolFormat};
 
@@ -59,12 +60,15 @@ impl Grammar {
 
     /// Calls are written as the model was trained to write them.
     pub fn allow_calls(&mut self, tools: &[Tool], format: ToolFormat, parallel: bool) -> Result<(), Refusal> {
-        let [before, between, after] = format.around_calls().map(|text| json!(text).to_string());
+        let [before, between, after] = format.around_calls();
+        // Mistral's templates differ in whether a space follows the opening.
+        let before = before.split(' ').map(literal).collect::<Vec<_>>().join(r#" " "? "#);
+        let (between, after) = (literal(between), literal(after));
         let mut calls = Vec::new();
         for Tool { name, param, schema } in tools {
             let arguments = self.part(param, Shape::Json(schema.clone(), Whitespace::Bounded))?;
             let head = format!(r#"{{"name": {}, "{}": "#, json!(name), format.arguments_key());
-            calls.push(format!(r#"{} {arguments} "}}""#, json!(head)));
+            calls.push(format!(r#"{} {arguments} "}}""#, literal(&head)));
         }
         self.rules += &format!("call: {}\n", calls.join(" | "));
         let more = if parallel { format!("({between} call){{0,{}}}", MAX_CALLS - 1) } else { String::new() };
@@ -76,7 +80,7 @@ impl Grammar {
     pub(super) fn assemble(&self, thinking: Thinking) -> TopLevelGrammar {
         let opening = match thinking {
             Thinking::Off => String::new(),
-            Thinking::Possible => format!(r"({} /\n{{1,2}}/?)?", json!(THINK)),
+            Thinking::Possible => format!(r"({} /\n{{1,2}}/?)?", literal(THINK)),
             Thinking::Begun => r"/\n{1,2}/?".into(),
         };
         let start = format!("start: {opening} ({})\n{}", self.alternatives.join(" | "), self.rules);
@@ -107,7 +111,7 @@ impl Grammar {
             Shape::Regex(regex) => matching(&regex),
             Shape::Choice(texts) if texts.is_empty() => return Err(refusal("it is empty".into())),
             Shape::Choice(texts) => {
-                let texts: Vec<String> = texts.iter().map(|text| json!(text).to_string()).collect();
+                let texts: Vec<String> = texts.iter().map(|text| literal(text)).collect();
                 GrammarWithLexer::from_lark(format!("start: CHOICE\nCHOICE: {}", texts.join(" | ")))
             }
             Shape::Grammar(text) if super::ebnf::is_ebnf(&text) => {

@@ -8,6 +8,8 @@ mod compiler;
 mod ebnf;
 mod grammar;
 mod guide;
+mod habits;
+mod lark;
 mod masks;
 mod problem;
 mod schema;

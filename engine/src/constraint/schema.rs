@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
+use super::habits::Habits;
+
 /// Room for pretty printing. Without a bound, a small model may never write anything but whitespace again.
 const BOUNDED_WHITESPACE: &str = r"\x20|\n[\x20\t]{0,20}";
 
@@ -25,16 +27,16 @@ pub fn prepare(mut schema: Value, whitespace: &Whitespace) -> Result<Value, Stri
         schema = json!({});
     }
     let (mut is_composed, mut problem, has_id) = (false, None, schema.get("$id").is_some());
+    let mut habits = Habits::of(&schema);
     visit(&mut schema, "#", &mut |pointer, node| {
+        habits.restate(node);
         problem = problem.take().or_else(|| Some(format!("at {pointer}: {}", objection(node, has_id)?)));
-        // Alternatives with a discriminator exclude each other, which llguidance cannot see through a $ref.
-        if node.contains_key("discriminator") && !node.contains_key("anyOf") {
-            node.shift_remove("oneOf").map(|alternatives| node.insert("anyOf".into(), alternatives));
-        }
+        // One schema in an allOf is how generators put a description beside a $ref.
+        let joins = node.get("allOf").and_then(Value::as_array).is_some_and(|all| all.len() > 1);
         let has = |keywords: &[&str]| keywords.iter().any(|keyword| node.contains_key(*keyword));
-        is_composed |= has(&["allOf", "oneOf"])
-            || (has(&["anyOf", "$ref"]) && has(&["properties", "required", "items", "minProperties"]))
-            || (has(&["anyOf"]) && has(&["$ref"]));
+        let borrowed = ["allOf", "anyOf", "$ref"].into_iter().filter(|keyword| has(&[keyword])).count();
+        let is_shaped = has(&["properties", "required", "items", "minProperties"]);
+        is_composed |= joins || has(&["oneOf"]) || borrowed + usize::from(is_shaped) > 1;
     });
     problem.map_or(Ok(()), Err)?;
     // Left open, an object invites a model to make up properties without end. Closing it only narrows the schema,
@@ -88,6 +90,11 @@ pub fn parts_alone(mut schema: Value) -> Vec<(String, Value)> {
         alone.retain(|keyword, _| keyword != "$ref" && keyword != "oneOf");
         children(&mut alone).filter(|(_, child)| child.is_object()).for_each(|(_, child)| *child = true.into());
         parts.push((pointer.to_owned(), alone.into()));
+        // What is wrong with a oneOf lies between its alternatives.
+        if let Some(alternatives) = node.get("oneOf").and_then(Value::as_array) {
+            let unlinked = |it: &Value| if it.to_string().contains("\"$ref\"") { true.into() } else { it.clone() };
+            parts.push((pointer.to_owned(), json!({"oneOf": Vec::from_iter(alternatives.iter().map(unlinked))})));
+        }
     });
     parts
 }

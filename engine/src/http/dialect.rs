@@ -1,5 +1,6 @@
 //! What a model knows of tools and of reasoning, and what is written into its messages where it knows nothing.
 
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use regex::Regex;
@@ -19,6 +20,7 @@ pub struct Dialect {
     pub markers: Arc<[u32]>,
     template_lists_tools: bool,
     template_writes_calls: bool,
+    template_knows_developer: bool,
 }
 
 impl Dialect {
@@ -33,7 +35,9 @@ impl Dialect {
             thinks: options.reasoning_parser.map_or(has_tags, |parser| parser != ReasoningParser::None),
             markers: MARKERS.iter().filter_map(|marker| tokenizer.token_id(marker)).collect(),
             template_lists_tools,
-            template_writes_calls: template.contains("tool_calls"),
+            // One that writes calls and lists no tools, as DeepSeek's, has a form other than the one offered here.
+            template_writes_calls: template_lists_tools && template.contains("tool_calls"),
+            template_knows_developer: template.contains("developer"),
         }
     }
 
@@ -48,11 +52,16 @@ impl Dialect {
     /// Puts into the messages' text whatever the template would leave out. Each has a `role` and a `content`.
     pub fn adapt(&self, mut messages: Vec<Value>, callable: &[Value]) -> Vec<Value> {
         let format = self.tool_format.unwrap_or(ToolFormat::Hermes);
+        if !self.template_knows_developer {
+            messages.iter_mut().filter(|it| it["role"] == "developer").for_each(|it| it["role"] = "system".into());
+        }
         if format == ToolFormat::Mistral {
             messages.iter_mut().for_each(shorten_ids);
         }
         if !self.template_writes_calls {
             messages = spell_out_calls(messages, format);
+        } else if format == ToolFormat::Llama3 {
+            messages = one_call_a_turn(&messages);
         }
         if !self.template_lists_tools && !callable.is_empty() {
             let functions: String = callable.iter().map(|tool| format!("{}\n", tool["function"])).collect();
@@ -91,13 +100,37 @@ fn spell_out_calls(messages: Vec<Value>, format: ToolFormat) -> Vec<Value> {
                 turn.iter().map(|it| format!("<tool_response>\n{}\n</tool_response>", text(it))).collect();
             return json!({"role": "user", "content": results.join("\n")});
         }
-        if let Some(calls) = turn[0]["tool_calls"].as_array() {
+        if let Some(Value::Array(calls)) = message.as_object_mut().and_then(|it| it.shift_remove("tool_calls")) {
             let calls = calls.iter().map(|call| (&call["function"]["name"], &call["function"]["arguments"]));
             message["content"] = format!("{}\n{}", text(&message), written(format, calls)).trim_start().into();
         }
         message
     };
     turns.map(spelled).collect()
+}
+
+/// Llama's templates refuse a turn with several calls. Each gets a turn of its own, followed by its result.
+fn one_call_a_turn(messages: &[Value]) -> Vec<Value> {
+    let mut turns = Vec::new();
+    for exchange in messages.chunk_by(|_, next| next["role"] == "tool") {
+        let Some(calls) = exchange[0]["tool_calls"].as_array().filter(|calls| calls.len() > 1) else {
+            turns.extend_from_slice(exchange);
+            continue;
+        };
+        let mut results: HashMap<_, VecDeque<_>> = HashMap::new();
+        for result in &exchange[1..] {
+            results.entry(&result["tool_call_id"]).or_default().push_back(result);
+        }
+        for (index, call) in calls.iter().enumerate() {
+            let content = if index == 0 { text(&exchange[0]) } else { "" };
+            turns.push(json!({"role": "assistant", "content": content, "tool_calls": [call]}));
+            turns.extend(results.get_mut(&call["id"]).and_then(VecDeque::pop_front).cloned());
+        }
+        for result in &exchange[1..] {
+            turns.extend(results.get_mut(&result["tool_call_id"]).and_then(VecDeque::pop_front).cloned());
+        }
+    }
+    turns
 }
 
 /// A history may come from another model, with ids of another form.

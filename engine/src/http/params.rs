@@ -115,7 +115,7 @@ impl Params {
         let max_tokens = prompts.max_tokens.or(api.model.default_max_tokens).unwrap_or(max_model_len);
         // Echoing alone still takes one step.
         let max_tokens = max_tokens.min(api.model.max_tokens_limit.unwrap_or(usize::MAX)).max(1);
-        let stop = self.stop_conditions(max_tokens, api)?;
+        let stop = self.stop_conditions(max_tokens, &prompts.form, api)?;
         let (prompt_logprobs, priority) = (self.prompt_logprobs(prompts)?, self.priority(api)?);
         prompts.tokens.iter().try_for_each(|prompt| servable_prompt(prompts.param, prompt, api))?;
 
@@ -180,8 +180,10 @@ impl Params {
         }
     }
 
-    fn stop_conditions(&self, max_tokens: usize, api: &Api) -> Result<StopConditions, ApiError> {
+    fn stop_conditions(&self, max_tokens: usize, form: &Form, api: &Api) -> Result<StopConditions, ApiError> {
         let strings = match &self.stop {
+            // They are meant for text, and would leave half a call.
+            _ if matches!(form.calls, Calls::Forced(_)) => &[],
             Some(Stop::One(string)) => std::slice::from_ref(string),
             Some(Stop::Many(strings)) => strings,
             None => &[],

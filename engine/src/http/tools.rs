@@ -88,7 +88,9 @@ fn tool((index, given): (usize, &mut Value)) -> Result<Tool, ApiError> {
     let schema = unquoted(&param, function.get("parameters").cloned().unwrap_or(json!({})))?;
     let not_object = || wrong("function.parameters", "expected the schema of an object");
     let Value::Object(mut schema) = schema else { return Err(not_object()) };
-    if schema.entry("type").or_insert("object".into()) != "object" {
+    schema.retain(|_, value| !value.is_null());
+    let is_object = |kind: Value| kind == "object" || kind.as_array().is_some_and(|it| it.contains(&"object".into()));
+    if !schema.insert("type".into(), "object".into()).is_none_or(is_object) {
         return Err(not_object());
     }
     // A function that lists no parameters has none.

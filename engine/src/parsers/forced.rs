@@ -19,7 +19,7 @@ impl ForcedCalls {
     }
 
     pub fn has_chosen(&self) -> bool {
-        self.named.is_none() && self.count > 0
+        self.named.is_none() && self.count > 0 && self.scanner.depth == 0
     }
 
     pub fn push(&mut self, letter: char, parts: &mut Parts) {

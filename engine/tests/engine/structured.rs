@@ -42,6 +42,58 @@ async fn what_a_constraint_allows_passes_and_what_it_does_not_is_replaced() {
 }
 
 #[tokio::test]
+async fn a_recursive_grammar_can_end_where_its_parts_overlap() {
+    let sums = r#"root ::= (sum "=" ws term "\n")+
+        sum ::= term ([-+] term)*
+        term ::= [a-z] [a-z0-9]* ws | "(" ws sum ")" ws
+        ws ::= [ \t\n]*"#;
+    let cases = [
+        (r#"root ::= word "s" | "(" root ")"  word ::= [a-z]+"#, "((assess))"),
+        (r#"root ::= "a" " "* " b" | "(" root ")""#, "(a   b)"),
+        (r#"root ::= plural "t" | "(" root ")"  plural ::= [a-z]* "s""#, "(mist)"),
+        (r#"root ::= [^!]+ "é" root? | "!" [a-z]{0} ( | "b") "\x7F""#, "caféé!\x7f"),
+        (r#"root ::= root ("" | ",") [\d]{1,2} | "0""#, "0123,4"),
+        (sums, "(a1+b) = c\nd=e \n"),
+    ];
+    for (grammar, sentence) in cases {
+        let choice = &wanting(sentence).await.reply(held_to(json!({"grammar": grammar}))).await["choices"][0];
+        assert_eq!([&choice["text"], &choice["finish_reason"]], [sentence, "stop"], "{grammar}");
+    }
+}
+
+#[tokio::test]
+async fn schemas_are_taken_as_generators_write_them() {
+    let dictionary = |keys: Value| {
+        let definitions = json!({"Key": {"enum": ["a", "b"], "title": "Key", "type": "string"}});
+        json!({"type": "object", "propertyNames": keys, "additionalProperties": {"const": 1}, "$defs": definitions})
+    };
+    let inner = json!({"type": "object", "properties": {"a": {"const": 1}}});
+    let described = json!({"allOf": [{"$ref": "#/definitions/A"}], "description": "b", "definitions": {"A": inner}});
+    let uuid = r#""01234567-89ab-0def-0123-456789abcdef""#;
+    let cases = [
+        (dictionary(json!({"type": "string"})), r#"{"x":2}"#, r#"{"x":1}"#),
+        (dictionary(json!({"enum": ["b"]})), r#"{"x":2}"#, r#"{"b":1}"#),
+        (dictionary(json!({"$ref": "#/$defs/Key"})), r#"{"a":1,"x":1}"#, r#"{"a":1,"b":1}"#),
+        (described, r#"{"a":1,"x":1}"#, r#"{"a":1}"#),
+        (json!({"type": "array", "uniqueItems": false, "items": null}), "[1,1]", "[1,1]"),
+        (json!({"properties": [], "required": null, "enum": null}), "{}", "{}"),
+        (json!({"const": null}), "1", "null"),
+        (json!({"type": "string", "format": "password"}), r#""a b""#, r#""a b""#),
+        (json!({"type": "string", "format": "uuid4"}), uuid, r#""01234567-89ab-4def-8123-456789abcdef""#),
+        (
+            json!({"type": "integer", "minimum": i64::MIN, "maximum": u64::MAX}),
+            "-8123456789012345678",
+            "-8123456789012345678",
+        ),
+        (json!({"type": "number", "minimum": f64::MIN, "exclusiveMaximum": f64::MAX}), "12.5", "12.5"),
+    ];
+    for (schema, wanted, expected) in cases {
+        let body = held_to(json!({"json": schema, "disable_any_whitespace": true}));
+        assert_eq!(wanting(wanted).await.text(body).await, expected, "{schema}");
+    }
+}
+
+#[tokio::test]
 async fn a_model_that_wants_only_whitespace_still_closes_its_document() {
     let server = wanting(&" ".repeat(500)).await;
     let text =
@@ -76,6 +128,12 @@ async fn a_constraint_that_cannot_be_used_is_a_400_that_names_the_part() {
             vec!["response_format.json_schema.schema", "#/properties/list/items:", "text"],
         ),
         (nested(json!({"uniqueItems": true})), vec!["#/properties/list/items:", "uniqueItems"]),
+        (nested(json!({"oneOf": [{"type": "object"}, {"minProperties": 1}]})), vec!["list/items:", "use anyOf"]),
+        (nested(json!({"propertyNames": {"minLength": 2}})), vec!["#/properties/list/items:", "propertyNames"]),
+        (held_to(json!({"grammar": r#"root ::= ("a" | "b""#})), vec!["rule root has a ( that is not closed"]),
+        (held_to(json!({"grammar": "root ::= a\na ::= [z-a]"})), vec!["line 2", "backward in [z-a]"]),
+        (held_to(json!({"grammar": "root ::= \"a\"{3,1}"})), vec!["line 1", "{3,1}"]),
+        (held_to(json!({"grammar": "root ::= \"a\"\nroot ::= \"b\""})), vec!["line 2 defines root again"]),
         (nested(json!({"pattern": "(a"})), vec!["#/properties/list/items:", "(a"]),
         (nested(json!({"$ref": "#/$defs/absent"})), vec!["/$defs/absent"]),
         (nested(json!({"$ref": "http://127.0.0.1:1/schema"})), vec!["127.0.0.1:1/schema"]),
@@ -110,6 +168,7 @@ async fn the_deepest_constraints_that_fit_do_not_end_the_process() {
     let constraints = [
         json!({"json": {"$defs": definitions, "$ref": "#/$defs/0"}}),
         json!({"grammar": format!("root ::= a0\n{rules}a{:x} ::= \"1\"", 15_000)}),
+        json!({"grammar": format!("root ::= {}\"1\"{}", "(".repeat(100_000), ")".repeat(100_000))}),
         json!({"regex": format!("{}1{}", "(".repeat(100_000), ")".repeat(100_000))}),
     ];
     for constraint in constraints {

@@ -63,6 +63,7 @@ async fn each_tool_choice_has_its_effect() {
     let cases = [
         (json!({}), both.clone()),
         (json!({"tool_choice": "Required"}), both.clone()),
+        (json!({"tool_choice": "required", "stop": ["\n", "7"]}), both.clone()),
         (json!({"response_format": {"type": "json_object"}}), both),
         (json!({"parallel_tool_calls": false}), first.clone()),
         (json!({"parallel_tool_calls": false, "tool_choice": "required"}), first),
@@ -113,6 +114,28 @@ async fn tools_and_results_reach_a_template_that_would_leave_them_out() {
         "[user]<tool_response>\n10\n</tool_response>\n<tool_response>\nnoon\n</tool_response>~",
     ];
     assert!(expected.iter().all(|part| prompt.contains(part)), "{prompt}");
+}
+
+#[tokio::test]
+async fn a_history_is_put_as_each_template_can_take_it() {
+    let turns = "{% for message in messages %}[{{ message.role }}]{{ message.content }}\
+        {% for call in message.tool_calls %}{{ call.function.name }}{% endfor %}{% endfor %}";
+    let mut messages = history();
+    messages[0]["role"] = "developer".into();
+    messages.as_array_mut().unwrap().swap(2, 3);
+    let llama = format!(r#"{turns}{{% if tools %}}{{% endif %}}{{# <|start_header_id|> "parameters" #}}"#);
+    let prompt_of = async |template| prompt(&wanting("", template).await, asking(json!({"messages": messages}))).await;
+    assert_eq!(prompt_of(&llama).await, "[system]Hi[assistant]add[tool]10[assistant]now[tool]noon");
+    let without_tools = prompt_of(turns).await;
+    assert!(without_tools.contains("{\"a\":5}}\n</tool_call>[user]<tool_response>\nnoon"), "{without_tools}");
+}
+
+#[tokio::test]
+async fn parameters_may_have_nulls_and_a_list_of_types() {
+    let parameters = json!({"type": ["object", "null"], "properties": null, "required": null});
+    let body = json!({"tools": [{"function": {"name": "now", "parameters": parameters}}], "tool_choice": "required"});
+    let server = wanting("<tool_call>\n{\"name\": \"now\", \"arguments\": {}}\n</tool_call>", HERMES).await;
+    assert_eq!(answer(&server, asking(body)).await, gives(Value::Null, &["now{}"], "tool_calls"));
 }
 
 #[tokio::test]
