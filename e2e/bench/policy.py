@@ -8,7 +8,10 @@ import subprocess
 from pathlib import Path
 
 SLOTS = 4
-TRACES = {"bursty": ("AzureLLMInferenceTrace_code.csv", "1725s"), "steady": ("AzureLLMInferenceTrace_conv.csv", "1750s")}
+TRACES = {
+    "bursty": ("AzureLLMInferenceTrace_code.csv", "1725s"),
+    "steady": ("AzureLLMInferenceTrace_conv.csv", "1750s"),
+}
 LATENESS = (0.001, 0.005, 0.01, 0.02, 0.05)
 
 Curve = list[tuple[float, float]]

@@ -83,7 +83,9 @@ class Structured(Served):
             self.assertEqual((call.function.name, call.function.parsed_arguments.city), ("Weather", "Paris"))
 
         question["messages"] += [message, {"role": "tool", "tool_call_id": call.id, "content": "It is 23 degrees."}]
-        self.assertIn("23", self.client.chat.completions.create(**question, tool_choice="none").choices[0].message.content)
+        self.assertIn(
+            "23", self.client.chat.completions.create(**question, tool_choice="none").choices[0].message.content
+        )
 
     def test_two_hundred_sampled_replies_all_validate(self):
         def sample(index):
@@ -98,7 +100,9 @@ class Structured(Served):
             self.assertGreater(len({choice.message.content for choice in choices}), 2)
             for choice in choices:
                 self.assertEqual(choice.finish_reason, "stop", choice.message.content)
-                jsonschema.validate(json.loads(choice.message.content), schema, format_checker=jsonschema.FormatChecker())
+                jsonschema.validate(
+                    json.loads(choice.message.content), schema, format_checker=jsonschema.FormatChecker()
+                )
 
     def test_vllms_other_constraints_hold(self):
         cases = [
