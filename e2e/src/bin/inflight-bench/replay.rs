@@ -1,6 +1,6 @@
 //! The simulator beside the real thing: one trace through `simulate`, and through the cluster on the scripted model.
 
-use std::{env, fs, time::Duration};
+use std::{collections::HashSet, env, fs, time::Duration};
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
@@ -13,8 +13,8 @@ use crate::measure::{Times, log_uniform, remove, service, words};
 
 /// Seconds, and arrivals in each: a trickle, a burst, a steady stretch and a lull.
 const PHASES: [(f64, f64); 5] = [(20.0, 1.0), (25.0, 12.0), (30.0, 0.5), (65.0, 5.0), (40.0, 0.5)];
-/// The scripted model's times, and a pod's start on the embedded cluster.
-const MODEL: &str = "--step-time 20ms --token-time 50us --pod-start 2s";
+/// The scripted model's times.
+const MODEL: &str = "--step-time 20ms --token-time 50us";
 
 struct Arrival {
     second: f64,
@@ -49,9 +49,8 @@ pub async fn compare() -> Result<()> {
 }
 
 async fn one(name: &str, spec: Value, trace: &[Arrival]) -> Result<()> {
-    let simulated = simulate(&manifest(name, spec.clone()), trace).await?;
     let resource = Served::named(name).await?;
-    resource.apply(spec).await?;
+    resource.apply(spec.clone()).await?;
     resource.settled(1).await?;
     let service = service(&resource, true).await?;
 
@@ -60,19 +59,13 @@ async fn one(name: &str, spec: Value, trace: &[Arrival]) -> Result<()> {
         sleep_until(start + Duration::from_secs_f64(*second)).await;
         anyhow::Ok(service.chat(prompt, json!({"max_tokens": tokens})).await?.first_token)
     };
-    let count = async {
-        let mut pod_seconds = 0;
-        for second in 0..last.round() as u64 {
-            sleep_until(start + Duration::from_millis(1000 * second + 500)).await;
-            pod_seconds += resource.pods().await?.len();
-        }
-        Ok(pod_seconds as f64)
-    };
-    let (first_tokens, real) = tokio::try_join!(try_join_all(trace.iter().map(ask)), count)?;
+    let (first_tokens, (real, pod_start)) =
+        tokio::try_join!(try_join_all(trace.iter().map(ask)), watch_pods(&resource, start, last))?;
+    let simulated = simulate(&manifest(name, spec), trace, pod_start).await?;
     let figure = |field: &str| simulated[0][field].as_f64().with_context(|| format!("simulate gave no {field}"));
     let (predicted, p95) = (figure("replica_seconds")?, Times::new(first_tokens).milliseconds(0.95));
     println!(
-        "{name}, {} requests: {real:.0} replica-seconds, {predicted:.0} simulated ({:+.1}%); \
+        "{name}, {} requests, pods start in {pod_start:.1} s: {real:.0} replica-seconds, {predicted:.0} simulated ({:+.1}%); \
          p95 time to first token {p95:.0} ms, {:.0} simulated",
         trace.len(),
         100.0 * (predicted / real - 1.0),
@@ -81,7 +74,25 @@ async fn one(name: &str, spec: Value, trace: &[Arrival]) -> Result<()> {
     remove(&resource).await
 }
 
-async fn simulate(manifest: &str, trace: &[Arrival]) -> Result<Value> {
+/// The seconds of all pods together, and the mean seconds that a new one took to be ready.
+async fn watch_pods(resource: &Served, start: Instant, seconds: f64) -> Result<(f64, f64)> {
+    let (mut pod_seconds, mut starting_seconds, mut started) = (0, 0, HashSet::new());
+    for second in 0..seconds.round() as u64 {
+        sleep_until(start + Duration::from_millis(1000 * second + 500)).await;
+        for pod in resource.pods().await? {
+            pod_seconds += 1;
+            let conditions = pod.status.and_then(|status| status.conditions).unwrap_or_default();
+            let ready = conditions.iter().any(|it| it.type_ == "Ready" && it.status == "True");
+            if !ready && pod.metadata.deletion_timestamp.is_none() {
+                starting_seconds += 1;
+                started.insert(pod.metadata.name);
+            }
+        }
+    }
+    Ok((f64::from(pod_seconds), f64::from(starting_seconds) / started.len().max(1) as f64))
+}
+
+async fn simulate(manifest: &str, trace: &[Arrival], pod_start: f64) -> Result<Value> {
     let row = |it: &Arrival| format!("{},{},{}\n", it.second, it.prompt.split_whitespace().count(), it.tokens);
     let file = tempfile::NamedTempFile::new()?;
     fs::write(
@@ -90,7 +101,7 @@ async fn simulate(manifest: &str, trace: &[Arrival]) -> Result<Value> {
     )?;
     let operator = env::current_exe()?.with_file_name("inflight-operator");
     let command = format!(
-        "{} simulate --json --resource /dev/stdin {MODEL} --trace {}",
+        "{} simulate --json --resource /dev/stdin {MODEL} --pod-start {pod_start:.2}s --trace {}",
         operator.display(),
         file.path().display()
     );
