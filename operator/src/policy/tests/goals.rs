@@ -47,6 +47,25 @@ fn a_goal_that_an_idle_pod_misses_costs_one_try_and_not_the_maximum() {
 }
 
 #[test]
+fn spells_of_short_prompts_do_not_hide_that_a_goal_is_out_of_reach() {
+    // Met and missed in turn, whatever the pods carry.
+    for (missed, met) in [(15, 15), (60, 15), (20, 100)] {
+        let mut fleet = with_goal();
+        let round = |_| [run(&mut fleet, missed, |_| 100.0), run(&mut fleet, met, |_| 45.0)].concat();
+        let counts: Vec<i32> = (0..1500 / (missed + met)).flat_map(round).collect();
+        assert_eq!((counts.iter().max(), counts.last()), (Some(&4), Some(&2)), "{missed} s and {met} s");
+    }
+}
+
+#[test]
+fn a_goal_that_has_long_been_met_is_pursued_again() {
+    let mut fleet = with_goal();
+    assert_eq!(run(&mut fleet, 300, |requests| 100.0 + requests), [2, 4, 2]);
+    assert_eq!(run(&mut fleet, 400, |_| 20.0), [2]);
+    assert_eq!(run(&mut fleet, 300, |requests| 24.0 + 5.0 * requests), [2, 3, 4]);
+}
+
+#[test]
 fn at_the_maximum_the_target_does_not_wind_down() {
     let mut fleet = with_goal();
     fleet.spec.max_replicas = 2;
