@@ -61,6 +61,16 @@ fn pods_cost_from_the_scale_write_and_serve_from_their_start() {
 }
 
 #[test]
+fn a_burst_at_the_end_of_a_trace_costs_the_pods_that_serve_it() {
+    // One pod in the first quarter of a second, and four for 10 s of start and a step for each of a pod's requests.
+    let trace = format!("{HEADER}{}", "0,1,100\n".repeat(8));
+    let row =
+        rows(&trace, "maxReplicas: 4, targetRequests: 2", "--step-time 1 --token-time 0 --pod-start 10s").remove(0);
+    assert_eq!(row["peak_replicas"], 4);
+    assert_eq!(row["replica_seconds"], 0.25 + 4.0 * 12.0);
+}
+
+#[test]
 fn a_latency_goal_in_the_resource_costs_replicas() {
     let trace: String = (0..600).map(|second| format!("{second},1,200\n")).collect();
     let cost = |goal: &str| {
@@ -118,6 +128,7 @@ fn a_mistake_is_named() {
         ("maxReplicas: 2, minReplicas: 3", "", "minReplicas must be from 0 to maxReplicas"),
         ("maxReplicas: many", "", "autoscaling.maxReplicas"),
         ("maxReplicas: 2", "--pod-start soon", "expected a time such as"),
+        ("maxReplicas: 2", "--plot plot.png", "only SVG"),
         ("maxReplicas: 2", "--warm-up 1m", "the trace lasts 5s"),
     ];
     for (autoscaling, flags, expected) in cases {

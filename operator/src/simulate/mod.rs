@@ -91,6 +91,8 @@ pub fn run(options: &Options) -> Result<()> {
     let length = trace.last().map_or(Duration::ZERO, |last| last.arrival);
     ensure!(options.warm_up <= length, "--warm-up leaves nothing to count: the trace lasts {length:.0?}");
     ensure!(options.step_time >= Duration::from_micros(100), "--step-time must be at least 100us");
+    let is_svg = |file: &Path| file.extension().is_none_or(|extension| extension.eq_ignore_ascii_case("svg"));
+    ensure!(options.plot.as_deref().is_none_or(is_svg), "--plot draws only SVG, so name a file that ends in .svg");
     let slots = options.slots.map(usize::from).or(slots).unwrap_or(DEFAULT_SLOTS);
     let engine = EngineModel { slots, step: options.step_time, token: options.token_time };
     let model = FleetModel { engine, pod_start: options.pod_start };
@@ -125,7 +127,8 @@ fn sweep(target: f64, slots: usize) -> Vec<f64> {
 }
 
 fn table(experiment: &Experiment, rows: &[Outcome]) -> String {
-    let mut text = format!("{} requests; {experiment}\n\n", rows.first().map_or(0, |row| row.requests));
+    let requests = rows.first().map_or(0, |row| row.requests);
+    let mut text = format!("{requests} request{}; {experiment}\n\n", if requests == 1 { "" } else { "s" });
     text += "policy    target  mean replicas  peak     late  p95 first token  scalings";
     for row in rows {
         let p95 = row.p95_time_to_first_token_ms.map_or("never".into(), |time| format!("{:.2} s", time / 1e3));

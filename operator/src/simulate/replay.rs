@@ -53,7 +53,7 @@ impl Experiment {
         let (mut pod_ticks, mut ticks, mut peak_replicas, mut scalings) = (0, 0, 0, 0);
         let mut now = Duration::ZERO;
         while now <= end || (first_tokens.len() < requests && now < end + LAST_WAIT) {
-            let is_counted = (self.warm_up.saturating_sub(TICK)..=end).contains(&now);
+            let is_counted = now + TICK >= self.warm_up;
             if is_counted {
                 (pod_ticks, ticks) = (pod_ticks + fleet.pods(), ticks + 1);
                 peak_replicas = fleet.replicas().max(peak_replicas);

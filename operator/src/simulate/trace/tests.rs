@@ -72,7 +72,7 @@ fn times_that_a_spreadsheet_spoiled_are_refused_and_not_guessed() {
         (["46085.54167", "46085.54306"], "a spreadsheet's days"),
         (["1.7E+09", "1.7E+09"], "not a whole time"),
         (["900", "\"1,200\""], "line 3: the comma"),
-        (["1772629200000", "1772629201000"], "or as seconds"),
+        (["1772629200000", "1772629201000"], "too large for seconds"),
     ];
     for ([first, second], expected) in cases {
         let message = refusal(&format!("TIMESTAMP,ContextTokens,GeneratedTokens\n{first},1,1\n{second},1,1"));

@@ -25,7 +25,12 @@ pub fn parse(texts: &[(u64, String)]) -> Result<Vec<SignedDuration>> {
     }
     let times = readings.pop().with_context(|| {
         let (line, text) = &texts[furthest];
-        format!("line {line}: {text:?} is not a whole time in the form of the others; {ADVICE}")
+        let fault = match text.parse::<f64>() {
+            Ok(count) if count >= MAX_SECONDS => "is too large for seconds, and may be in a smaller unit",
+            _ if furthest == 0 => "is not a whole time",
+            _ => "is not a whole time in the form of the others",
+        };
+        format!("line {line}: {text:?} {fault}; {ADVICE}")
     })?;
     for other in readings {
         if let Some(index) = (0..times.len()).find(|&at| times[at] - times[0] != other[at] - other[0]) {
