@@ -35,8 +35,7 @@ impl Dialect {
             thinks: options.reasoning_parser.map_or(has_tags, |parser| parser != ReasoningParser::None),
             markers: MARKERS.iter().filter_map(|marker| tokenizer.token_id(marker)).collect(),
             template_lists_tools,
-            // One that writes calls and lists no tools, as DeepSeek's, has a form other than the one offered here.
-            template_writes_calls: template_lists_tools && template.contains("tool_calls"),
+            template_writes_calls: template.contains("tool_calls"),
             template_knows_developer: template.contains("developer"),
         }
     }
@@ -58,12 +57,14 @@ impl Dialect {
         if format == ToolFormat::Mistral {
             messages.iter_mut().for_each(shorten_ids);
         }
-        if !self.template_writes_calls {
+        // A template that writes calls and lists no tools, as DeepSeek's, has a form other than the one offered here.
+        let offers_tools = !self.template_lists_tools && !callable.is_empty();
+        if offers_tools || !self.template_writes_calls {
             messages = spell_out_calls(messages, format);
         } else if format == ToolFormat::Llama3 {
             messages = one_call_a_turn(&messages);
         }
-        if !self.template_lists_tools && !callable.is_empty() {
+        if offers_tools {
             let functions: String = callable.iter().map(|tool| format!("{}\n", tool["function"])).collect();
             let example = written(format, [(&json!("NAME"), &json!({}))]);
             let offer =
