@@ -43,7 +43,8 @@ pub fn refuse_unsupported(fields: &HashMap<String, &RawValue>) -> Result<(), Api
     for (name, neutral) in UNSUPPORTED {
         let Some(given) = fields.get(*name).map(|given| read(given.get())) else { continue };
         if !neutral.iter().chain(&["null"]).any(|neutral| read(neutral) == given) {
-            return Err(ApiError::unsupported(name));
+            let only = || format!("{name} is not supported here, except as {}", neutral.join(" or "));
+            return Err(if neutral.is_empty() { ApiError::unsupported(name) } else { ApiError::invalid(name, only()) });
         }
     }
     Ok(())

@@ -52,6 +52,7 @@ async fn a_value_that_cannot_be_served_names_its_parameter() {
         (json!({"request_id": "x".repeat(300)}), "request_id", "256 bytes"),
         (json!({"messages": user, "echo": true}), "echo", "not supported"),
         (json!({"use_beam_search": true}), "use_beam_search", "not supported"),
+        (json!({"messages": user, "reasoning_effort": "low"}), "reasoning_effort", r#"except as "none""#),
         (json!({"messages": []}), "messages", "empty"),
         (json!({"messages": [{"role": "narrator", "content": ""}]}), "messages", "no narrators here"),
         (json!({"messages": user, "top_logprobs": 2}), "top_logprobs", "needs logprobs"),
