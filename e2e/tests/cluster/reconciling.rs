@@ -120,15 +120,16 @@ async fn an_unparsable_resource_is_reported_and_stops_no_other() -> Result<()> {
         let patch = json!([{"op": "replace", "path": path, "value": type_}]);
         kubectl(&format!("patch crd inferencedeployments.inflight.dev --type=json -p {patch}")).await
     };
+    // Or it could write the status while the object still fits.
+    stop_operator().await?;
     set_type("integer").await?;
     let unparsable = manifest(&bad.name, stand_in(json!({"pod": {"priorityClassName": 7}})));
     let stored = eventually(async || run("kubectl create -f -", &unparsable).await).await;
     set_type("string").await?;
-    stored?;
 
     // A new operator meets it in its first list.
-    stop_operator().await?;
     start_operator().await?;
+    stored?;
     good.apply(stand_in(json!({}))).await?;
     good.settled(1).await?;
     assert!(bad.condition("Ready", "InvalidSpec").await?.message.contains("pod.priorityClassName"));

@@ -37,7 +37,7 @@ impl Report {
         if status == self.status || (can_wait && self.written.is_some_and(|at| at.elapsed() < REFRESH)) {
             return;
         }
-        if let Err(error) = write(pass, &status).await {
+        if let Err(error) = write(pass, &status, facts.spec.is_some()).await {
             return warn!(resource = %pass.parent, "cannot write the status: {error}");
         }
         self.written = Some(Instant::now());
@@ -58,7 +58,7 @@ fn milestones(status: &InferenceDeploymentStatus) -> impl PartialEq {
     (status.observed_generation, status.replicas, status.ready_replicas, status.desired_replicas, verdicts)
 }
 
-async fn write(pass: &Pass<'_>, status: &InferenceDeploymentStatus) -> kube::Result<DynamicObject> {
+async fn write(pass: &Pass<'_>, status: &InferenceDeploymentStatus, has_spec: bool) -> kube::Result<DynamicObject> {
     let patch = json!({
         "apiVersion": InferenceDeployment::api_version(&()),
         "kind": InferenceDeployment::kind(&()),
@@ -66,5 +66,10 @@ async fn write(pass: &Pass<'_>, status: &InferenceDeploymentStatus) -> kube::Res
         "status": status,
     });
     let resources = Api::namespaced_with(pass.cluster.client().clone(), pass.parent.namespace, &api_resource());
-    resources.patch_status(pass.parent.name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(patch)).await
+    let (name, params) = (pass.parent.name, PatchParams::apply(FIELD_MANAGER));
+    match resources.patch_status(name, &params.clone().force(), &Patch::Apply(&patch)).await {
+        // The API server applies nothing to an object that no longer fits its definition, as after a downgrade.
+        Err(kube::Error::Api(_)) if !has_spec => resources.patch_status(name, &params, &Patch::Merge(&patch)).await,
+        outcome => outcome,
+    }
 }
