@@ -10,8 +10,8 @@ pub use definition::{api_resource, definition};
 pub use gateway::Gateway;
 pub use pod::PodSettings;
 pub use spec::{
-    Autoscaling, Engine, InferenceDeployment, InferenceDeploymentSpec, LatencyGoals, Model, ModelCache, Runtime,
-    SecretKey,
+    Autoscaling, Engine, InferenceDeployment, InferenceDeploymentSpec, LatencyGoals, MAX_REPLICAS, Model, ModelCache,
+    Runtime, SecretKey,
 };
 pub use status::InferenceDeploymentStatus;
 

@@ -200,7 +200,7 @@ pub struct LatencyGoals {
     pub inter_token_ms: Option<i32>,
 }
 
-const MAX_REPLICAS: i32 = 10_000;
+pub const MAX_REPLICAS: i32 = 10_000;
 pub(crate) const DAY_SECONDS: i32 = 86_400;
 
 fn one() -> i32 {

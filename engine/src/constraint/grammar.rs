@@ -67,7 +67,7 @@ impl Grammar {
         let mut calls = Vec::new();
         for Tool { name, param, schema } in tools {
             let arguments = self.part(param, Shape::Json(schema.clone(), Whitespace::Bounded))?;
-            let head = format!(r#"{{"name": {}, "{}": "#, json!(name), format.arguments_key());
+            let head = format.call_head(&json!(name));
             calls.push(format!(r#"{} {arguments} "}}""#, literal(&head)));
         }
         self.rules += &format!("call: {}\n", calls.join(" | "));

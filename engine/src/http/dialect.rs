@@ -86,21 +86,21 @@ fn text(message: &Value) -> &str {
 
 /// Each call is a name and its arguments.
 fn written<'a>(format: ToolFormat, calls: impl IntoIterator<Item = (&'a Value, &'a Value)>) -> String {
-    let ([before, between, after], key) = (format.around_calls(), format.arguments_key());
-    let call = |(name, arguments)| format!(r#"{{"name": {name}, "{key}": {arguments}}}"#);
+    let [before, between, after] = format.around_calls();
+    let call = |(name, arguments)| format!("{}{arguments}}}", format.call_head(name));
     format!("{before}{}{after}", calls.into_iter().map(call).collect::<Vec<_>>().join(between))
 }
 
 /// The results of one turn's calls become one message from the user, so that the roles still alternate.
-fn spell_out_calls(messages: Vec<Value>, format: ToolFormat) -> Vec<Value> {
-    let turns = messages.chunk_by(|one, next| one["role"] == "tool" && next["role"] == "tool");
-    let spelled = |turn: &[Value]| {
-        let mut message = turn[0].clone();
-        if message["role"] == "tool" {
+fn spell_out_calls(mut messages: Vec<Value>, format: ToolFormat) -> Vec<Value> {
+    let turns = messages.chunk_by_mut(|one, next| one["role"] == "tool" && next["role"] == "tool");
+    let spelled = |turn: &mut [Value]| {
+        if turn[0]["role"] == "tool" {
             let results: Vec<_> =
                 turn.iter().map(|it| format!("<tool_response>\n{}\n</tool_response>", text(it))).collect();
             return json!({"role": "user", "content": results.join("\n")});
         }
+        let mut message = turn[0].take();
         if let Some(Value::Array(calls)) = message.as_object_mut().and_then(|it| it.shift_remove("tool_calls")) {
             let calls = calls.iter().map(|call| (&call["function"]["name"], &call["function"]["arguments"]));
             message["content"] = format!("{}\n{}", text(&message), written(format, calls)).trim_start().into();

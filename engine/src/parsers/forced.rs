@@ -23,8 +23,8 @@ impl ForcedCalls {
     }
 
     pub fn push(&mut self, letter: char, parts: &mut Parts) {
-        if let Some(name) = self.named.clone().filter(|_| self.count == 0) {
-            self.begin(name, parts);
+        if let Some(name) = self.named.as_ref().filter(|_| self.count == 0) {
+            self.begin(name.clone(), parts);
         }
         if self.named.is_some() {
             return self.add(letter, parts);

@@ -1,5 +1,7 @@
 //! How each family of models writes its calls.
 
+use serde_json::Value;
+
 use super::{THINK, THINK_END};
 
 pub const HERMES_END: &str = "</tool_call>";
@@ -64,7 +66,9 @@ impl ToolFormat {
         }
     }
 
-    pub fn arguments_key(self) -> &'static str {
-        if self == Self::Llama3 { "parameters" } else { "arguments" }
+    /// A call up to its arguments, which a `}` follows. `name` is JSON.
+    pub fn call_head(self, name: &Value) -> String {
+        let key = if self == Self::Llama3 { "parameters" } else { "arguments" };
+        format!(r#"{{"name": {name}, "{key}": "#)
     }
 }

@@ -108,7 +108,7 @@ fn without_parallel_calls_only_the_first_is_kept() {
 
 fn forced(format: ToolFormat) -> (ReplyParser, String) {
     let [before, between, after] = format.around_calls();
-    let call = |(name, arguments)| format!(r#"{{"name": "{name}", "{}": {arguments}}}"#, format.arguments_key());
+    let call = |(name, arguments)| format!("{}{arguments}}}", format.call_head(&serde_json::json!(name)));
     let text = format!("<think>{{</think>\n{before}{}{between}{}{after}", call(ADD), call(NOW));
     (ReplyParser::new(Thinking::Possible, Calls::Forced(ForcedCalls::default())), text)
 }

@@ -5,7 +5,7 @@ mod poller;
 mod probe;
 mod report;
 
-pub use latency::{Buckets, Latencies};
+pub use latency::Latencies;
 pub use poller::{Poller, Reading, Target};
 pub use probe::{LoadError, Probe};
 pub use report::Load;

@@ -1,12 +1,10 @@
 //! What a simulation takes from a user's manifest.
 
 use anyhow::{Context, Result, bail, ensure};
-use inflight_crds::InferenceDeploymentSpec;
+use inflight_crds::{InferenceDeploymentSpec, MAX_REPLICAS};
 use serde_json::{Value, json};
 
 use crate::policy::Settings;
-
-const MAX_REPLICAS: i32 = 10_000;
 
 pub struct Resource {
     pub settings: Settings,
@@ -36,8 +34,8 @@ impl Resource {
         let rule = spec.autoscaling.as_ref().context("it has no spec.autoscaling to try")?;
 
         // What the API server would refuse must not give figures here.
+        let known = json!(spec);
         for path in ["/autoscaling", "/autoscaling/latency"] {
-            let known = json!(spec);
             let mut fields = given.pointer(path).and_then(Value::as_object).into_iter().flat_map(|it| it.keys());
             if let Some(field) = fields.find(|field| known.pointer(path).and_then(|it| it.get(field)).is_none()) {
                 bail!("spec{} has no field {field:?}", path.replace('/', "."));

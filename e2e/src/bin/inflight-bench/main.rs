@@ -1,6 +1,7 @@
 //! The operator's and the gateway's figures in docs/performance.md. `e2e/bench/cluster.sh` runs it in the cluster's
 //! network, where Services can be called as a pod would call them.
 
+mod arrivals;
 mod fleet;
 mod measure;
 mod overhead;

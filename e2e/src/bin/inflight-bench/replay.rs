@@ -3,36 +3,22 @@
 use std::{collections::HashSet, env, fs, time::Duration};
 
 use anyhow::{Context, Result};
-use futures::future::try_join_all;
 use inflight_e2e::{Served, manifest, run};
-use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
-use crate::measure::{Times, log_uniform, remove, service, words};
+use crate::{
+    arrivals::{self, Arrival},
+    measure::{remove, service},
+};
 
 /// Seconds, and arrivals in each: a trickle, a burst, a steady stretch and a lull.
 const PHASES: [(f64, f64); 5] = [(20.0, 1.0), (25.0, 12.0), (30.0, 0.5), (65.0, 5.0), (40.0, 0.5)];
 /// The scripted model's times.
 const MODEL: &str = "--step-time 20ms --token-time 50us";
 
-struct Arrival {
-    second: f64,
-    prompt: String,
-    tokens: usize,
-}
-
 pub async fn compare() -> Result<()> {
-    let (mut random, mut trace, mut second, mut end) = (StdRng::seed_from_u64(0), Vec::new(), 0.0, 0.0);
-    for (seconds, rate) in PHASES {
-        end += seconds;
-        while second < end {
-            let prompt_tokens = log_uniform(&mut random, 32.0, 1024.0);
-            let (prompt, tokens) = (words(&mut random, prompt_tokens), log_uniform(&mut random, 16.0, 256.0));
-            trace.push(Arrival { second, prompt, tokens });
-            second -= (1.0 - random.random::<f64>()).ln() / rate;
-        }
-    }
+    let trace = arrivals::generate(0, &PHASES, 1024.0, 256.0);
     let spec = |autoscaling: Value| {
         json!({
             "model": {"name": "scripted", "servedName": "chat"},
@@ -55,15 +41,11 @@ async fn one(name: &str, spec: Value, trace: &[Arrival]) -> Result<()> {
     let service = service(&resource, true).await?;
 
     let (start, last) = (Instant::now(), trace.last().map_or(0.0, |last| last.second));
-    let ask = async |Arrival { second, prompt, tokens }: &Arrival| {
-        sleep_until(start + Duration::from_secs_f64(*second)).await;
-        anyhow::Ok(service.chat(prompt, json!({"max_tokens": tokens})).await?.first_token)
-    };
     let (first_tokens, (real, pod_start)) =
-        tokio::try_join!(try_join_all(trace.iter().map(ask)), watch_pods(&resource, start, last))?;
+        tokio::try_join!(arrivals::send(trace, &service, start), watch_pods(&resource, start, last))?;
     let simulated = simulate(&manifest(name, spec), trace, pod_start).await?;
     let figure = |field: &str| simulated[0][field].as_f64().with_context(|| format!("simulate gave no {field}"));
-    let (predicted, p95) = (figure("replica_seconds")?, Times::new(first_tokens).milliseconds(0.95));
+    let (predicted, p95) = (figure("replica_seconds")?, first_tokens.milliseconds(0.95));
     println!(
         "{name}, {} requests, pods start in {pod_start:.1} s: {real:.0} replica-seconds, {predicted:.0} simulated ({:+.1}%); \
          p95 time to first token {p95:.0} ms, {:.0} simulated",

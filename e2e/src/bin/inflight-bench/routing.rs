@@ -7,9 +7,12 @@ use futures::future::try_join_all;
 use inflight_e2e::{Answer, Endpoint, Served};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use crate::measure::{Times, log_uniform, remove, service, words};
+use crate::{
+    arrivals,
+    measure::{log_uniform, remove, service, words},
+};
 
 const SEEDS: u64 = 3;
 const PODS: i32 = 4;
@@ -35,19 +38,8 @@ async fn both_ways<T>(mut spec: Value, pods: i32, work: impl AsyncFn(Endpoint) -
 
 pub async fn scale_up() -> Result<()> {
     for seed in 0..SEEDS {
-        let (mut random, mut requests, mut second) = (StdRng::seed_from_u64(seed), Vec::new(), 0.0);
-        while second < BURST_SECONDS {
-            let prompt_tokens = log_uniform(&mut random, 32.0, 2048.0);
-            requests.push((second, words(&mut random, prompt_tokens), log_uniform(&mut random, 16.0, 512.0)));
-            second -= (1.0 - random.random::<f64>()).ln() / ARRIVALS_PER_SECOND;
-        }
-        let burst = async |service: Endpoint| {
-            let ask = async |(second, prompt, tokens): &(f64, String, usize)| {
-                sleep(Duration::from_secs_f64(*second)).await;
-                anyhow::Ok(service.chat(prompt, json!({"max_tokens": tokens})).await?.first_token)
-            };
-            Ok(Times::new(try_join_all(requests.iter().map(ask)).await?))
-        };
+        let requests = arrivals::generate(seed, &[(BURST_SECONDS, ARRIVALS_PER_SECOND)], 2048.0, 512.0);
+        let burst = async |service: Endpoint| arrivals::send(&requests, &service, Instant::now()).await;
         let (plain, routed) = both_ways(json!({"autoscaling": {"maxReplicas": PODS}}), 1, burst).await?;
         let (plain, routed) = (plain.milliseconds(0.99), routed.milliseconds(0.99));
         println!(
