@@ -4,6 +4,7 @@
 use serde_json::{Map, Value, json};
 
 use super::{one_of, pattern};
+use crate::parsers::functions::follow_reference;
 
 const SUPPORTED_FORMATS: [&str; 10] =
     ["date-time", "date", "time", "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri"];
@@ -58,10 +59,8 @@ impl SchemaNormalizer {
 /// The keys that `propertyNames` allows, if it is no more than an `enum` or a `const`.
 fn listed_keys<'a>(node: &'a Node, root: &'a Value) -> Option<&'a [Value]> {
     let mut names = node.get("propertyNames")?;
-    if let Some(target) = names["$ref"].as_str()
-        && has_only(names, &["$ref"])
-    {
-        names = root.pointer(target.strip_prefix('#')?)?;
+    if names["$ref"].is_string() && has_only(names, &["$ref"]) {
+        names = follow_reference(names, root)?;
     }
     if !has_only(names, &["type", "enum", "const", "title", "description"]) {
         return None;

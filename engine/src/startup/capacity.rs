@@ -31,8 +31,6 @@ pub struct Capacity {
     /// These two size the cache, if flags give them. The bytes include the states.
     chosen_blocks: Option<usize>,
     chosen_bytes: Option<usize>,
-    /// The flag with which the user can make the KV cache smaller.
-    kv_cache_flag: &'static str,
     prefix_caching: bool,
     target_step: Duration,
 }
@@ -61,10 +59,6 @@ impl Capacity {
             state_bytes: config.state_bytes(),
             chosen_blocks: args.num_gpu_blocks_override.map(usize::from),
             chosen_bytes: args.kv_cache_memory_bytes.map(|size| size.get()),
-            kv_cache_flag: match args.num_gpu_blocks_override {
-                Some(_) => "--num-gpu-blocks-override",
-                None => "--kv-cache-memory-bytes",
-            },
             prefix_caching: !args.no_enable_prefix_caching,
             target_step: Duration::from_millis(args.target_step_ms.into()),
         })
@@ -94,7 +88,7 @@ impl Capacity {
         ensure!(
             u32::try_from(num_blocks.saturating_mul(self.kv_layout.pages_per_block())).is_ok(),
             "a KV cache of {num_blocks} blocks is too large; lower {}",
-            self.kv_cache_flag
+            self.kv_cache_flag()
         );
         let longest = self.longest_context(num_blocks);
         if longest < self.max_model_len && !(self.fit_context && longest > 0) {
@@ -116,6 +110,11 @@ impl Capacity {
             self.max_model_len,
             (self.context_bytes() + state_bytes).div_ceil(1 << 20),
         )
+    }
+
+    /// The flag with which the user can make the KV cache smaller.
+    fn kv_cache_flag(&self) -> &'static str {
+        if self.chosen_blocks.is_some() { "--num-gpu-blocks-override" } else { "--kv-cache-memory-bytes" }
     }
 
     fn block_bytes(&self) -> usize {
@@ -187,7 +186,7 @@ impl Capacity {
                 "the KV cache takes {}, and the model leaves {} free; lower {}",
                 ByteSize((num_blocks * self.block_bytes() + num_states * self.state_bytes) as u64),
                 ByteSize(free_bytes as u64),
-                self.kv_cache_flag,
+                self.kv_cache_flag(),
             ),
         }
     }

@@ -1,9 +1,9 @@
 //! GraniteMoE: Granite, with a mixture of experts in every layer.
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Family, granite};
+use super::{Family, granite, llama};
 use crate::model::ModelConfig;
 use crate::model::config_json::routing;
 
@@ -16,15 +16,9 @@ pub const FAMILY: Family = Family {
 };
 
 fn defaults() -> Value {
-    json!({
-        "vocab_size": 32_000,
-        "hidden_size": 4096,
-        "intermediate_size": 11_008,
-        "num_hidden_layers": 32,
-        "num_attention_heads": 32,
-        "max_position_embeddings": 2048,
-        "num_experts_per_tok": 2,
-    })
+    let mut defaults = llama::defaults();
+    defaults["num_experts_per_tok"] = 2.into();
+    defaults
 }
 
 const DEFAULT_NUM_EXPERTS: usize = 8;
@@ -36,9 +30,9 @@ const RENAMES: &[(&str, &str)] = &[
 
 fn describe(json: &Value) -> Result<ModelConfig> {
     let routing = routing(json, DEFAULT_NUM_EXPERTS)?;
-    let model = granite::describe_with(json, |layer| {
+    let model = llama::describe_with(json, |layer| {
         let (size, activation) = (layer.common.intermediate_size.0, layer.common.activation()?);
         Ok(layer.experts("block_sparse_moe.router", "block_sparse_moe.experts", routing, size, activation).into())
     })?;
-    Ok(ModelConfig { renames: RENAMES, ..model })
+    granite::with_factors(ModelConfig { renames: RENAMES, ..model }, json)
 }

@@ -6,9 +6,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Family;
-use super::layout::{self, each_layer};
+use super::layout::{self, Layer, each_layer};
 use crate::model::ModelConfig;
 use crate::model::config_json::{CommonKeys, read_keys};
+use crate::model::operations::OperationSpec;
 
 pub const FAMILY: Family = Family {
     architectures: &["LlamaForCausalLM"],
@@ -30,14 +31,27 @@ pub fn defaults() -> Value {
 }
 
 #[derive(Deserialize)]
-struct LlamaKeys {
+struct AttentionKeys {
     attention_bias: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct MlpKeys {
     mlp_bias: Option<bool>,
 }
 
-fn describe(json: &Value) -> Result<ModelConfig> {
+pub fn describe(json: &Value) -> Result<ModelConfig> {
+    let keys: MlpKeys = read_keys(json)?;
+    describe_with(json, |layer| {
+        let mut mlp = layer.mlp(layer.common.activation()?);
+        mlp.set_bias(keys.mlp_bias.unwrap_or(false));
+        Ok(mlp.into())
+    })
+}
+
+pub fn describe_with(json: &Value, feed_forward: impl Fn(Layer) -> Result<OperationSpec>) -> Result<ModelConfig> {
     let common = CommonKeys::read(json)?;
-    let keys: LlamaKeys = read_keys(json)?;
+    let keys: AttentionKeys = read_keys(json)?;
     let heads = common.heads()?;
     let rope = common.rope(heads.dim)?;
 
@@ -45,9 +59,7 @@ fn describe(json: &Value) -> Result<ModelConfig> {
     for (layer, window) in each_layer(&common, common.windows(None)?) {
         let mut attention = layer.attention(AttentionShape { heads, window }, &rope);
         attention.set_bias(keys.attention_bias.unwrap_or(false));
-        let mut mlp = layer.mlp(common.activation()?);
-        mlp.set_bias(keys.mlp_bias.unwrap_or(false));
-        layers.push(layer.of(attention, mlp));
+        layers.push(layer.of(attention, feed_forward(layer)?));
     }
     Ok(layout::model(&common, layers))
 }
