@@ -8,6 +8,7 @@ demo:
 test: lint emulator
 	INFLIGHT_EMULATOR_DEFER=1 kernels/emulator/with.sh cargo test --locked --workspace
 	engine/tests/clients/run.sh
+	engine/tests/buckets/run.sh
 	INFLIGHT_EMULATOR_DEFER=1 kernels/emulator/with.sh engine/tests/transformers/run.sh
 	kernels/gpu-check/rehearsal/run.sh
 	e2e/test.sh

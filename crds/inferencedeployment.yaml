@@ -824,6 +824,34 @@ spec:
               model:
                 description: The model that the engine loads.
                 properties:
+                  adapters:
+                    description: >-
+                      LoRA adapters, which clients choose by `model`. Running pods follow changes to
+                      them.
+                    items:
+                      properties:
+                        name:
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        revision:
+                          maxLength: 1024
+                          minLength: 1
+                          nullable: true
+                          type: string
+                        source:
+                          maxLength: 1024
+                          minLength: 1
+                          type: string
+                      required:
+                      - name
+                      - source
+                      type: object
+                    maxItems: 256
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - name
+                    x-kubernetes-list-type: map
                   cache:
                     description: >-
                       Storage that keeps downloads between pods. Without it every pod downloads the
@@ -838,7 +866,7 @@ spec:
                     - claimName
                     type: object
                   name:
-                    description: A Hugging Face id, or the path of a folder in the pod.
+                    description: "A Hugging Face id, the path of a folder in the pod, or that of a folder in a bucket: s3://, gs:// or az://."
                     maxLength: 1024
                     minLength: 1
                     type: string
@@ -2994,6 +3022,10 @@ spec:
               rule: "!has(self.autoscaling) || self.autoscaling.minReplicas > 0 || self.gateway.enabled"
             - message: "vLLM would read a model.name that starts with '-' as a flag: write a folder as ./NAME"
               rule: self.engine.runtime != 'VLLM' || !self.model.name.startsWith('-')
+            - message: "vLLM cannot follow model.adapters: give it --enable-lora and --lora-modules in engine.args"
+              rule: >-
+                self.engine.runtime != 'VLLM' || !has(self.model.adapters) ||
+                size(self.model.adapters) == 0
           status:
             default:
               observedGeneration: 0
@@ -3004,7 +3036,7 @@ spec:
               conditions:
                 description: >-
                   Ready, Reconciling, Stalled, RolledOut, LoadKnown, ScalingLimited and
-                  SingleWriter, and LatencyGoalMet if there is a goal.
+                  SingleWriter; LatencyGoalMet if there is a goal, and AdaptersLoaded if there are adapters.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

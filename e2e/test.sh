@@ -14,6 +14,7 @@ install -m 755 "$(command -v prometheus)" "$MODELS"
 rm -rf "$MODELS/tiny"
 cp -r engine/tests/data/tiny/qwen2 "$MODELS/tiny"
 cp engine/tests/data/tiny/tokenizer.json "$MODELS/tiny"
+cp -r engine/tests/data/adapters "$MODELS/tiny"
 chmod -R a+rX "$MODELS/tiny"
 start_outside_pod
 # Built out here, since the embedded cluster's network has no route to a registry.

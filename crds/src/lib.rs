@@ -21,7 +21,7 @@ pub use definition::{api_resource, definition};
 pub use engine::{Engine, Runtime};
 pub use gateway::Gateway;
 pub use limits::MAX_REPLICAS;
-pub use model::{Model, ModelCache};
+pub use model::{Adapter, Model, ModelCache};
 pub use pod::PodSettings;
 pub use secret::SecretKey;
 pub use service::ServiceSettings;

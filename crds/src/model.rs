@@ -9,7 +9,7 @@ use crate::secret::SecretKey;
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Model {
-    /// A Hugging Face id, or the path of a folder in the pod.
+    /// A Hugging Face id, the path of a folder in the pod, or that of a folder in a bucket: s3://, gs:// or az://.
     #[schemars(length(min = 1, max = 1024))]
     pub name: String,
 
@@ -29,6 +29,29 @@ pub struct Model {
 
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache: Option<ModelCache>,
+
+    /// LoRA adapters, which clients choose by `model`. Running pods follow changes to them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub adapters: Vec<Adapter>,
+}
+
+/// A LoRA adapter in peft's format.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Adapter {
+    /// What clients put in a request's `model`. It may not have a comma.
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+
+    /// A Hugging Face id, the path of a folder in the pod, or that of a folder in a bucket.
+    #[schemars(length(min = 1, max = 1024))]
+    pub source: String,
+
+    /// A branch, tag or commit on the hub. Absent means main. With any source, changing it loads the adapter again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 1024))]
+    pub revision: Option<String>,
 }
 
 /// Storage that keeps downloads between pods. Without it every pod downloads the model.

@@ -48,6 +48,8 @@ use crate::{
     .message("autoscaling.minReplicas is 0, and only the gateway can wake a resource: enable it, or keep one pod"))]
 #[x_kube(validation = Rule::new("self.engine.runtime != 'VLLM' || !self.model.name.startsWith('-')")
     .message("vLLM would read a model.name that starts with '-' as a flag: write a folder as ./NAME"))]
+#[x_kube(validation = Rule::new("self.engine.runtime != 'VLLM' || !has(self.model.adapters) || size(self.model.adapters) == 0")
+    .message("vLLM cannot follow model.adapters: give it --enable-lora and --lora-modules in engine.args"))]
 #[serde(rename_all = "camelCase")]
 pub struct InferenceDeploymentSpec {
     pub model: Model,

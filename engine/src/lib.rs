@@ -4,7 +4,7 @@
 //! and hands it to [`runner`]. That one thread asks `scheduler` for a batch, runs it on a [`model`], times each token in
 //! [`stats`] and sends it back.
 //! A `constraint` limits which tokens may come, and `parsers` find the reasoning and the tool calls in the text.
-//! `/load` and `/metrics` read shared counts and never wait for the thread.
+//! [`lora`] keeps the LoRA adapters that a request may name. `/load` and `/metrics` read shared counts and never wait for the thread.
 
 pub mod api;
 pub mod cli;
@@ -14,6 +14,7 @@ pub mod generate;
 pub mod http;
 pub mod kv;
 pub mod load;
+pub mod lora;
 pub mod model;
 mod parsers;
 pub mod runner;

@@ -3,6 +3,7 @@
 //! Every count is held by a guard that gives it back exactly once. All of them sit behind one lock that is never
 //! held across a model step, so a reading is consistent and immediate.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -32,12 +33,25 @@ pub struct LoadCounter {
     /// The load, and the moment up to which its integral runs.
     state: Mutex<(EngineLoad, Instant)>,
     request_closed: Notify,
+    /// By the adapter's name, for those that have any sequences.
+    by_lora: Mutex<BTreeMap<Arc<str>, LoraLoad>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct LoraLoad {
+    pub running: usize,
+    pub waiting: usize,
 }
 
 impl LoadCounter {
     pub fn new(capacity: usize, clock: Clock) -> Arc<Self> {
         let load = EngineLoad { capacity, started_at: Timestamp::now(), ..EngineLoad::default() };
-        Arc::new(Self { state: Mutex::new((load, clock.now())), clock, request_closed: Notify::new() })
+        Arc::new(Self {
+            state: Mutex::new((load, clock.now())),
+            clock,
+            request_closed: Notify::new(),
+            by_lora: Mutex::default(),
+        })
     }
 
     pub fn read(&self) -> EngineLoad {
@@ -59,6 +73,7 @@ impl LoadCounter {
     pub fn enqueue(
         self: &Arc<Self>,
         prompts: &[usize],
+        lora: Option<&Arc<str>>,
         limits: QueueLimits,
     ) -> Result<Vec<Arc<SequenceShare>>, QueueLimit> {
         let prompt_tokens: usize = prompts.iter().sum();
@@ -73,12 +88,28 @@ impl LoadCounter {
             load.waiting_prompt_tokens += prompt_tokens;
             Ok(())
         })?;
+        self.update_lora(lora, |load| load.waiting += prompts.len());
         let share = |&prompt_tokens| SequenceShare {
+            lora: lora.cloned(),
             counter: Arc::clone(self),
             prompt_tokens,
             phase: Mutex::new(Phase::Waiting),
         };
         Ok(prompts.iter().map(share).map(Arc::new).collect())
+    }
+
+    pub fn read_by_lora(&self) -> BTreeMap<Arc<str>, LoraLoad> {
+        self.by_lora.lock().clone()
+    }
+
+    fn update_lora(&self, lora: Option<&Arc<str>>, change: impl FnOnce(&mut LoraLoad)) {
+        let Some(name) = lora else { return };
+        let mut by_lora = self.by_lora.lock();
+        let load = by_lora.entry(Arc::clone(name)).or_default();
+        change(load);
+        if *load == LoraLoad::default() {
+            by_lora.remove(name);
+        }
     }
 
     pub fn set_kv_cache_usage(&self, usage: f64) {
@@ -133,6 +164,7 @@ pub enum Phase {
 pub struct SequenceShare {
     counter: Arc<LoadCounter>,
     prompt_tokens: usize,
+    lora: Option<Arc<str>>,
     phase: Mutex<Phase>,
 }
 
@@ -157,6 +189,10 @@ impl SequenceShare {
                 }
                 Phase::Released => load.finished_total += 1,
             }
+        });
+        self.counter.update_lora(self.lora.as_ref(), |load| {
+            load.running = load.running + usize::from(next == Phase::Running) - usize::from(*phase == Phase::Running);
+            load.waiting = load.waiting + usize::from(next == Phase::Waiting) - usize::from(*phase == Phase::Waiting);
         });
         *phase = next;
     }

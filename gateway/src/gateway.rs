@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Result;
-use inflight_serving::{ApiKeys, BodyBudget};
+use inflight_serving::{ApiKeys, BodyBudget, follow_adapter_list};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -44,6 +44,7 @@ impl Gateway {
     pub fn new(settings: Settings) -> Result<Arc<Self>> {
         let backend = Backend::new(BackendSettings {
             served_model_name: settings.served_model_name,
+            adapter_list: settings.adapters_file.as_deref().map(follow_adapter_list),
             refuses_other_models: settings.refuse_other_models,
             max_requests_per_replica: settings.max_requests_per_replica,
             max_queued: settings.max_queued,

@@ -4,6 +4,7 @@ use std::{net::SocketAddr, num::NonZeroU32, path::PathBuf, time::Duration};
 
 use anyhow::Result;
 use inflight_crds::PORT;
+use inflight_protocol::ADAPTER_LIST_VARIABLE;
 
 use crate::backend::PEER_PORT;
 
@@ -37,6 +38,9 @@ pub struct Settings {
     /// While no engine runs, answer 404 to a request for any other model
     #[arg(long, requires = "served_model_name")]
     pub(crate) refuse_other_models: bool,
+    /// The operator's list of adapters, whose names count as the model's too. It is read again when it changes
+    #[arg(long, env = ADAPTER_LIST_VARIABLE, hide = true)]
+    pub(crate) adapters_file: Option<PathBuf>,
     /// The key that clients must send
     #[arg(long, env = "VLLM_API_KEY", hide_env_values = true)]
     pub(crate) api_key: Option<String>,

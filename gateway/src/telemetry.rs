@@ -40,6 +40,7 @@ fn routed_by_label(routed_by: RoutedBy) -> &'static str {
     match routed_by {
         RoutedBy::Load => "load",
         RoutedBy::Prefix => "prefix",
+        RoutedBy::Adapter => "adapter",
     }
 }
 
@@ -72,7 +73,7 @@ impl Telemetry {
             registry,
         };
         // Prometheus's `rate` misses a counter's first increase unless the series was exported at 0 before.
-        for routed_by in [RoutedBy::Load, RoutedBy::Prefix] {
+        for routed_by in [RoutedBy::Load, RoutedBy::Prefix, RoutedBy::Adapter] {
             telemetry.routed.with_label_values(&[routed_by_label(routed_by)]);
         }
         for reason in FailureReason::ALL {

@@ -1,4 +1,5 @@
 use crate::{Activation, AttentionParams, Batch, CacheSlots, Choice, DeltaNetParams, DeltaNetShape, ExpertInput};
+use crate::{AdapterShape, LowRank, QuantizedMatrix};
 use crate::{HostMatrix, KvLayout, Norm, Pick, Picks, RouterParams, Routing, Update};
 
 #[derive(Debug, thiserror::Error)]
@@ -48,6 +49,8 @@ pub trait Backend: Send + 'static {
     type States: Send;
     /// Which experts each token of a step goes to, and with what weights.
     type Routes: Send;
+    /// One linear layer's slots for adapters.
+    type Adapters: Send;
 
     /// Packs `parts`, stacked one above the other, with a bias for each row if there is one.
     fn matrix(&self, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Self::Matrix>;
@@ -55,6 +58,15 @@ pub trait Backend: Send + 'static {
     fn expert_matrices(&self, _num_experts: usize, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Self::Matrix> {
         self.matrix(parts, bias)
     }
+    /// Either of those for quantized weights, which stay narrow. A dense layer is one expert.
+    ///
+    /// All parts have one format, and those of an expert one order of inputs.
+    fn quantized_matrices(
+        &self,
+        num_experts: usize,
+        parts: &[QuantizedMatrix],
+        bias: Option<&[f32]>,
+    ) -> Result<Self::Matrix>;
     fn vector(&self, values: &[f32]) -> Result<Self::Vector>;
     fn buffer(&self, max_rows: usize, width: usize, precision: Precision) -> Result<Self::Buffer>;
     /// A row for each route of up to `max_rows` tokens.
@@ -64,6 +76,10 @@ pub trait Backend: Send + 'static {
     fn kv_cache(&mut self, layout: &KvLayout, num_pages: usize) -> Result<Self::KvCache>;
     fn states(&self, shape: DeltaNetShape, num_slots: usize) -> Result<Self::States>;
     fn routes(&self, max_rows: usize, routing: Routing) -> Result<Self::Routes>;
+    /// The slots start empty.
+    fn adapters(&self, shape: &AdapterShape) -> Result<Self::Adapters>;
+    /// Replaces what `slot` holds, for the steps that start afterwards. A part that is `None` changes nothing.
+    fn write_adapter(&self, slot: usize, parts: &[Option<LowRank>], adapters: &mut Self::Adapters) -> Result<()>;
 
     /// Ends loading. A backend that replays steps records `operations` now, for up to `max_sequences`. `example` has
     /// the tables and the state that a sequence of this model has.
@@ -95,6 +111,15 @@ pub trait Backend: Send + 'static {
 
     /// `out = input * transpose(weights) + bias`.
     fn linear(&self, input: &Self::Buffer, weights: &Self::Matrix, out: &mut Self::Buffer) -> Result<()>;
+
+    /// Adds each row's adapter, if it has one, to what [`Backend::linear`] gave. `shrunk` is `f32` scratch space.
+    fn add_adapters(
+        &self,
+        input: &Self::Buffer,
+        adapters: &Self::Adapters,
+        shrunk: &mut Self::Buffer,
+        out: &mut Self::Buffer,
+    ) -> Result<()>;
 
     /// A gated linear unit. A row of `gate_up` is the gates followed by the values that they scale.
     fn glu(&self, gate_up: &Self::Buffer, activation: Activation, out: &mut Self::Buffer) -> Result<()>;

@@ -31,6 +31,8 @@ pub struct Span {
     /// The position of the first row. All earlier positions are in the cache.
     pub first_position: usize,
     pub cache: CacheSlots,
+    /// Of the adapter that its rows use.
+    pub adapter_slot: Option<usize>,
 }
 
 /// Where one sequence's history lies on the device.
@@ -72,7 +74,7 @@ impl Batch {
     pub fn push(&mut self, tokens: &[u32], first_position: usize, cache: CacheSlots) -> Range<usize> {
         let rows = self.tokens.len()..self.tokens.len() + tokens.len();
         self.tokens.extend_from_slice(tokens);
-        self.spans.push(Span { rows: rows.clone(), first_position, cache });
+        self.spans.push(Span { rows: rows.clone(), first_position, cache, adapter_slot: None });
         rows
     }
 
@@ -80,6 +82,11 @@ impl Batch {
     pub fn push_picked(&mut self, pick_index: usize, position: usize, cache: CacheSlots) {
         let rows = self.push(&[0], position, cache);
         self.picked_rows.push(PickedRow { row: rows.start, pick_index });
+    }
+
+    /// For the sequence that was appended last.
+    pub fn set_adapter_slot(&mut self, slot: Option<usize>) {
+        self.spans.last_mut().expect("a sequence was appended").adapter_slot = slot;
     }
 
     /// Fills in the tokens of `picked_rows`, for a backend whose picks are on the host.

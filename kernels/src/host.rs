@@ -1,4 +1,4 @@
-//! Weights on the host, in the forms that every backend can pack. A checkpoint's formats are decoded into these.
+//! Unquantized weights on the host.
 
 use half::{bf16, f16};
 
@@ -41,7 +41,7 @@ impl Dtype {
     /// Decodes a number for each element of `out`. bf16, the usual format, has
     /// a loop of its own that the compiler can vectorise.
     #[inline(always)]
-    pub(crate) fn decode_all(self, bytes: &[u8], out: &mut [f32]) {
+    pub fn decode_all(self, bytes: &[u8], out: &mut [f32]) {
         if self == Self::Bf16 {
             for (value, bytes) in out.iter_mut().zip(bytes.as_chunks().0) {
                 *value = f32::from_bits(u32::from(u16::from_le_bytes(*bytes)) << 16);

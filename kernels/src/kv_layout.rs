@@ -33,8 +33,29 @@ pub struct CacheGroup {
     pub pages_per_block: usize,
 }
 
+/// The number format of keys and values.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum KvDtype {
+    /// f16 on a CPU, and bf16 on a GPU.
+    #[default]
+    Half,
+    /// E4M3.
+    Fp8,
+}
+
+impl KvDtype {
+    /// In bytes.
+    pub fn size(self) -> usize {
+        match self {
+            Self::Half => 2,
+            Self::Fp8 => 1,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct KvLayout {
+    pub dtype: KvDtype,
     pub groups: Vec<CacheGroup>,
     pub(crate) layers: Vec<LayerPlace>,
     pub(crate) num_tensors: usize,
@@ -92,6 +113,7 @@ impl KvLayout {
             offset,
         };
         Self {
+            dtype: KvDtype::Half,
             layers: places.into_iter().map(place).collect(),
             groups: groups
                 .iter()
@@ -106,9 +128,12 @@ impl KvLayout {
         Self::new(&[AttentionShape { heads, window }])
     }
 
-    /// Every backend keeps keys and values in 16 bits.
+    pub fn with_dtype(self, dtype: KvDtype) -> Self {
+        Self { dtype, ..self }
+    }
+
     pub fn page_bytes(&self) -> usize {
-        self.num_tensors * self.row_numbers * size_of::<u16>()
+        self.num_tensors * self.row_numbers * self.dtype.size()
     }
 
     /// The pages of one block in every group.

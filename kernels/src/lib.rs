@@ -3,6 +3,7 @@
 //! A model is written once against [`Backend`]. [`Reference`] states each operation in plain scalar code, and
 //! every other backend is tested against it. [`Cuda`] serves on NVIDIA GPUs, and [`Cpu`] where there is none.
 
+mod adapters;
 mod backend;
 mod batch;
 mod choice;
@@ -10,18 +11,22 @@ mod cpu;
 mod cuda;
 mod host;
 mod kv_layout;
+pub mod minifloat;
 mod params;
+mod quantized;
 mod reference;
 
+pub use adapters::{AdapterShape, LowRank};
 pub use backend::{Backend, Error, Precision, Result};
 pub use batch::{BLOCK_TOKENS, Batch, BlockTable, CacheSlots, PickedRow, Span, StateSlots};
 pub use choice::{Choice, LogitEdit, Logprobs, Pick, Picks, TokenMask};
 pub use cpu::Cpu;
 pub use cuda::{Cuda, Gpu, KernelSet, Memory};
 pub use host::{Dtype, HostMatrix};
-pub use kv_layout::{AttentionShape, CacheGroup, KvLayout};
+pub use kv_layout::{AttentionShape, CacheGroup, KvDtype, KvLayout};
 pub use params::{
-    Activation, AttentionParams, DeltaNetParams, DeltaNetShape, ExpertInput, Heads, Norm, Rope, RouterParams, Routing,
-    Update,
+    Activation, AttentionParams, CacheScales, DeltaNetParams, DeltaNetShape, ExpertInput, Heads, Norm, Rope,
+    RouterParams, Routing, Update,
 };
+pub use quantized::{Encoding, QUANTIZED_COLUMNS, QuantizedFormat, QuantizedMatrix};
 pub use reference::Reference;

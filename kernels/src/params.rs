@@ -67,10 +67,22 @@ pub struct Rope<V> {
     pub magnitude: f32,
 }
 
+/// A layer's keys and values are divided by these on their way into the cache, to suit the range of FP8.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CacheScales {
+    pub key: f32,
+    pub value: f32,
+}
+
+impl CacheScales {
+    pub const ONE: Self = Self { key: 1.0, value: 1.0 };
+}
+
 /// All that one layer's attention needs between its projections.
 pub struct AttentionParams<V> {
     /// Which layer of the [`crate::KvLayout`] has its keys and values.
     pub cache_layer: usize,
+    pub cache_scales: CacheScales,
     /// These three apply to each head, before it is rotated.
     pub query_norm: Option<Norm<V>>,
     pub key_norm: Option<Norm<V>>,
@@ -86,7 +98,16 @@ impl<V> AttentionParams<V> {
     /// Llama's, on the cache's first layer.
     pub fn plain(heads: Heads, rope: Rope<V>) -> Self {
         let scale = (heads.dim as f32).sqrt().recip();
-        Self { cache_layer: 0, query_norm: None, key_norm: None, value_norm: None, rope, scale, sinks: None }
+        Self {
+            cache_layer: 0,
+            cache_scales: CacheScales::ONE,
+            query_norm: None,
+            key_norm: None,
+            value_norm: None,
+            rope,
+            scale,
+            sinks: None,
+        }
     }
 }
 

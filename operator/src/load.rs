@@ -9,8 +9,8 @@ use std::{
 };
 
 use inflight_policy::POLL_INTERVAL;
-use inflight_protocol::{Latencies, Load, STALE_AFTER};
-use inflight_serving::{LoadError, LoadReader, Probe};
+use inflight_protocol::{AdapterReports, Latencies, Load, STALE_AFTER};
+use inflight_serving::{AdapterReader, LoadError, LoadReader, Probe};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::{
@@ -82,7 +82,14 @@ pub struct Poller<Parent> {
 struct PollTask<Parent> {
     target: Target<Parent>,
     reading: watch::Receiver<Reading>,
-    latencies: Arc<Mutex<LatencySubscription>>,
+    details: Arc<Details>,
+}
+
+/// What is read beside the load.
+#[derive(Default)]
+struct Details {
+    latencies: Mutex<LatencySubscription>,
+    adapters: Mutex<Option<Arc<AdapterReports>>>,
 }
 
 /// A pod's latencies are read for as long as someone keeps asking for them.
@@ -132,9 +139,14 @@ impl<Parent: Clone + Eq + Hash + Send + 'static> Poller<Parent> {
     pub fn latencies(&self, uid: &str) -> LatencyReading {
         let pods = self.pods.lock();
         let Some(task) = pods.get(uid) else { return LatencyReading::Pending };
-        let mut subscription = task.latencies.lock();
+        let mut subscription = task.details.latencies.lock();
         subscription.asked_at = Some(Instant::now());
         subscription.latest.clone()
+    }
+
+    /// `None` until the pod has answered.
+    pub fn adapter_reports(&self, uid: &str) -> Option<Arc<AdapterReports>> {
+        self.pods.lock().get(uid)?.details.adapters.lock().clone()
     }
 
     fn start(&self, target: Target<Parent>) -> PollTask<Parent> {
@@ -150,13 +162,13 @@ impl<Parent: Clone + Eq + Hash + Send + 'static> Poller<Parent> {
             let _ = changes.send(parent.clone());
         };
         let (sender, reading) = watch::channel(Reading::Pending);
-        let latencies = Arc::<Mutex<LatencySubscription>>::default();
+        let details = Arc::<Details>::default();
         let reader = match target.server {
             Server::Inflight => LoadReader::Exact,
             Server::Vllm { .. } => LoadReader::corrected(),
         };
-        tokio::spawn(poll(target.address, reader, ticks, sender, latencies.clone(), announce_change));
-        PollTask { target, reading, latencies }
+        tokio::spawn(poll(target.address, reader, ticks, sender, details.clone(), announce_change));
+        PollTask { target, reading, details }
     }
 }
 
@@ -166,10 +178,11 @@ async fn poll(
     mut reader: LoadReader,
     mut ticks: Interval,
     sender: watch::Sender<Reading>,
-    latencies: Arc<Mutex<LatencySubscription>>,
+    details: Arc<Details>,
     announce_change: impl Fn(),
 ) {
     let mut probe = Probe::new(address);
+    let mut adapters = AdapterReader::default();
     let mut last_answer = Instant::now();
     let mut latencies_due = last_answer;
     while !sender.is_closed() {
@@ -177,6 +190,9 @@ async fn poll(
         let reading = match reader.read(&mut probe).await {
             Ok(load) => {
                 last_answer = Instant::now();
+                if let Some(reports) = adapters.read_if_changed(&mut probe, &load).await {
+                    *details.adapters.lock() = Some(Arc::new(reports));
+                }
                 Reading::Fresh(load)
             }
             Err(cause) if last_answer.elapsed() >= STALE_AFTER => Reading::Stale(cause),
@@ -188,7 +204,7 @@ async fn poll(
         }
         if last_answer >= latencies_due {
             latencies_due = last_answer + LATENCY_INTERVAL;
-            read_latencies(&mut probe, &latencies).await;
+            read_latencies(&mut probe, &details.latencies).await;
         }
     }
 }

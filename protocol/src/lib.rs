@@ -3,6 +3,7 @@
 //! Programs of different releases run side by side during an upgrade, and logs outlive them all. So a field is never
 //! removed or renamed, and a reader asks only for the fields that it needs.
 
+mod adapters;
 mod error;
 mod latency;
 pub mod lenient;
@@ -10,6 +11,9 @@ pub mod limits;
 mod load;
 mod record;
 
+pub use adapters::{
+    ADAPTER_LIST_VARIABLE, ADAPTER_REPORTS_PATH, AdapterList, AdapterReport, AdapterReports, AdapterSource,
+};
 pub use error::{ErrorBody, ErrorDetail, REQUEST_FAILED_TYPE, SHOULD_RETRY_HEADER};
 pub use latency::{Buckets, Latencies};
 pub use load::{EngineLoad, GatewayLoad, Load, STALE_AFTER};

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Latencies;
+use crate::{AdapterReport, Latencies};
 
 /// A reading outlives this much failure, so one lost packet raises no alarm.
 pub const STALE_AFTER: Duration = Duration::from_secs(3);
@@ -35,6 +35,16 @@ pub struct EngineLoad {
     /// With a file of API keys, how often those have changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key_changes: Option<u32>,
+    /// With a file of adapters, the version of the list in it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adapter_list_version: Option<u32>,
+    /// If it takes adapters, a number that changes whenever their reports do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adapter_changes: Option<u32>,
+    /// With `?adapters=true`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub adapters: Option<Vec<AdapterReport>>,
     /// With `?latency=true`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
@@ -56,6 +66,9 @@ pub struct GatewayLoad {
     /// With a file of API keys, how often those have changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key_changes: Option<u32>,
+    /// With a file of adapters, the version of the list in it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adapter_list_version: Option<u32>,
 }
 
 /// Any server's `/load` as it is read. vLLM gives only the count.
@@ -75,6 +88,8 @@ pub struct Load {
     /// What a gateway knew to be on the engines at that instant.
     pub on_engines: Option<u32>,
     pub key_changes: Option<u32>,
+    pub adapter_list_version: Option<u32>,
+    pub adapter_changes: Option<u32>,
 }
 
 #[derive(Deserialize)]
@@ -91,6 +106,8 @@ struct ReportedLoad {
     queued: Option<u32>,
     on_engines: Option<u32>,
     key_changes: Option<u32>,
+    adapter_list_version: Option<u32>,
+    adapter_changes: Option<u32>,
 }
 
 impl TryFrom<ReportedLoad> for Load {
@@ -109,6 +126,8 @@ impl TryFrom<ReportedLoad> for Load {
             queued: reply.queued.unwrap_or_default(),
             on_engines: reply.on_engines,
             key_changes: reply.key_changes,
+            adapter_list_version: reply.adapter_list_version,
+            adapter_changes: reply.adapter_changes,
         })
     }
 }
@@ -159,12 +178,14 @@ mod tests {
             request_seconds_total: 7.5,
             draining: true,
             key_changes: Some(5),
+            adapter_list_version: Some(6),
         };
         let expected = Load {
             requests: 4,
             queued: 2,
             on_engines: Some(3),
             key_changes: Some(5),
+            adapter_list_version: Some(6),
             request_seconds_total: Some(7.5),
             draining: true,
             ..Load::default()

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub struct RequestRecord {
     pub request_id: String,
     pub model: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adapter: Option<String>,
     pub arrived_at: Option<Timestamp>,
     pub gateway_wait_ms: f64,
     pub finish_reason: &'static str,
@@ -61,6 +63,7 @@ mod tests {
         let record = RequestRecord {
             request_id: "cmpl-1".into(),
             model: "chat".into(),
+            adapter: None,
             arrived_at: Some(arrived_at),
             gateway_wait_ms: 12.5,
             finish_reason: "stop",

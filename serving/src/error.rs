@@ -60,6 +60,10 @@ impl ApiError {
 
     pub fn unknown_model(asked: &str, served: &[String]) -> Self {
         let message = format!("The model `{asked:.256}` does not exist. This server has: {}.", served.join(", "));
+        Self::model_not_found(message)
+    }
+
+    pub fn model_not_found(message: String) -> Self {
         let error = Self::status(StatusCode::NOT_FOUND, message).because("the request names another model");
         Self { kind: "NotFoundError", param: Some("model".into()), ..error }
     }

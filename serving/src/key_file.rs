@@ -1,26 +1,16 @@
 //! A file of API keys, one a line, which is read again whenever it changes.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::{Path, PathBuf},
-    sync::{Arc, Weak},
-    thread,
-    time::Duration,
-};
+use std::path::Path;
 
-use parking_lot::RwLock;
+use tokio::sync::watch;
 use tracing::{info, warn};
 
-/// The kubelet replaces a Secret's files by swapping a link above them, which a watch on the file would miss.
-const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// The most that a Secret holds.
-const MAX_FILE_BYTES: u64 = 1 << 20;
+use crate::followed_file::{follow, read_text};
 
 /// The keys, or why there are none.
 type Contents = Result<Vec<blake3::Hash>, String>;
 
-pub struct KeyFile(Arc<RwLock<State>>);
+pub struct KeyFile(watch::Receiver<State>);
 
 struct State {
     contents: Contents,
@@ -32,33 +22,23 @@ impl KeyFile {
     pub fn follow(path: &Path) -> Self {
         let contents = read(path);
         log(path, &contents);
-        let state = Arc::new(RwLock::new(State { contents, num_changes: 0 }));
         let path = path.to_owned();
-        let weak = Arc::downgrade(&state);
-        thread::spawn(move || poll(path, weak));
-        Self(state)
+        Self(follow(State { contents, num_changes: 0 }, move |state| {
+            let contents = read(&path);
+            if contents == state.contents {
+                return None;
+            }
+            log(&path, &contents);
+            Some(State { contents, num_changes: state.num_changes + 1 })
+        }))
     }
 
     pub fn contains(&self, key: blake3::Hash) -> bool {
-        self.0.read().contents.as_ref().is_ok_and(|keys| keys.contains(&key))
+        self.0.borrow().contents.as_ref().is_ok_and(|keys| keys.contains(&key))
     }
 
     pub fn num_changes(&self) -> u32 {
-        self.0.read().num_changes
-    }
-}
-
-fn poll(path: PathBuf, state: Weak<RwLock<State>>) {
-    loop {
-        thread::sleep(POLL_INTERVAL);
-        let Some(state) = state.upgrade() else { return };
-        let contents = read(&path);
-        if contents != state.read().contents {
-            log(&path, &contents);
-            let mut state = state.write();
-            state.contents = contents;
-            state.num_changes += 1;
-        }
+        self.0.borrow().num_changes
     }
 }
 
@@ -70,23 +50,12 @@ fn log(path: &Path, contents: &Contents) {
 }
 
 fn read(path: &Path) -> Contents {
-    let bytes = read_bytes(path).map_err(|error| error.to_string())?;
-    // A byte order mark chooses UTF-16, as PowerShell writes it.
-    let (text, _, _) = encoding_rs::UTF_8.decode(&bytes);
+    let text = read_text(path).map_err(|error| error.to_string())?;
     let keys = parse(&text);
     if keys.is_empty() {
         return Err("the file has no keys".into());
     }
     Ok(keys.into_iter().map(|key| blake3::hash(key.as_bytes())).collect())
-}
-
-fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(io::Error::other("the file is larger than 1 MiB"));
-    }
-    Ok(bytes)
 }
 
 fn parse(text: &str) -> Vec<&str> {

@@ -3,10 +3,13 @@
 //! The engine and the gateway accept connections, check keys and word errors with the same code, so that a client
 //! cannot tell which of them it has reached. The gateway and the operator poll pods with the same [`Probe`].
 
+mod adapter_list;
+mod adapter_reader;
 mod body_budget;
 mod body_guard;
 mod connections;
 mod error;
+mod followed_file;
 mod key;
 mod key_file;
 mod listen;
@@ -17,6 +20,8 @@ mod refusals;
 mod signals;
 mod unread_body;
 
+pub use adapter_list::follow_adapter_list;
+pub use adapter_reader::AdapterReader;
 pub use body_budget::{BodyBudget, Caller};
 pub use body_guard::hold_until_sent;
 pub use connections::Connections;

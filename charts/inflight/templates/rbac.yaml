@@ -24,7 +24,7 @@ rules:
     resources: [deployments]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
-    resources: [services, serviceaccounts]
+    resources: [services, serviceaccounts, configmaps]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]

@@ -1,5 +1,6 @@
 //! The chart's operator, with the chart's rights, on a real Kubernetes. `make test` and `e2e/test.sh` run these.
 
+mod adapters;
 mod chart;
 mod custom_metrics;
 mod devices;

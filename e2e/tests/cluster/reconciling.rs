@@ -152,6 +152,7 @@ async fn applies() -> Result<u64> {
     let metrics = kubectl("get --raw /metrics").await?;
     let kinds = [
         "inferencedeployments",
+        "configmaps",
         "deployments",
         "services",
         "poddisruptionbudgets",

@@ -16,7 +16,10 @@ async fn mistakes_are_refused_at_apply_with_their_cause() {
     let too_long = "a".repeat(56);
     let mut asleep_with_no_gateway = with("autoscaling", json!({"minReplicas": 0, "maxReplicas": 2}));
     asleep_with_no_gateway["gateway"] = json!({"enabled": false});
+    let sql = json!({"name": "sql", "source": "org/sql"});
     let cases = [
+        ("adapter-twice", json!({"model": {"name": "m", "adapters": [sql, sql]}}), "Duplicate value"),
+        ("vllm-adapter", json!({"model": {"name": "m", "adapters": [sql]}, "engine": {"runtime": "VLLM"}}), "--lora"),
         (
             "bounds",
             with("autoscaling", json!({"minReplicas": 3, "maxReplicas": 2})),

@@ -25,6 +25,7 @@ pub fn time_all(config: &ModelConfig, sizes: &Sizes, cases: &[StepCase], report:
     // The mixed case adds a prompt to the largest batch.
     let max_sequences = sizes.largest_batch + 1;
     let limits = DecoderLimits {
+        lora: None,
         max_rows: sizes.step_rows,
         max_scored_rows: max_sequences,
         max_sequences,

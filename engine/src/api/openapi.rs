@@ -1,11 +1,15 @@
 //! `GET /openapi.json`. The schemas come from the types that read requests and write `/load`, so they cannot drift.
 
+use std::sync::Arc;
+
 use axum::Json;
+use axum::extract::State;
 use inflight_protocol::EngineLoad;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
+use super::lora::{LoadParams, UnloadParams};
 use super::openai::chat::ChatParams;
 use super::openai::completions::CompletionParams;
 use super::openai::messages::ConversationParams;
@@ -13,7 +17,7 @@ use super::openai::params::Params;
 use super::openai::structured::StructuredParams;
 use super::openai::tools::ToolParams;
 use super::tokenize::{DetokenizeParams, TokenizeParams};
-use crate::generate::SamplingSpec;
+use crate::generate::{Generator, SamplingSpec};
 
 fn schema<T: JsonSchema>() -> Value {
     let mut settings = SchemaSettings::draft2020_12();
@@ -45,7 +49,7 @@ fn get(summary: &str) -> Value {
     json!({"get": {"summary": summary, "responses": {"200": {"description": summary}}}})
 }
 
-pub async fn openapi() -> Json<Value> {
+pub async fn openapi(State(generator): State<Arc<Generator>>) -> Json<Value> {
     let shared = [schema::<Params>(), schema::<SamplingSpec>(), schema::<StructuredParams>()];
     let with_shared = |own: &[Value]| json!({"allOf": ([own, &shared].concat())});
     let chat = with_shared(&[schema::<ConversationParams>(), schema::<ChatParams>(), schema::<ToolParams>()]);
@@ -53,8 +57,9 @@ pub async fn openapi() -> Json<Value> {
     let tokenize = json!({"anyOf": [schema::<TokenizeParams>(), schema::<ConversationParams>()]});
     let mut load = get("The requests in flight right now");
     load["get"]["responses"]["200"]["content"] = content(schema::<EngineLoad>());
-    load["get"]["parameters"] = json!([{"name": "latency", "in": "query", "schema": {"type": "boolean"}}]);
-    Json(json!({
+    load["get"]["parameters"] =
+        ["latency", "adapters"].map(|name| json!({"name": name, "in": "query", "schema": {"type": "boolean"}})).into();
+    let mut document = json!({
         "openapi": "3.1.0",
         "info": {"title": "Inflight engine", "version": env!("CARGO_PKG_VERSION")},
         "components": {"securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
@@ -72,5 +77,10 @@ pub async fn openapi() -> Json<Value> {
             "/metrics": get("Prometheus metrics"),
             "/version": get("The engine's version"),
         },
-    }))
+    });
+    if generator.options.allow_runtime_lora_updating {
+        document["paths"]["/v1/load_lora_adapter"] = post("Load a LoRA adapter", schema::<LoadParams>());
+        document["paths"]["/v1/unload_lora_adapter"] = post("Unload a LoRA adapter", schema::<UnloadParams>());
+    }
+    Json(document)
 }

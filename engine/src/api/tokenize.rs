@@ -55,7 +55,7 @@ pub async fn tokenize(State(generator): State<Arc<Generator>>, body: RawBody) ->
     let tokenized = generator.off_thread(body.workload(), move |generator| {
         let body = body.json()?;
         let params: TokenizeParams = body.parse()?;
-        generator.model.check_name(params.model.as_deref())?;
+        generator.lora_named(params.model.as_deref())?;
         refuse_unsupported(&body.parse()?)?;
         let add_special_tokens = params.add_special_tokens.unwrap_or(params.prompt.is_some());
         let text = match params.prompt {
@@ -76,7 +76,7 @@ pub async fn detokenize(State(generator): State<Arc<Generator>>, body: RawBody) 
     let detokenized = generator.off_thread(body.workload(), move |generator| {
         let body = body.json()?;
         let params: DetokenizeParams = body.parse()?;
-        generator.model.check_name(params.model.as_deref())?;
+        generator.lora_named(params.model.as_deref())?;
         let limit = generator.engine.limits.max_model_len.max(ALWAYS_DECODED_TOKENS);
         in_one_call("tokens", params.tokens.len(), limit, "tokens")?;
         known_tokens("tokens", params.tokens.iter().copied(), generator.model.vocab_size)?;

@@ -1,6 +1,8 @@
 //! The command line. Flags that vLLM has keep vLLM's names, and the module `vllm` handles those that we lack.
 
 mod check;
+mod lora;
+mod precision;
 mod python;
 mod values;
 mod vllm;
@@ -16,6 +18,8 @@ use serde_json::{Map, Value};
 use crate::parsers::ToolFormat;
 
 pub use self::check::check;
+pub use self::lora::LoraArgs;
+pub use self::precision::{KvCacheDtype, Quantization};
 pub use self::values::ContextLength;
 pub use self::vllm::Translation;
 
@@ -86,7 +90,7 @@ pub enum Command {
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelArgs {
-    /// A hub id such as HuggingFaceTB/SmolLM2-135M-Instruct, or a folder
+    /// A hub id such as HuggingFaceTB/SmolLM2-135M-Instruct, a folder, or a folder in a bucket: s3://, gs:// or az://
     #[arg(value_name = "MODEL", required_unless_present = "model")]
     model_tag: Option<String>,
     /// The same as MODEL
@@ -95,7 +99,7 @@ pub struct ModelArgs {
     /// A branch, tag or commit on the hub
     #[arg(long, default_value = "main")]
     pub revision: String,
-    /// Take the tokenizer and chat template from this hub id or folder
+    /// Take the tokenizer and chat template from this hub id, folder or bucket
     #[arg(long)]
     pub tokenizer: Option<String>,
     /// The tokenizer's revision [default: --revision, or main for another repository]
@@ -134,17 +138,9 @@ pub enum Device {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Quantization {
-    /// The checkpoint's own 16 bits
-    None,
-    /// Weights and activations in 8 bits, made at load from the ordinary checkpoint; on a CPU only
-    Int8,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum LoadFormat {
     /// The model's safetensors
-    #[value(alias = "safetensors")]
+    #[value(aliases = ["safetensors", "runai_streamer"])]
     Auto,
     /// Random weights in the config's shapes, for timing
     Dummy,
@@ -206,15 +202,20 @@ pub struct ServeArgs {
     /// Where the model runs
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     pub device: Device,
-    /// The precision of the linear layers. Checkpoints that are already quantized are not supported
+    /// The precision of the linear layers. A quantized checkpoint needs no flag
     #[arg(short, long, value_enum, ignore_case = true, default_value = "none")]
     pub quantization: Quantization,
+    /// The precision of the KV cache
+    #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
+    pub kv_cache_dtype: KvCacheDtype,
     /// Where the weights come from
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     pub load_format: LoadFormat,
 
     #[command(flatten)]
     pub capacity: CapacityArgs,
+    #[command(flatten)]
+    pub lora: LoraArgs,
     #[command(flatten)]
     pub listen: ListenArgs,
     #[command(flatten)]
@@ -321,6 +322,9 @@ pub struct ApiArgs {
     /// Put `usage` in every chunk of every stream
     #[arg(long)]
     pub enable_force_include_usage: bool,
+    /// Open the routes that load and unload adapters, with which any caller can make the engine read files and buckets
+    #[arg(long, env = "VLLM_ALLOW_RUNTIME_LORA_UPDATING", value_parser = values::is_true)]
+    pub allow_runtime_lora_updating: bool,
     /// Return X-Request-Id on replies
     #[arg(long)]
     pub enable_request_id_headers: bool,

@@ -1,5 +1,6 @@
 //! Parsers for the values of flags.
 
+use std::convert::Infallible;
 use std::num::NonZeroUsize;
 
 use serde::de::DeserializeOwned;
@@ -9,6 +10,11 @@ pub fn share(text: &str) -> Result<f64, &'static str> {
         Ok(share) if share > 0.0 && share <= 1.0 => Ok(share),
         _ => Err("it must be above 0 and at most 1"),
     }
+}
+
+/// As vLLM reads a variable: anything else is false.
+pub fn is_true(text: &str) -> Result<bool, Infallible> {
+    Ok(["1", "true"].contains(&text.trim().to_lowercase().as_str()))
 }
 
 pub fn json<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {

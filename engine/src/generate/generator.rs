@@ -17,11 +17,13 @@ use super::{Reply, ServedModel, Workload};
 use crate::cli::ApiArgs;
 use crate::constraint::{Compiled, Compiler, Cost, TrialError, Trials};
 use crate::load::{QueueLimit, QueueLimits};
+use crate::lora::LoraRegistry;
 use crate::runner::Engine;
 
 pub struct Generator {
     pub engine: Engine,
     pub model: ServedModel,
+    pub loras: Arc<LoraRegistry>,
     pub(crate) options: ApiArgs,
     pub(crate) api_keys: ApiKeys,
     /// Once it is cancelled, open replies end with an error.
@@ -46,6 +48,7 @@ impl Generator {
             api_keys: ApiKeys::new(&options.api_key, options.api_key_file.as_deref()),
             engine,
             model,
+            loras: Arc::default(),
             options,
             drain_timed_out: CancellationToken::new(),
             compiler: OnceLock::new(),
@@ -59,8 +62,26 @@ impl Generator {
         Self { trials: Some(Trials::new()), ..self }
     }
 
-    /// Queues the request's sequences, once its grammar is compiled.
+    /// The adapter that a request's `model` names. It is `None` for the base, which a request that names none gets.
+    pub(crate) fn lora_named(&self, model: Option<&str>) -> Result<Option<String>, ApiError> {
+        match model {
+            None | Some("") => Ok(None),
+            Some(name) if self.model.names.iter().any(|served| served == name) => Ok(None),
+            Some(name) if self.loras.knows(name) => Ok(Some(name.to_owned())),
+            Some(other) => {
+                let loras = self.loras.served().into_iter().map(|lora| lora.name);
+                Err(ApiError::unknown_model(other, &Vec::from_iter(self.model.names.iter().cloned().chain(loras))))
+            }
+        }
+    }
+
+    /// Queues the request's sequences, once its adapter is loaded and its grammar compiled.
     pub(crate) async fn submit(self: &Arc<Self>, mut prepared: PreparedRequest) -> Result<Reply, ApiError> {
+        if let Some(name) = &prepared.common.call.lora {
+            let lora = self.drain_timed_out.run_until_cancelled(self.loras.get(name)).await;
+            let shut_down = || ApiError::unavailable("this server shut down before the adapter had loaded");
+            prepared.common.lora = Some(lora.ok_or_else(shut_down)??);
+        }
         let workload = self.workload_to_enqueue(&prepared).await?;
         let generator = Arc::clone(self);
         let enqueue = move || {

@@ -65,12 +65,13 @@ impl Generator {
         let mut common = Request {
             id: request.id,
             arrival_time: arrival.time,
-            call: Arc::new(self.call_info(arrival, request.n, &sampling)),
+            call: Arc::new(self.call_info(arrival, request.lora, request.n, &sampling)),
             prompt: Vec::new(),
             prompt_edits: PromptEdits::default(),
             prompt_logprobs: request.prompt_logprobs.or(echoed_logprobs),
             priority: request.priority,
             cache_salt: request.cache_salt.map(|salt| blake3::hash(salt.as_bytes())),
+            lora: None,
             sampling: SamplingParams { num_logprobs: request.num_logprobs, ..sampling },
             stop,
             skip_special_tokens: request.skip_special_tokens,
@@ -168,11 +169,12 @@ impl Generator {
         })
     }
 
-    fn call_info(&self, arrival: Arrival, n: usize, sampling: &SamplingParams) -> CallInfo {
+    fn call_info(&self, arrival: Arrival, lora: Option<String>, n: usize, sampling: &SamplingParams) -> CallInfo {
         CallInfo {
             arrived_at: SystemTime::now() - (self.engine.clock.now() - arrival.time),
             waited: arrival.waited,
             trace_headers: arrival.trace_headers,
+            lora,
             n,
             temperature: sampling.temperature,
             top_p: sampling.top_p,

@@ -11,6 +11,8 @@ use crate::constraint::Shape;
 pub struct GenerateRequest {
     /// Names its sequences in logs and spans.
     pub id: String,
+    /// The name of an adapter.
+    pub lora: Option<String>,
     pub input: Input,
     pub add_special_tokens: bool,
     /// Choices for each prompt.
@@ -39,6 +41,7 @@ impl GenerateRequest {
     pub fn new(id: String, input: Input) -> Self {
         Self {
             id,
+            lora: None,
             // A chat template writes them itself.
             add_special_tokens: !matches!(input, Input::Conversation(_)),
             input,

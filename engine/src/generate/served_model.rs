@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use inflight_serving::ApiError;
 use serde_json::{Map, Value};
 
 use super::SamplingSpec;
@@ -11,7 +10,7 @@ use crate::text::ChatTemplate;
 pub struct ServedModel {
     /// Requests may use any. Replies and metrics carry the first.
     pub names: Vec<String>,
-    /// The hub id or folder.
+    /// The hub id, folder or bucket's URL.
     pub root: String,
     pub vocab_size: usize,
     /// The model is not meant to write these, such as the tokens that stand for an image.
@@ -24,15 +23,4 @@ pub struct ServedModel {
     pub default_max_tokens: Option<usize>,
     /// Longer replies are cut to this.
     pub max_tokens_limit: Option<usize>,
-}
-
-impl ServedModel {
-    /// A request that names no model gets this one.
-    pub(crate) fn check_name(&self, name: Option<&str>) -> Result<(), ApiError> {
-        match name {
-            None | Some("") => Ok(()),
-            Some(name) if self.names.iter().any(|served| served == name) => Ok(()),
-            Some(other) => Err(ApiError::unknown_model(other, &self.names)),
-        }
-    }
 }

@@ -30,6 +30,7 @@ pub async fn ready(State(generator): State<Arc<Generator>>) -> Result<(), ApiErr
 #[derive(Deserialize)]
 pub struct LoadQuery {
     latency: Option<String>,
+    adapters: Option<String>,
 }
 
 pub async fn load(
@@ -37,12 +38,29 @@ pub async fn load(
     query: Result<Query<LoadQuery>, QueryRejection>,
 ) -> Result<Json<EngineLoad>, ApiError> {
     let query = query.map_err(|rejection| ApiError::status(rejection.status(), rejection.body_text()))?;
-    let latency = match query.latency.as_deref().map(str::to_ascii_lowercase).as_deref() {
-        Some("true" | "1") => Some(generator.engine.metrics.latencies()),
-        Some("false" | "0") | None => None,
-        Some(_) => return Err(ApiError::invalid("latency", "latency must be true or false")),
+    let mut load = EngineLoad {
+        key_changes: generator.api_keys.num_changes(),
+        adapter_changes: generator.loras.num_changes(),
+        adapter_list_version: generator.loras.list_version(),
+        ..generator.engine.load.read()
     };
-    Ok(Json(EngineLoad { latency, key_changes: generator.api_keys.num_changes(), ..generator.engine.load.read() }))
+    if is_asked("latency", query.latency.as_deref())? {
+        load.latency = Some(generator.engine.metrics.latencies());
+    }
+    if is_asked("adapters", query.adapters.as_deref())? {
+        let reports = generator.loras.reports();
+        load.adapter_list_version = reports.adapter_list_version;
+        load.adapters = Some(reports.adapters);
+    }
+    Ok(Json(load))
+}
+
+fn is_asked(param: &str, value: Option<&str>) -> Result<bool, ApiError> {
+    match value.map(str::to_ascii_lowercase).as_deref() {
+        Some("true" | "1") => Ok(true),
+        Some("false" | "0") | None => Ok(false),
+        Some(_) => Err(ApiError::invalid(param, format!("{param} must be true or false"))),
+    }
 }
 
 pub async fn metrics(State(generator): State<Arc<Generator>>) -> Response {

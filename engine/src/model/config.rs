@@ -1,16 +1,16 @@
 //! A model as a list of layer descriptions, which say nothing of its family or of how its weights are stored.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
-use inflight_kernels::{AttentionShape, Cpu, DeltaNetShape, KernelSet, KvLayout};
+use inflight_kernels::{AttentionShape, Cpu, DeltaNetShape, Encoding, KernelSet, KvDtype, KvLayout};
 use serde_json::{Map, Value};
 
+use super::checkpoint::Quantization;
 use super::operations::{AttentionSpec, ExpertsSpec, OperationSpec};
 use super::tensor_spec::{LinearSpec, NormSpec};
 use super::unsupported::unsupported;
-use super::{checkpoint, families, overrides};
-
-/// Weights are kept in 16 bits.
-const BYTES_PER_WEIGHT: usize = 2;
+use super::{families, overrides};
 
 pub struct ModelConfig {
     pub vocab_size: usize,
@@ -27,6 +27,9 @@ pub struct ModelConfig {
     pub logit_softcap: Option<f32>,
     /// Pieces of the names that published checkpoints have, each with the piece that the descriptions have in its place.
     pub renames: &'static [(&'static str, &'static str)],
+    pub quantization: Option<Arc<Quantization>>,
+    /// Not the model's own, but chosen by a flag.
+    pub kv_dtype: KvDtype,
 }
 
 #[derive(Clone, Copy)]
@@ -76,8 +79,8 @@ impl ModelConfig {
             overrides::apply(saved, overrides)
         };
         family.fill_in_defaults(&mut json);
-        checkpoint::ensure_format_is_supported(&json)?;
-        let config = (family.describe)(&json)?;
+        let quantization = Quantization::from_json(&json)?.map(Arc::new);
+        let config = Self { quantization, ..(family.describe)(&json)? };
         ensure!(config.attention_layers().next().is_some(), "none of its layers is attention");
         Ok(config)
     }
@@ -94,6 +97,7 @@ impl ModelConfig {
     pub fn kv_layout(&self) -> KvLayout {
         let owners = self.attention_layers().filter(|attention| attention.shares_cache_of.is_none());
         KvLayout::new(&owners.map(|attention| attention.shape).collect::<Vec<AttentionShape>>())
+            .with_dtype(self.kv_dtype)
     }
 
     /// Of each recurrent layer, in order.
@@ -106,14 +110,20 @@ impl ModelConfig {
         self.state_shapes().map(|shape| (shape.matrix_numbers() + shape.history_numbers()) * size_of::<f32>()).sum()
     }
 
-    /// What a GPU needs for this model.
-    pub fn kernel_sets(&self) -> Vec<KernelSet> {
+    /// What a GPU needs for this model, if its weights get this `rounding` at load.
+    pub fn kernel_sets(&self, rounding: Option<Encoding>) -> Vec<KernelSet> {
+        let stored = self.quantization.iter().flat_map(|quantization| quantization.format.encodings());
+        let encodings = Vec::from_iter(stored.chain(rounding));
         let mut wanted = vec![KernelSet::Common];
         for sublayer in self.layers.iter().flat_map(LayerSpec::sublayers) {
             if sublayer.output_norm.is_some() || self.logit_softcap.is_some() {
                 wanted.push(KernelSet::Extras);
             }
             wanted.extend(sublayer.operation.kernel_sets());
+        }
+        wanted.extend(encodings.iter().copied().map(KernelSet::Quantized));
+        if self.operations().any(|operation| operation.experts().is_some()) {
+            wanted.extend(encodings.iter().copied().map(KernelSet::QuantizedExperts));
         }
         let mut distinct = Vec::new();
         for set in wanted {
@@ -130,7 +140,7 @@ impl ModelConfig {
 
     /// Needs no GPU and no weights.
     pub fn ensure_gpu_has_kernels(&self) -> Result<()> {
-        for set in self.kernel_sets() {
+        for set in self.kernel_sets(None) {
             if let Err(error) = set.ensure_is_supported() {
                 return Err(unsupported(format!("{error} (--device cpu serves without the GPU)")));
             }
@@ -143,13 +153,5 @@ impl ModelConfig {
         let dense = self.operations().flat_map(OperationSpec::matrices).map(LinearSpec::num_weights);
         let of_experts = |spec: &ExpertsSpec| spec.matrices.weights_of_one_expert().saturating_mul(experts_used(spec));
         dense.chain(self.operations().filter_map(OperationSpec::experts).map(of_experts)).fold(0, usize::saturating_add)
-    }
-
-    /// Of every matrix, in 16 bits.
-    pub fn weight_bytes(&self) -> usize {
-        let outside_layers: usize =
-            [&self.embedding].into_iter().chain(&self.lm_head).map(LinearSpec::num_weights).sum();
-        let in_layers = self.layer_weights(|experts| experts.matrices.num_experts);
-        in_layers.saturating_add(outside_layers).saturating_mul(BYTES_PER_WEIGHT)
     }
 }

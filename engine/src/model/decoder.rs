@@ -5,10 +5,11 @@ use inflight_kernels::Precision::{Half, Single};
 use inflight_kernels::{Backend, Batch, CacheSlots, Choice, Error, KvLayout, Norm, Picks, StateSlots, Update};
 
 use super::config::LayerSpec;
+use super::linear::LoraSlots;
 use super::loader::{Embedding, Loader};
 use super::operations::{ForwardContext, Operation};
 use super::scratch::{Scratch, ScratchPlan};
-use super::{Executor, ModelConfig, Weights};
+use super::{Executor, LoraLimits, LoraWeights, ModelConfig, SlotReservation, Weights};
 use crate::kv::CacheShape;
 
 /// The largest step. Every buffer is made for it at the start.
@@ -19,6 +20,7 @@ pub struct DecoderLimits {
     pub max_sequences: usize,
     /// The longest sequence. Some RoPEs depend on it.
     pub max_positions: usize,
+    pub lora: Option<LoraLimits>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -34,6 +36,8 @@ pub struct CacheSize {
 pub enum NoRoomFor {
     #[error("there is no room for the buffers of the largest step")]
     Buffers,
+    #[error("there is no room for the adapters' slots; lower --max-loras or --max-lora-rank")]
+    LoraSlots,
     #[error("there is no room for a KV cache of {} blocks", .0.num_blocks)]
     KvCache(CacheSize),
 }
@@ -65,6 +69,7 @@ struct Model<B: Backend> {
     logit_softcap: Option<f32>,
     kv_cache: B::KvCache,
     states: Vec<B::States>,
+    lora_slots: LoraSlots<B>,
     buffers: Buffers<B>,
 }
 
@@ -98,7 +103,8 @@ impl<B: Backend> Model<B> {
             device.add_norm(residual, None, None, embedded)?;
         }
         let (kv_cache, states) = (&mut self.kv_cache, &mut self.states[..]);
-        let mut context = ForwardContext { device, scratch, kv_cache, states, residual, embedded: embedded.as_ref() };
+        let (embedded, adapters) = (embedded.as_ref(), &self.lora_slots.on_device[..]);
+        let mut context = ForwardContext { device, scratch, kv_cache, states, residual, embedded, adapters };
 
         // A sublayer's update is added by the kernel that normalises the next one's input.
         let mut last_scales = None;
@@ -124,7 +130,7 @@ impl<B: Backend> Model<B> {
 }
 
 impl<B: Backend> Decoder<B> {
-    /// `cache_size` is asked last, when all else has taken its memory.
+    /// `cache_size` is asked last, when all else but the adapters' slots has taken its memory.
     pub fn load(
         mut backend: B,
         config: &ModelConfig,
@@ -132,7 +138,7 @@ impl<B: Backend> Decoder<B> {
         limits: DecoderLimits,
         cache_size: impl FnOnce(&B) -> Result<CacheSize>,
     ) -> Result<Self> {
-        let mut loader = Loader::new(&backend, weights, limits.max_rows, limits.max_positions);
+        let mut loader = Loader::new(&backend, weights, limits, config.kv_dtype);
         let embedding = loader.embedding(&config.embedding, config.embedding_scale)?;
         let mut sublayers = Vec::new();
         for (index, layer) in config.layers.iter().enumerate() {
@@ -140,9 +146,10 @@ impl<B: Backend> Decoder<B> {
             sublayers.extend(load_layer(&mut loader, layer)?);
         }
         let final_norm = loader.norm(&config.final_norm)?;
-        let lm_head = config.lm_head.as_ref().map(|lm_head| loader.matrix(lm_head)).transpose()?;
+        let lm_head = config.lm_head.as_ref().map(|lm_head| loader.lm_head(lm_head)).transpose()?;
         let buffers = Buffers::new(&backend, config, &loader.scratch, limits)
             .map_err(|error| NoRoomFor::Buffers.if_out_of_memory(error))?;
+        let mut lora_slots = loader.lora_slots;
 
         let cache_size = cache_size(&backend)?;
         let no_room = |error| NoRoomFor::KvCache(cache_size).if_out_of_memory(error);
@@ -151,9 +158,18 @@ impl<B: Backend> Decoder<B> {
             backend.kv_cache(&kv_layout, cache_size.num_blocks * kv_layout.pages_per_block()).map_err(no_room)?;
         let states = config.state_shapes().map(|shape| backend.states(shape, cache_size.num_states).map_err(no_room));
         let states = states.collect::<Result<_>>()?;
+        match limits.lora.map(|lora| lora.reservation) {
+            Some(SlotReservation::Required) => {
+                lora_slots.reserve(&backend).map_err(|error| NoRoomFor::LoraSlots.if_out_of_memory(error))?;
+            }
+            // Each adapter tries again, and reports the failure.
+            Some(SlotReservation::IfThereIsRoom) => _ = lora_slots.reserve(&backend),
+            Some(SlotReservation::WithFirstAdapter) | None => {}
+        }
 
         let logit_softcap = config.logit_softcap;
-        let model = Model { embedding, sublayers, final_norm, lm_head, logit_softcap, kv_cache, states, buffers };
+        let model =
+            Model { embedding, sublayers, final_norm, lm_head, logit_softcap, kv_cache, states, lora_slots, buffers };
         let mut decoder = Self { backend, model, kv_layout, cache_size };
         let example = decoder.cache_slots(&[0], 0, 0);
         decoder.backend.finish_loading(limits.max_sequences, &example, |device| decoder.model.forward(device))?;
@@ -218,6 +234,18 @@ impl<B: Backend> Executor for Decoder<B> {
         CacheShape { groups: self.kv_layout.groups.clone(), num_states: self.cache_size.num_states }
     }
 
+    fn num_lora_slots(&self) -> usize {
+        self.model.lora_slots.num_slots()
+    }
+
+    fn reserve_lora_slots(&mut self) -> Result<()> {
+        self.model.lora_slots.reserve(&self.backend).map_err(|error| NoRoomFor::LoraSlots.if_out_of_memory(error))
+    }
+
+    fn write_lora(&mut self, slot: usize, weights: &LoraWeights) -> Result<()> {
+        self.model.lora_slots.write(&self.backend, slot, weights)
+    }
+
     fn start_forward(&mut self, batch: &Batch) -> Result<()> {
         Ok(self.backend.forward(batch, |device| self.model.forward(device))?)
     }
@@ -250,7 +278,7 @@ mod tests {
     }
 
     fn logits<B: Backend>(backend: B, config: &ModelConfig) -> Vec<f32> {
-        let limits = DecoderLimits { max_rows: 8, max_scored_rows: 1, max_sequences: 1, max_positions: 16 };
+        let limits = DecoderLimits { max_rows: 8, max_scored_rows: 1, max_sequences: 1, max_positions: 16, lora: None };
         let one_block = |_: &B| Ok(CacheSize { num_blocks: 1, num_states: 0 });
         let mut decoder = Decoder::load(backend, config, &Weights::random(config), limits, one_block).unwrap();
         let mut batch = Batch { scored_rows: vec![7], ..Batch::default() };

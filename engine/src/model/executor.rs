@@ -1,8 +1,9 @@
 //! What the rest of the engine knows of a model.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use inflight_kernels::{Batch, Choice, Pick, Picks};
 
+use super::LoraWeights;
 use crate::kv::CacheShape;
 
 /// A step is a forward pass and then a pick. Both are only started, and its tokens are waited for later:
@@ -20,6 +21,21 @@ pub trait Executor: Send {
     /// What each sequence needs of the cache.
     fn cache_shape(&self) -> CacheShape {
         CacheShape::full_attention()
+    }
+
+    /// How many adapters one step can use.
+    fn num_lora_slots(&self) -> usize {
+        0
+    }
+
+    /// Must have succeeded before a slot is written. The model serves on even if it fails.
+    fn reserve_lora_slots(&mut self) -> Result<()> {
+        bail!("this model takes no adapters")
+    }
+
+    /// Steps that have been started keep what the slot held.
+    fn write_lora(&mut self, _slot: usize, _weights: &LoraWeights) -> Result<()> {
+        bail!("this model takes no adapters")
     }
 
     fn start_forward(&mut self, batch: &Batch) -> Result<()>;

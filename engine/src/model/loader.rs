@@ -1,19 +1,25 @@
 //! Moves weights from the checkpoint to the device, and hands out buffers and places in the caches.
 
 use anyhow::Result;
-use inflight_kernels::{Backend, Norm, Precision};
+use inflight_kernels::{Backend, CacheScales, KvDtype, Norm, Precision};
 
-use super::checkpoint::{Projection, Weights};
+use super::checkpoint::{Matrices, Parts, Projection, Weights};
 use super::config::EmbeddingScale;
+use super::linear::{Linear, LoraSlots};
 use super::scratch::{BufferId, BufferShape, ScratchPlan};
 use super::tensor_spec::{ExpertMatricesSpec, LinearSpec, NormSpec};
+use super::unsupported::unsupported;
+use super::{DecoderLimits, LoraLimits};
 
 /// Matrices must be loaded in the order in which a step uses them: the CPU prefetches the one that was loaded next.
-pub struct Loader<'a, B> {
+pub struct Loader<'a, B: Backend> {
     pub backend: &'a B,
     pub weights: &'a Weights,
     pub max_rows: usize,
     pub max_positions: usize,
+    kv_dtype: KvDtype,
+    lora_limits: Option<LoraLimits>,
+    pub lora_slots: LoraSlots<B>,
     pub scratch: ScratchPlan,
     /// The layer that is loading.
     pub layer: usize,
@@ -29,29 +35,68 @@ pub struct Embedding<B: Backend> {
 }
 
 impl<'a, B: Backend> Loader<'a, B> {
-    pub fn new(backend: &'a B, weights: &'a Weights, max_rows: usize, max_positions: usize) -> Self {
-        let scratch = ScratchPlan::default();
-        Self { backend, weights, max_rows, max_positions, scratch, layer: 0, cache_owners: Vec::new(), num_states: 0 }
+    pub fn new(backend: &'a B, weights: &'a Weights, limits: DecoderLimits, kv_dtype: KvDtype) -> Self {
+        Self {
+            backend,
+            weights,
+            max_rows: limits.max_rows,
+            max_positions: limits.max_positions,
+            kv_dtype,
+            lora_limits: limits.lora,
+            lora_slots: LoraSlots::new(),
+            scratch: ScratchPlan::default(),
+            layer: 0,
+            cache_owners: Vec::new(),
+            num_states: 0,
+        }
     }
 
-    pub fn matrix(&self, spec: &LinearSpec) -> Result<B::Matrix> {
-        let parts = self.weights.parts(spec)?;
-        Ok(self.backend.matrix(&parts.matrices(), parts.bias.as_deref())?)
+    pub fn linear(&mut self, spec: &LinearSpec) -> Result<Linear<B>> {
+        self.linear_of(spec, self.weights.parts(spec)?.rounded_to(self.weights.rounding))
+    }
+
+    /// For routers and gates, which are small, and whose errors count for much. A CPU in int8 rounds them all the same.
+    pub fn unrounded_linear(&mut self, spec: &LinearSpec) -> Result<Linear<B>> {
+        self.linear_of(spec, self.weights.parts(spec)?)
+    }
+
+    fn linear_of(&mut self, spec: &LinearSpec, parts: Parts) -> Result<Linear<B>> {
+        let mut lora = None;
+        if let Some(limits) = self.lora_limits {
+            let shape = limits.shape_for(spec);
+            let shrunk = self.f32_buffer(shape.shrunk_width());
+            lora = Some((self.lora_slots.add_layer(spec, shape), shrunk));
+        }
+        Ok(Linear { matrix: parts.move_to(self.backend, 1)?, lora })
+    }
+
+    pub fn lm_head(&self, spec: &LinearSpec) -> Result<B::Matrix> {
+        self.weights.parts(spec)?.move_to(self.backend, 1)
     }
 
     pub fn expert_matrices(&self, spec: &ExpertMatricesSpec, projection: Projection) -> Result<B::Matrix> {
         let parts = self.weights.expert_parts(spec, projection)?;
-        Ok(self.backend.expert_matrices(spec.num_experts, &parts.matrices(), parts.bias.as_deref())?)
+        parts.rounded_to(self.weights.rounding).move_to(self.backend, spec.num_experts)
     }
 
     pub fn embedding(&self, spec: &LinearSpec, scale: EmbeddingScale) -> Result<Embedding<B>> {
         let parts = self.weights.parts(spec)?;
-        let matrices = parts.matrices();
+        let Matrices::Float(matrices) = &parts.matrices else {
+            return Err(unsupported(format!("the embedding {} is quantized", spec.parts[0].module)));
+        };
         let scale = match scale {
             EmbeddingScale::Exact(scale) => scale,
             EmbeddingScale::Rounded(scale) => matrices[0].dtype.round(scale),
         };
-        Ok(Embedding { table: self.backend.matrix(&matrices, None)?, scale })
+        Ok(Embedding { table: parts.move_to(self.backend, 1)?, scale })
+    }
+
+    /// Of the attention in `layer`. A 16-bit cache needs none.
+    pub fn cache_scales(&self, layer: usize) -> Result<CacheScales> {
+        match self.kv_dtype {
+            KvDtype::Half => Ok(CacheScales::ONE),
+            KvDtype::Fp8 => self.weights.cache_scales(&format!("model.layers.{layer}.self_attn")),
+        }
     }
 
     pub fn vector(&self, tensor: &str, len: usize) -> Result<B::Vector> {

@@ -1,9 +1,11 @@
 //! From a model's name to something that computes tokens.
 //!
-//! 1. `source` finds the model's folder, on disk or on the hub.
+//! 1. `source` finds the model's folder, on disk, on the hub or in a bucket.
 //! 2. One of the `families` turns its `config.json` into a [`ModelConfig`]: a list of layers and their tensors.
 //! 3. `checkpoint` finds those tensors, and decodes their stored format into what the kernels take.
 //! 4. `decoder` moves the layers to any backend, and runs them. Each kind of sublayer is a file in `operations`.
+//!
+//! `lora` reads adapters, which the decoder takes into slots while it serves.
 //!
 //! Only `families` knows one architecture from another, and only `checkpoint` one weight format from another. The rest
 //! of the engine sees only an [`Executor`].
@@ -14,7 +16,10 @@ mod config_json;
 mod decoder;
 mod executor;
 mod families;
+mod linear;
 mod loader;
+mod lora;
+mod lora_config;
 mod operations;
 mod overrides;
 mod rope;
@@ -27,5 +32,6 @@ pub use checkpoint::Weights;
 pub use config::ModelConfig;
 pub use decoder::{CacheSize, Decoder, DecoderLimits, NoRoomFor};
 pub use executor::Executor;
+pub use lora::{LoraLimits, LoraTargets, LoraWeights, SlotReservation};
 pub use operations::OperationSpec;
-pub use source::{ModelFolder, hub};
+pub use source::{ConfigCheck, HubSettings, ModelFolder, Needs, Sources};

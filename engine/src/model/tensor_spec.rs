@@ -35,6 +35,28 @@ pub enum Slice {
     },
 }
 
+impl Slice {
+    /// Of a list that has as many items for each of `num_rows`.
+    pub fn of<T: Copy>(self, items: &[T], num_rows: usize) -> Vec<T> {
+        let row_len = items.len() / num_rows;
+        let (index, count, run_len) = match self {
+            Self::Whole => return items.to_vec(),
+            Self::Rows { index, count, run } => (index, count, run * row_len),
+            Self::Columns { index, count } => (index, count, row_len / count),
+        };
+        Vec::from_iter(items.chunks(run_len.max(1)).skip(index).step_by(count)).concat()
+    }
+
+    /// What it takes of a list with an item for each output.
+    pub fn rows_only(self) -> Self {
+        if let Self::Columns { .. } = self { Self::Whole } else { self }
+    }
+
+    pub fn columns_only(self) -> Self {
+        if let Self::Rows { .. } = self { Self::Whole } else { self }
+    }
+}
+
 impl LinearSpec {
     /// Each module's name and its number of outputs. There is no bias.
     pub fn stacked(inputs: usize, modules: impl IntoIterator<Item = (String, usize)>) -> Self {

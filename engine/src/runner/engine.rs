@@ -6,12 +6,14 @@ use std::time::Duration;
 use anyhow::Result;
 use inflight_kernels::BLOCK_TOKENS;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::lora::SlotContents;
 use super::sequence::Sequence;
 use super::step_budget::StepBudget;
-use super::thread::{Runner, Submission};
-use super::{Event, Request};
+use super::thread::{Intake, Runner, Submission};
+use super::{Event, LoraSlotsHandle, Request};
 use crate::clock::Clock;
 use crate::kv::{CacheManager, CacheOptions};
 use crate::load::{LoadCounter, Phase, QueueLimit, QueueLimits, SequenceShare};
@@ -49,7 +51,8 @@ pub struct Engine {
     pub tokenizer: Arc<Tokenizer>,
     pub load: Arc<LoadCounter>,
     pub metrics: Arc<Metrics>,
-    intake: mpsc::Sender<Vec<Submission>>,
+    intake: mpsc::Sender<Intake>,
+    slot_contents: watch::Receiver<SlotContents>,
     failure: Arc<OnceLock<String>>,
     stopped: CancellationToken,
 }
@@ -58,12 +61,14 @@ impl Engine {
     pub fn start(parts: EngineParts) -> Result<Self> {
         let EngineParts { model_name, executor, tokenizer, limits, clock, sinks } = parts;
         let load = LoadCounter::new(limits.max_num_seqs.min(limits.max_num_batched_tokens), clock.clone());
+        let num_lora_slots = executor.num_lora_slots();
         let metrics = Arc::new(Metrics::new(&MetricLabels {
             model_name,
             max_model_len: limits.max_model_len,
             block_size: BLOCK_TOKENS,
             num_blocks: limits.num_blocks,
             prefix_caching: limits.prefix_caching,
+            num_lora_slots,
         })?);
         let (intake, submissions) = mpsc::channel();
         let failure = Arc::default();
@@ -74,9 +79,12 @@ impl Engine {
             prefix_caching: limits.prefix_caching,
         };
         let kv = CacheManager::new(&executor.cache_shape(), cache_options);
+        let (slot_sender, slot_contents) = watch::channel(SlotContents::default());
         let runner = Runner {
             executor,
-            scheduler: Scheduler::new(limits.max_num_seqs, limits.max_num_batched_tokens, kv),
+            scheduler: Scheduler::new(limits.max_num_seqs, limits.max_num_batched_tokens, kv)
+                .with_lora_slots(num_lora_slots),
+            slot_contents: slot_sender,
             step_budget: StepBudget::new(limits.target_step),
             sequences: Default::default(),
             next_id: 0,
@@ -93,7 +101,7 @@ impl Engine {
             let _on_exit = on_exit;
             runner.run(&submissions);
         })?;
-        Ok(Self { limits, clock, tokenizer, load, metrics, intake, failure, stopped })
+        Ok(Self { limits, clock, tokenizer, load, metrics, intake, slot_contents, failure, stopped })
     }
 
     /// Completes when the thread has stopped and its sinks are flushed.
@@ -106,22 +114,28 @@ impl Engine {
         self.failure.get().map(String::as_str)
     }
 
-    /// Queues the sequences of one call. They count as waiting from this moment.
+    pub fn lora_slots(&self) -> LoraSlotsHandle {
+        LoraSlotsHandle { intake: self.intake.clone(), contents: self.slot_contents.clone() }
+    }
+
+    /// Queues the sequences of one call, which have one adapter or none. They count as waiting from this moment.
     pub fn submit(&self, requests: Vec<Request>, limits: QueueLimits) -> Result<Generation, QueueLimit> {
         let prompt_lengths: Vec<usize> = requests.iter().map(|request| request.prompt.len()).collect();
-        let shares = self.load.enqueue(&prompt_lengths, limits)?;
+        let lora = requests.first().and_then(|request| request.lora.as_ref());
+        let shares = self.load.enqueue(&prompt_lengths, lora.map(|lora| &lora.name), limits)?;
         let now = self.clock.now();
         let (sender, events) = unbounded_channel();
         let submissions = requests.into_iter().zip(&shares).enumerate().map(|(index, (request, share))| {
             let (tokenizer, share) = (Arc::clone(&self.tokenizer), Arc::clone(share));
             let sequence = Sequence::new(&request, index, tokenizer, share, sender.clone(), now);
-            let Request { prompt, priority, cache_salt, prompt_logprobs, stop, .. } = request;
+            let Request { prompt, priority, cache_salt, prompt_logprobs, stop, lora, .. } = request;
+            let lora = lora.map(|lora| lora.id);
             let scores_prompt = prompt_logprobs.is_some();
-            let options = SequenceOptions { priority, cache_salt, scores_prompt, max_tokens: stop.max_tokens };
+            let options = SequenceOptions { priority, cache_salt, scores_prompt, max_tokens: stop.max_tokens, lora };
             Submission { sequence, prompt, options }
         });
         // If the thread is gone the submissions are dropped, which closes `events`.
-        let _ = self.intake.send(submissions.collect());
+        let _ = self.intake.send(Intake::Sequences(submissions.collect()));
         Ok(Generation { events, shares })
     }
 }

@@ -4,6 +4,7 @@
 //! Dropping the generation cancels the request. Events are buffered, so a slow reader never holds up a step.
 
 mod engine;
+mod lora;
 mod reply_state;
 mod reply_text;
 mod request;
@@ -13,6 +14,7 @@ mod step_budget;
 mod thread;
 
 pub use engine::{Engine, EngineParts, Generation, Limits};
+pub use lora::{Lora, LoraSlotsHandle};
 pub(crate) use reply_state::{NextChoice, ReplyState};
 pub use reply_text::StopStrings;
 pub use request::{Ending, Event, Failure, Output, Request, StopCause, StopConditions};

@@ -6,7 +6,7 @@ use std::time::Instant;
 use inflight_kernels::Pick;
 use serde::Serialize;
 
-use super::StopStrings;
+use super::{Lora, StopStrings};
 use crate::constraint::Guide;
 use crate::parsers::{Parts, ReplyParser};
 use crate::sampler::{PromptEdits, SamplingParams};
@@ -25,6 +25,7 @@ pub struct Request {
     pub prompt_logprobs: Option<usize>,
     pub priority: i64,
     pub cache_salt: Option<blake3::Hash>,
+    pub lora: Option<Arc<Lora>>,
     pub sampling: SamplingParams,
     pub stop: StopConditions,
     pub skip_special_tokens: bool,

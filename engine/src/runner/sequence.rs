@@ -7,7 +7,7 @@ use std::time::Instant;
 use inflight_kernels::{Choice, Pick};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Event, Failure, Output, ReplyState, Request};
+use super::{Event, Failure, Lora, Output, ReplyState, Request};
 use crate::load::SequenceShare;
 use crate::scheduler::{Pending, SequenceId};
 use crate::stats::RequestStateStats;
@@ -22,6 +22,7 @@ pub struct Sequence {
     pub call: Arc<CallInfo>,
     pub share: Arc<SequenceShare>,
     pub client: Client,
+    pub lora: Option<Arc<Lora>>,
     /// `Some` from the start until the first token, if the prompt is to be scored.
     pub prompt_scores: Option<PromptScores>,
     pub reply: ReplyState,
@@ -83,6 +84,7 @@ impl Sequence {
             call: Arc::clone(call),
             share,
             client: Client { index, events },
+            lora: request.lora.clone(),
             prompt_scores: prompt_logprobs.map(no_scores),
             reply: ReplyState::new(request, tokenizer),
         }

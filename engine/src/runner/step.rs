@@ -75,6 +75,7 @@ impl StartedForward {
                     }
                 }
             }
+            batch.set_adapter_slot(pending.lora_slot);
             if chunk.wants_next_token {
                 batch.scored_rows.push(batch.tokens.len() - 1);
             }

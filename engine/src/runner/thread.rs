@@ -14,7 +14,9 @@ use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
 use inflight_kernels::{Pick, Picks};
+use tokio::sync::{oneshot, watch};
 
+use super::lora::SlotContents;
 use super::sequence::{Client, Sequence, Sequences};
 use super::step::{Purpose, StartedForward, StartedPick};
 use super::step_budget::StepBudget;
@@ -27,6 +29,11 @@ use crate::scheduler::{Discarded, Scheduler, SequenceId, SequenceOptions, Step};
 use crate::stats::{FinishReason, FinishedRequestStats};
 use crate::telemetry::{Metrics, RecordSink};
 
+pub enum Intake {
+    Sequences(Vec<Submission>),
+    ReserveLoraSlots(oneshot::Sender<Result<()>>),
+}
+
 pub struct Submission {
     pub sequence: Sequence,
     pub prompt: Vec<u32>,
@@ -36,6 +43,7 @@ pub struct Submission {
 pub struct Runner {
     pub executor: Box<dyn Executor>,
     pub scheduler: Scheduler,
+    pub slot_contents: watch::Sender<SlotContents>,
     pub step_budget: StepBudget,
     pub sequences: Sequences,
     pub next_id: SequenceId,
@@ -49,14 +57,14 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn run(mut self, intake: &Receiver<Vec<Submission>>) {
+    pub fn run(mut self, intake: &Receiver<Intake>) {
         loop {
             if self.is_idle() {
-                let Ok(submissions) = intake.recv() else { return };
-                self.add_submissions(submissions);
+                let Ok(message) = intake.recv() else { return };
+                self.take_in(message);
             }
-            for submissions in intake.try_iter() {
-                self.add_submissions(submissions);
+            for message in intake.try_iter() {
+                self.take_in(message);
             }
             for id in self.ids_where(|sequence| sequence.client.is_gone()) {
                 self.finish(id, FinishReason::Abort, self.clock.now());
@@ -79,6 +87,14 @@ impl Runner {
 
     fn is_idle(&self) -> bool {
         self.sequences.is_empty() && self.started_pick.is_none()
+    }
+
+    fn take_in(&mut self, message: Intake) {
+        match message {
+            Intake::Sequences(submissions) => self.add_submissions(submissions),
+            // Whoever asked may have left.
+            Intake::ReserveLoraSlots(reply) => _ = reply.send(self.executor.reserve_lora_slots()),
+        }
     }
 
     fn add_submissions(&mut self, submissions: Vec<Submission>) {
@@ -115,12 +131,25 @@ impl Runner {
         let began = self.clock.now();
         let step = self.scheduler.schedule(self.step_budget.budget(self.scheduler.num_decoding()));
         let first_scheduled = self.record_schedule(&step);
+        self.write_loras(&step)?;
         if step.chunks.is_empty() {
             return Ok(None);
         }
         let forward = StartedForward::new(&step.chunks, first_scheduled, &self.scheduler, &mut self.sequences, began);
         self.executor.start_forward(&forward.batch)?;
         Ok(Some(forward))
+    }
+
+    fn write_loras(&mut self, step: &Step) -> Result<()> {
+        for &(slot, id) in &step.lora_writes {
+            let lora = sequence(&mut self.sequences, id).lora.as_ref().expect("only an adapter gets a slot");
+            self.executor.write_lora(slot, &lora.weights)?;
+            self.slot_contents.send_modify(|contents| {
+                contents.loras = self.scheduler.loras_in_slots();
+                contents.num_changes = contents.num_changes.wrapping_add(1);
+            });
+        }
+        Ok(())
     }
 
     /// Waits for the started pick, if there is one, and delivers its tokens. Returns when they were made.

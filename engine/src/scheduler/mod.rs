@@ -7,6 +7,7 @@
 //! [`Scheduler::commit`] adds a new token. The next step may be scheduled before that token is known: the sequence
 //! then has room for it, but it is in no list of tokens, so the prefix cache can never hash a stand-in for it.
 
+mod lora_slots;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]
@@ -14,6 +15,8 @@ mod tests;
 
 use std::collections::{BTreeSet, HashMap};
 
+pub use self::lora_slots::LoraId;
+use self::lora_slots::SlotAssignments;
 use crate::kv::{BlockHash, CacheManager, LastRow, SequenceCache};
 
 /// Must rise with the order of arrival.
@@ -31,6 +34,7 @@ pub struct SequenceOptions {
     pub scores_prompt: bool,
     /// The most that it generates.
     pub max_tokens: usize,
+    pub lora: Option<LoraId>,
 }
 
 struct Sequence {
@@ -45,6 +49,9 @@ struct Sequence {
     /// Those of a step that is still running count, since every later step runs after it.
     num_computed_tokens: usize,
     cache: SequenceCache,
+    lora: Option<LoraId>,
+    /// While it runs.
+    lora_slot: Option<usize>,
 }
 
 /// What becomes of a sequence whose blocks are discarded.
@@ -73,6 +80,22 @@ impl Sequence {
     fn num_lacking_tokens(&self) -> usize {
         self.num_wanted_tokens() - self.num_computed_tokens
     }
+
+    fn free(&mut self, kv: &mut CacheManager, lora_slots: &mut SlotAssignments) {
+        kv.free(&mut self.cache);
+        if let Some(slot) = self.lora_slot.take() {
+            lora_slots.release(slot);
+        }
+    }
+}
+
+/// An adapter changes every key and value. No client can choose such a salt, since theirs are not derived keys.
+fn salt_with_lora(salt: Option<BlockHash>, lora: Option<LoraId>) -> Option<BlockHash> {
+    let Some(lora) = lora else { return salt };
+    let mut hasher = blake3::Hasher::new_derive_key("inflight: an adapter's prefixes");
+    hasher.update(&lora.to_le_bytes());
+    hasher.update(salt.as_ref().map_or(&[], |salt| salt.as_bytes()));
+    Some(hasher.finalize())
 }
 
 /// What one call of [`Scheduler::schedule`] decided.
@@ -83,6 +106,8 @@ pub struct Step {
     /// Each sequence that starts running, and how many of its tokens came from the prefix cache.
     pub admitted: Vec<(SequenceId, usize)>,
     pub preempted: Vec<SequenceId>,
+    /// Each slot that must be written before the step, and a sequence whose adapter it gets.
+    pub lora_writes: Vec<(usize, SequenceId)>,
 }
 
 /// The part of a sequence that is not computed yet.
@@ -92,12 +117,15 @@ pub struct Pending<'a> {
     pub pick_index: Option<usize>,
     pub first_position: usize,
     pub cache: &'a SequenceCache,
+    pub lora_slot: Option<usize>,
 }
 
 pub struct Scheduler {
     max_num_seqs: usize,
     max_num_batched_tokens: usize,
     kv: CacheManager,
+    lora_slots: SlotAssignments,
+    newest: SequenceId,
     sequences: HashMap<SequenceId, Sequence>,
     /// Both hold a priority with each id, which makes their order the order of service.
     waiting: BTreeSet<(i64, SequenceId)>,
@@ -111,10 +139,20 @@ impl Scheduler {
             max_num_seqs,
             max_num_batched_tokens,
             kv,
+            lora_slots: SlotAssignments::new(0),
+            newest: 0,
             sequences: HashMap::new(),
             waiting: BTreeSet::new(),
             running: Vec::new(),
         }
+    }
+
+    pub fn with_lora_slots(self, num_slots: usize) -> Self {
+        Self { lora_slots: SlotAssignments::new(num_slots), ..self }
+    }
+
+    pub fn loras_in_slots(&self) -> Vec<LoraId> {
+        self.lora_slots.loras()
     }
 
     pub fn kv_cache_usage(&self) -> f64 {
@@ -122,7 +160,7 @@ impl Scheduler {
     }
 
     pub fn add(&mut self, id: SequenceId, prompt: Vec<u32>, options: SequenceOptions) {
-        let SequenceOptions { priority, cache_salt, scores_prompt, max_tokens } = options;
+        let SequenceOptions { priority, cache_salt, scores_prompt, max_tokens, lora } = options;
         let sequence = Sequence {
             priority,
             scores_prompt,
@@ -131,15 +169,18 @@ impl Scheduler {
             tokens: prompt,
             pick_index: None,
             num_computed_tokens: 0,
-            cache: SequenceCache::new(cache_salt),
+            cache: SequenceCache::new(salt_with_lora(cache_salt, lora)),
+            lora,
+            lora_slot: None,
         };
+        self.newest = id;
         self.sequences.insert(id, sequence);
         self.waiting.insert((priority, id));
     }
 
     pub fn remove(&mut self, id: SequenceId) {
         let Some(mut sequence) = self.sequences.remove(&id) else { return };
-        self.kv.free(&mut sequence.cache);
+        sequence.free(&mut self.kv, &mut self.lora_slots);
         if !self.waiting.remove(&(sequence.priority, id)) {
             self.running.retain(|&(_, other)| other != id);
         }
@@ -212,7 +253,13 @@ impl Scheduler {
         let sequence = &self.sequences[&id];
         let first_position = sequence.num_computed_tokens;
         let tokens = &sequence.tokens[first_position..];
-        Pending { tokens, pick_index: sequence.pick_index, first_position, cache: &sequence.cache }
+        Pending {
+            tokens,
+            pick_index: sequence.pick_index,
+            first_position,
+            cache: &sequence.cache,
+            lora_slot: sequence.lora_slot,
+        }
     }
 
     /// Counts a started chunk as computed. `pick_index` is the choice that will give its next token, if it gets one.
@@ -252,13 +299,22 @@ impl Scheduler {
         self.running_sequences().any(|sequence| sequence.pick_index.is_some()) && !self.kv.can_grow_all(wanted)
     }
 
-    /// Starts the first waiting sequence. It takes blocks for its whole prompt at once: admitting a prompt that
+    /// The first waiting sequence that does not wait for its adapter's turn, and the slot for that adapter.
+    fn next_to_admit(&self) -> Option<(SequenceId, Option<usize>)> {
+        let mut admission = self.lora_slots.admission();
+        self.waiting.iter().find_map(|&(_, id)| match self.sequences[&id].lora {
+            Some(lora) => admission.slot_for(lora, id).map(|slot| (id, Some(slot))),
+            None => Some((id, None)),
+        })
+    }
+
+    /// Starts a waiting sequence. It takes blocks for its whole prompt at once: admitting a prompt that
     /// cannot finish would only get it preempted.
     fn admit(&mut self, step: &mut Step) -> bool {
         if !step.preempted.is_empty() || self.running.len() >= self.max_num_seqs {
             return false;
         }
-        let Some(&(_, id)) = self.waiting.first() else { return false };
+        let Some((id, lora_slot)) = self.next_to_admit() else { return false };
         let sequence = self.sequences.get_mut(&id).expect("queued sequences exist");
         let may_reuse = !sequence.scores_prompt && sequence.prefix_cache != PrefixCacheUse::Forbidden;
         let allocated = self.kv.allocate(&mut sequence.cache, &sequence.tokens, may_reuse);
@@ -267,7 +323,13 @@ impl Scheduler {
             sequence.prefix_cache = PrefixCacheUse::Used;
         }
         sequence.num_computed_tokens = num_cached_tokens;
-        self.running.extend(self.waiting.pop_first());
+        sequence.lora_slot = lora_slot;
+        if let (Some(slot), Some(lora)) = (lora_slot, sequence.lora)
+            && self.lora_slots.take(slot, lora, self.newest)
+        {
+            step.lora_writes.push((slot, id));
+        }
+        self.running.extend(self.waiting.take(&(sequence.priority, id)));
         step.admitted.push((id, num_cached_tokens));
         true
     }
@@ -281,7 +343,7 @@ impl Scheduler {
 
     fn requeue(&mut self, id: SequenceId) {
         let sequence = self.sequences.get_mut(&id).expect("queued sequences exist");
-        self.kv.free(&mut sequence.cache);
+        sequence.free(&mut self.kv, &mut self.lora_slots);
         sequence.num_computed_tokens = 0;
         self.waiting.insert((sequence.priority, id));
     }

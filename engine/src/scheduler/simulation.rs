@@ -22,7 +22,9 @@ fn jobs() -> impl Strategy<Value = Vec<Job>> {
     // Two token values make shared prefixes common.
     let job = (prop::collection::vec(0..2u32, 1..20), 1..12usize, 0..30usize, prop::option::weighted(0.2, 0..9usize));
     let options = (-1..2i64, prop::option::weighted(0.2, 0..2u8), prop::bool::weighted(0.2), 1..12usize);
-    let options = options.prop_map(|(priority, salt, scores_prompt, max_tokens)| SequenceOptions {
+    let options = (options, prop::option::weighted(0.6, 0..4u64));
+    let options = options.prop_map(|((priority, salt, scores_prompt, max_tokens), lora)| SequenceOptions {
+        lora,
         priority,
         cache_salt: salt.map(|salt| blake3::hash(&[salt])),
         scores_prompt,
@@ -52,8 +54,10 @@ struct Simulation<'a> {
     scheduler: Scheduler,
     jobs: &'a [Job],
     shape: CacheShape,
-    /// By page and token. Like real keys and values, a slot depends on its layer and on every token up to its own.
-    slots: HashMap<(u32, usize), (Layer, Vec<u32>)>,
+    /// By page and token. Like real keys and values, a slot depends on its layer, its adapter and every token up to its own.
+    slots: HashMap<(u32, usize), (Layer, Option<LoraId>, Vec<u32>)>,
+    /// By slot.
+    loras: HashMap<usize, Option<LoraId>>,
     /// The tokens that each has taken in.
     states: HashMap<u32, Vec<u32>>,
     open: HashMap<SequenceId, Vec<u32>>,
@@ -70,7 +74,9 @@ impl Simulation<'_> {
             tokens.push(self.picks[index].1);
         }
         let (first, end, cache) = (pending.first_position, pending.first_position + num_tokens, pending.cache.slots());
-        self.attend(&cache, &tokens[..end], first);
+        let lora = pending.lora_slot.and_then(|slot| self.loras[&slot]);
+        assert_eq!(lora, self.jobs[id as usize].options.lora);
+        self.attend(&cache, lora, &tokens[..end], first);
         if let Some(state) = cache.state {
             let before = state.source.map_or(&[][..], |slot| &self.states[&slot]);
             assert_eq!(before, &tokens[..first + usize::from(state.repeats_row)]);
@@ -80,13 +86,13 @@ impl Simulation<'_> {
         end == tokens.len()
     }
 
-    fn attend(&mut self, cache: &CacheSlots, tokens: &[u32], first_new: usize) {
+    fn attend(&mut self, cache: &CacheSlots, lora: Option<LoraId>, tokens: &[u32], first_new: usize) {
         for (index, (group, table)) in self.shape.groups.iter().zip(&cache.tables).enumerate() {
             let first_seen = group.window.map_or(0, |window| (first_new + 1).saturating_sub(window));
             for position in first_seen..tokens.len() {
                 let pages = &table.pages[position / BLOCK * group.pages_per_block - table.num_freed_pages..];
                 for (page_index, &page) in pages[..group.pages_per_block].iter().enumerate() {
-                    let expected = ((index, page_index), tokens[..=position].to_vec());
+                    let expected = ((index, page_index), lora, tokens[..=position].to_vec());
                     if position >= first_new {
                         self.slots.insert((page, position % BLOCK), expected);
                     } else {
@@ -121,10 +127,11 @@ proptest! {
     #[test]
     fn every_sequence_reads_its_own_history_and_finishes_and_no_block_is_lost(
         jobs in jobs(), max_num_seqs in 1..8usize, budget in 1..24usize, num_blocks in 8..20usize, runs_ahead: bool,
-        shape in shapes(),
+        shape in shapes(), num_lora_slots in 1..4usize,
     ) {
         let mut it = Simulation {
-            scheduler: shaped(&shape, max_num_seqs, budget, num_blocks),
+            scheduler: shaped(&shape, max_num_seqs, budget, num_blocks).with_lora_slots(num_lora_slots),
+            loras: HashMap::new(),
             jobs: &jobs,
             shape,
             slots: HashMap::new(),
@@ -149,6 +156,7 @@ proptest! {
             prop_assert!(!step.chunks.is_empty() || it.open.is_empty() || !it.picks.is_empty());
             prop_assert!(step.chunks.len() <= max_num_seqs);
             prop_assert!(step.chunks.iter().map(|chunk| chunk.1).sum::<usize>() <= budget);
+            it.loras.extend(step.lora_writes.iter().map(|&(slot, id)| (slot, jobs[id as usize].options.lora)));
             let caught_up: Vec<bool> = step.chunks.iter().map(|&(id, num_tokens)| it.compute(id, num_tokens)).collect();
 
             it.finish_pick();

@@ -4,7 +4,8 @@ use super::*;
 use crate::kv::{CacheOptions, CacheShape};
 
 pub const BLOCK: usize = 4;
-const PLAIN: SequenceOptions = SequenceOptions { priority: 0, cache_salt: None, scores_prompt: false, max_tokens: 999 };
+const PLAIN: SequenceOptions =
+    SequenceOptions { lora: None, priority: 0, cache_salt: None, scores_prompt: false, max_tokens: 999 };
 
 fn scheduler(max_num_seqs: usize, budget: usize, num_blocks: usize) -> Scheduler {
     shaped(&CacheShape::full_attention(), max_num_seqs, budget, num_blocks)
@@ -80,7 +81,7 @@ fn an_urgent_sequence_goes_first_and_is_preempted_last() {
     let mut scheduler = scheduler(2, 100, 2);
     scheduler.add(1, vec![1; 4], PLAIN);
     scheduler.add(2, vec![2; 4], PLAIN);
-    scheduler.add(3, vec![3; 4], SequenceOptions { priority: -1, ..PLAIN });
+    scheduler.add(3, vec![3; 4], SequenceOptions { lora: None, priority: -1, ..PLAIN });
     assert_eq!(step(&mut scheduler).chunks, [(3, 4), (1, 4)]);
     assert_eq!(step(&mut scheduler).preempted, [1]);
 }
@@ -90,7 +91,7 @@ fn a_prompt_that_is_ahead_of_a_stream_leaves_it_its_token() {
     let mut scheduler = scheduler(4, 8, 100);
     scheduler.add(1, vec![1; 3], PLAIN);
     step(&mut scheduler);
-    scheduler.add(2, vec![2; 30], SequenceOptions { priority: -1, ..PLAIN });
+    scheduler.add(2, vec![2; 30], SequenceOptions { lora: None, priority: -1, ..PLAIN });
     assert_eq!(step(&mut scheduler).chunks, [(1, 1), (2, 7)]);
     assert_eq!(step(&mut scheduler).chunks, [(2, 7), (1, 1)]);
     assert_eq!(scheduler.schedule(4).chunks, [(2, 3), (1, 1)]);
@@ -208,4 +209,47 @@ fn the_snapshots_of_running_replies_do_not_evict_that_of_a_finished_prompt() {
     }
     scheduler.add(7, [vec![1; 16], vec![7; 9]].concat(), PLAIN);
     assert_eq!(step(&mut scheduler).admitted, [(7, 12)]);
+}
+
+fn add_with_loras(scheduler: &mut Scheduler, sequences: &[(SequenceId, Option<LoraId>)]) {
+    for &(id, lora) in sequences {
+        scheduler.add(id, vec![1], SequenceOptions { lora, ..PLAIN });
+    }
+}
+
+fn running_after_a_step(scheduler: &mut Scheduler) -> Vec<SequenceId> {
+    let mut running = Vec::from_iter(step(scheduler).chunks.into_iter().map(|(id, _)| id));
+    running.sort_unstable();
+    running
+}
+
+#[test]
+fn adapters_beyond_the_slots_take_turns_each_with_all_that_waited_and_the_base_never_waits() {
+    let (mut scheduler, [a, b]) = (scheduler(8, 100, 100).with_lora_slots(1), [Some(7), Some(8)]);
+    add_with_loras(&mut scheduler, &[(1, a), (2, b), (3, a), (4, b), (5, None)]);
+    assert_eq!(running_after_a_step(&mut scheduler), [1, 3, 5]);
+    // If this one joined, a steady stream for A would keep B waiting for ever.
+    add_with_loras(&mut scheduler, &[(6, a), (7, None)]);
+    scheduler.remove(1);
+    assert_eq!(running_after_a_step(&mut scheduler), [3, 5, 7]);
+    scheduler.remove(3);
+    assert_eq!(running_after_a_step(&mut scheduler), [2, 4, 5, 7]);
+    scheduler.remove(2);
+    scheduler.remove(4);
+    assert_eq!(running_after_a_step(&mut scheduler), [5, 6, 7]);
+}
+
+#[test]
+fn a_waiting_adapter_closes_one_slot_and_takes_the_one_that_was_used_least_lately() {
+    let (mut scheduler, [a, b, c]) = (scheduler(8, 100, 100).with_lora_slots(2), [7, 8, 9].map(Some));
+    add_with_loras(&mut scheduler, &[(1, a), (2, b)]);
+    assert_eq!(step(&mut scheduler).lora_writes, [(0, 1), (1, 2)]);
+    add_with_loras(&mut scheduler, &[(3, c), (4, c), (5, a), (6, b)]);
+    assert_eq!(running_after_a_step(&mut scheduler), [1, 2, 6]);
+
+    for id in [2, 6, 3, 4, 5, 1] {
+        scheduler.remove(id);
+    }
+    add_with_loras(&mut scheduler, &[(7, c), (8, a)]);
+    assert_eq!(step(&mut scheduler).lora_writes, [(1, 7)]);
 }

@@ -97,6 +97,10 @@ impl Capacity {
         Ok(CacheSize { num_blocks, num_states })
     }
 
+    pub fn bytes_of(&self, size: CacheSize) -> usize {
+        size.num_blocks.saturating_mul(self.block_bytes()).saturating_add(size.num_states * self.state_bytes)
+    }
+
     fn too_small(&self, longest_context: usize) -> anyhow::Error {
         let state_bytes = self.fewest_states() * self.state_bytes;
         let beside = match state_bytes {
@@ -182,6 +186,7 @@ impl Capacity {
                 self.max_num_batched_tokens,
                 self.max_num_seqs,
             ),
+            NoRoomFor::LoraSlots => no_room.into(),
             NoRoomFor::KvCache(CacheSize { num_blocks, num_states }) => anyhow!(
                 "the KV cache takes {}, and the model leaves {} free; lower {}",
                 ByteSize((num_blocks * self.block_bytes() + num_states * self.state_bytes) as u64),

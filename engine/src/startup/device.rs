@@ -2,15 +2,17 @@
 
 use std::num::NonZeroUsize;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
-use inflight_kernels::{Backend, Batch, Choice, Cpu, Cuda, Error, Memory};
+use inflight_kernels::{Backend, Batch, Choice, Cpu, Cuda, Error, KernelSet, Memory};
 use sysinfo::{MemoryRefreshKind, Pid, Process, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 use tracing::info;
 
 use super::capacity::{Capacity, Defaults};
 use crate::cli::{CapacityArgs, Device, Quantization, ServeArgs};
-use crate::model::{CacheSize, Decoder, DecoderLimits, Executor, ModelConfig, NoRoomFor, Weights};
+use crate::model::{
+    CacheSize, Decoder, DecoderLimits, Executor, LoraLimits, ModelConfig, NoRoomFor, SlotReservation, Weights,
+};
 use crate::runner::Limits;
 use crate::scheduler::MAX_SCORED_PROMPT_TOKENS;
 
@@ -24,11 +26,40 @@ const CPU_KV_BYTES: usize = 2 << 30;
 /// For the program, its tokenizer, activations and requests.
 const CPU_HEADROOM_BYTES: usize = 128 << 20;
 
-type Loaded = (Box<dyn Executor>, Limits);
+pub struct Loaded {
+    pub executor: Box<dyn Executor>,
+    pub limits: Limits,
+    /// The host's memory that is left for adapters.
+    pub lora_bytes: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct ModelToLoad<'a> {
+    pub config: &'a ModelConfig,
+    pub weights: &'a Weights,
+    pub lora: Option<LoraLimits>,
+}
+
+impl ModelToLoad<'_> {
+    fn slot_bytes(self) -> usize {
+        self.lora.map_or(0, |lora| lora.num_bytes(self.config))
+    }
+
+    /// `cache_size` is given the bytes to leave for the adapters' slots.
+    fn cache_beside_slots(self, cache_size: impl Fn(usize) -> Result<CacheSize>) -> Result<CacheSize> {
+        let slots = ByteSize(self.slot_bytes() as u64);
+        match self.lora.map(|lora| lora.reservation) {
+            Some(SlotReservation::Required) => cache_size(self.slot_bytes())
+                .with_context(|| format!("the adapters' slots take {slots} (--max-loras, --max-lora-rank)")),
+            Some(SlotReservation::IfThereIsRoom) => cache_size(self.slot_bytes()).or_else(|_| cache_size(0)),
+            Some(SlotReservation::WithFirstAdapter) | None => cache_size(0),
+        }
+    }
+}
 
 /// The GPU to use, or `None` for the CPU. Under `auto` a GPU that is there and unusable is an error too: a pod
 /// that fell back to its CPU would be far too slow, and still look healthy.
-pub fn choose(device: Device, quantization: Quantization) -> Result<Option<Cuda>> {
+pub fn choose(device: Device) -> Result<Option<Cuda>> {
     if device == Device::Cpu {
         return Ok(None);
     }
@@ -37,26 +68,23 @@ pub fn choose(device: Device, quantization: Quantization) -> Result<Option<Cuda>
             info!("using the CPU, because {cause}");
             Ok(None)
         }
-        Ok(_) if quantization == Quantization::Int8 => {
-            bail!("--quantization int8 is for the CPU: leave it out to use the GPU, or add --device cpu")
-        }
         opened => opened.map(Some).context("cannot use a GPU (--device cpu serves without one)"),
     }
 }
 
-pub fn load(gpu: Option<Cuda>, config: &ModelConfig, weights: &Weights, args: &ServeArgs) -> Result<Loaded> {
+pub fn load(gpu: Option<Cuda>, model: ModelToLoad, args: &ServeArgs) -> Result<Loaded> {
     match gpu {
-        Some(gpu) => load_on_gpu(gpu, config, weights, &args.capacity),
-        None => load_on_cpu(config, weights, &args.capacity, args.quantization == Quantization::Int8),
+        Some(gpu) => load_on_gpu(gpu, model, &args.capacity),
+        None => load_on_cpu(model, &args.capacity, args.quantization == Quantization::Int8),
     }
 }
 
-fn load_on_gpu(mut cuda: Cuda, config: &ModelConfig, weights: &Weights, args: &CapacityArgs) -> Result<Loaded> {
-    config.ensure_gpu_has_kernels()?;
+fn load_on_gpu(mut cuda: Cuda, model: ModelToLoad, args: &CapacityArgs) -> Result<Loaded> {
+    let ModelToLoad { config, weights, lora } = model;
     let capacity = Capacity::new(args, config, GPU_DEFAULTS)?;
     let name = cuda.gpu().name.clone();
     let memory = cuda.memory()?;
-    let needed = ByteSize(config.weight_bytes() as u64);
+    let needed = ByteSize(weights.num_bytes(config, 2) as u64);
     let free = ByteSize(memory.free as u64);
     let total = ByteSize(memory.total as u64);
     ensure!(needed < free, "the weights take {needed}, and {name} has {free} of {total} free");
@@ -64,14 +92,17 @@ fn load_on_gpu(mut cuda: Cuda, config: &ModelConfig, weights: &Weights, args: &C
     let utilization = args.gpu_memory_utilization;
     let about_memory = format!("cannot load on {name}, with {free} free and --gpu-memory-utilization {utilization}");
     let about_shape = format!("cannot serve on {name} (--device cpu serves without the GPU)");
-    cuda.check_kernels(&config.kernel_sets()).with_context(|| format!("cannot serve on {name}"))?;
+    let mut kernel_sets = config.kernel_sets(weights.rounding);
+    kernel_sets.extend(lora.map(|_| KernelSet::Adapters));
+    cuda.check_kernels(&kernel_sets).with_context(|| format!("cannot serve on {name}"))?;
 
     info!(device = "cuda", gpu = name, %free, "loading the weights");
     let mut free_for_kv_cache = 0;
-    let loaded = load_and_check(cuda, config, weights, &capacity, |cuda| {
+    let loaded = load_and_check(cuda, model, &capacity, memory_limit() / 2, |cuda| {
         let memory = cuda.memory()?;
         free_for_kv_cache = memory.free;
-        capacity.cache_size(default_gpu_kv_bytes(memory, utilization)).context(about_memory.clone())
+        let bytes = default_gpu_kv_bytes(memory, utilization);
+        model.cache_beside_slots(|slots| capacity.cache_size(bytes.saturating_sub(slots))).context(about_memory.clone())
     });
     loaded.map_err(|error| {
         if let Some(&no_room) = error.downcast_ref::<NoRoomFor>() {
@@ -94,12 +125,10 @@ fn default_gpu_kv_bytes(memory: Memory, utilization: f64) -> usize {
     allowed.min(available)
 }
 
-fn load_on_cpu(config: &ModelConfig, weights: &Weights, args: &CapacityArgs, int8: bool) -> Result<Loaded> {
-    config.ensure_cpu_has_kernels()?;
-    let capacity = Capacity::new(args, config, CPU_DEFAULTS)?;
+fn load_on_cpu(model: ModelToLoad, args: &CapacityArgs, int8: bool) -> Result<Loaded> {
+    let capacity = Capacity::new(args, model.config, CPU_DEFAULTS)?;
     let limit = memory_limit();
-    let weight_bytes = if int8 { config.weight_bytes() / 2 } else { config.weight_bytes() };
-    let needed = weight_bytes.saturating_add(CPU_HEADROOM_BYTES);
+    let needed = model.weights.num_bytes(model.config, if int8 { 1 } else { 2 }).saturating_add(CPU_HEADROOM_BYTES);
     ensure!(
         needed < limit,
         "the model needs {} before any KV cache, and the memory limit is {}",
@@ -107,13 +136,17 @@ fn load_on_cpu(config: &ModelConfig, weights: &Weights, args: &CapacityArgs, int
         ByteSize(limit as u64)
     );
     let free_for_kv_cache = limit - needed;
-    let cache_size = capacity.cache_size(capacity.wanted_bytes(CPU_KV_BYTES).min(free_for_kv_cache / 4 * 3))?;
+    let cache_size = model.cache_beside_slots(|slots| {
+        capacity.cache_size(capacity.wanted_bytes(CPU_KV_BYTES).min(free_for_kv_cache.saturating_sub(slots) / 4 * 3))
+    })?;
+    // Mapping memory succeeds beyond the limit, and touching it then ends the process.
+    let lora_bytes = free_for_kv_cache.saturating_sub(capacity.bytes_of(cache_size)).saturating_sub(model.slot_bytes());
 
     // This respects a container's CPU quota, rounded down. A thread beyond it would only be throttled.
     let threads = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
     let cpu = if int8 { Cpu::new(threads).int8() } else { Cpu::new(threads) };
     info!(device = "cpu", instructions = cpu.instruction_set(), int8, threads, "loading the weights");
-    let loaded = load_and_check(cpu, config, weights, &capacity, |_| Ok(cache_size));
+    let loaded = load_and_check(cpu, model, &capacity, lora_bytes, |_| Ok(cache_size));
     loaded.map_err(|error| match error.downcast_ref::<NoRoomFor>() {
         Some(&no_room) => capacity.explain(no_room, free_for_kv_cache),
         None => error,
@@ -134,9 +167,9 @@ fn memory_limit() -> usize {
 /// Loads the model, and runs one token through it.
 fn load_and_check<B: Backend>(
     backend: B,
-    config: &ModelConfig,
-    weights: &Weights,
+    ModelToLoad { config, weights, lora }: ModelToLoad,
     capacity: &Capacity,
+    lora_bytes: usize,
     cache_size: impl FnOnce(&B) -> Result<CacheSize>,
 ) -> Result<Loaded> {
     let decoder_limits = DecoderLimits {
@@ -144,6 +177,7 @@ fn load_and_check<B: Backend>(
         max_scored_rows: capacity.max_num_seqs + MAX_SCORED_PROMPT_TOKENS,
         max_sequences: capacity.max_num_seqs,
         max_positions: capacity.max_model_len,
+        lora,
     };
     let mut decoder = Decoder::load(backend, config, weights, decoder_limits, cache_size)?;
     let mut batch = Batch { scored_rows: vec![0], ..Batch::default() };
@@ -159,5 +193,5 @@ fn load_and_check<B: Backend>(
         );
     }
     info!(limits.max_model_len, limits.max_num_seqs, limits.max_num_batched_tokens, limits.num_blocks, "loaded");
-    Ok((Box::new(decoder), limits))
+    Ok(Loaded { executor: Box::new(decoder), limits, lora_bytes })
 }

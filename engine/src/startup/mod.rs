@@ -2,23 +2,29 @@
 
 mod capacity;
 mod device;
+mod lora;
+mod precision;
 mod served_model;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use inflight_kernels::Cuda;
+use inflight_kernels::{Cuda, KvDtype};
 use inflight_serving::{LISTEN_BACKLOG, Signals, bind};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use crate::cli::{Cli, Command, ListenArgs, LoadFormat, ModelArgs, RecordArgs, ServeArgs};
+use self::device::{Loaded, ModelToLoad};
+use self::lora::LoraPlan;
+use crate::cli::{Cli, Command, KvCacheDtype, ListenArgs, LoadFormat, ModelArgs, RecordArgs, ServeArgs};
 use crate::clock::Clock;
 use crate::generate::Generator;
-use crate::model::hub::{ConfigCheck, Hub, HubSettings, Needs};
-use crate::model::{ModelConfig, ModelFolder, Weights};
+use crate::lora::LoraLoader;
+use crate::model::{
+    ConfigCheck, HubSettings, LoraLimits, LoraTargets, ModelConfig, ModelFolder, Needs, Sources, Weights,
+};
 use crate::runner::{Engine, EngineParts};
 use crate::telemetry::{RecordSink, log_sink, span_sink};
 use crate::text::Tokenizer;
@@ -37,7 +43,7 @@ pub fn run(cli: Cli) -> Result<()> {
             Command::Check { arguments } => crate::cli::check(arguments),
             Command::TryGrammar => crate::constraint::try_grammar(),
             Command::Download(args) => {
-                let (folder, _) = locate(&args, true, |_| Ok(())).await?;
+                let (folder, _) = locate(&args, true, Box::new(|_| Ok(()))).await?;
                 println!("{}", folder.0.display());
                 Ok(())
             }
@@ -48,30 +54,34 @@ pub fn run(cli: Cli) -> Result<()> {
     outcome
 }
 
+fn sources(args: &ModelArgs, check_config: ConfigCheck) -> Sources {
+    Sources {
+        settings: HubSettings::from_environment(args.download_dir.clone(), args.hf_token.as_deref(), args.offline),
+        config_overrides: args.hf_overrides.clone().unwrap_or_default(),
+        check_config,
+    }
+}
+
 /// The folders of the model and of its tokenizer. A repository is asked only for its own part.
 async fn locate(
     args: &ModelArgs,
     needs_weights: bool,
     check_config: ConfigCheck,
 ) -> Result<(ModelFolder, ModelFolder)> {
-    let hub = Hub {
-        settings: HubSettings::from_environment(args.download_dir.clone(), args.hf_token.as_deref(), args.offline),
-        config_overrides: args.hf_overrides.clone().unwrap_or_default(),
-        check_config,
-    };
+    let sources = sources(args, check_config);
     let tokenizer = args.tokenizer.as_deref().unwrap_or(args.name());
     let default_revision = if tokenizer == args.name() { &args.revision } else { "main" };
     let tokenizer_revision = args.tokenizer_revision.as_deref().unwrap_or(default_revision);
     let are_together = tokenizer == args.name() && tokenizer_revision == args.revision;
-    let needs = Needs { config: true, weights: needs_weights, tokenizer: are_together };
+    let needs = Needs { config: true, weights: needs_weights, tokenizer: are_together, ..Needs::default() };
     if are_together {
-        let folder = hub.locate(args.name(), &args.revision, needs).await?;
+        let folder = sources.locate(args.name(), &args.revision, needs).await?;
         return Ok((folder.clone(), folder));
     }
     // The tokenizer first, so that a wrong name is found before the weights are fetched.
-    let only_tokenizer = Needs { config: false, weights: false, tokenizer: true };
-    let text_folder = hub.locate(tokenizer, tokenizer_revision, only_tokenizer).await?;
-    Ok((hub.locate(args.name(), &args.revision, needs).await?, text_folder))
+    let only_tokenizer = Needs { tokenizer: true, ..Needs::default() };
+    let text_folder = sources.locate(tokenizer, tokenizer_revision, only_tokenizer).await?;
+    Ok((sources.locate(args.name(), &args.revision, needs).await?, text_folder))
 }
 
 async fn serve(args: ServeArgs) -> Result<()> {
@@ -102,20 +112,46 @@ async fn serve(args: ServeArgs) -> Result<()> {
 }
 
 async fn load(args: ServeArgs) -> Result<Generator> {
+    let lora = LoraPlan::new(&args.lora)?;
     // Before the download, which a GPU that cannot be used would waste.
-    let gpu = spawn_blocking(move || device::choose(args.device, args.quantization)).await??;
-    let check = if gpu.is_some() { ModelConfig::ensure_gpu_has_kernels } else { ModelConfig::ensure_cpu_has_kernels };
-    let (folder, text_folder) = locate(&args.model, args.load_format != LoadFormat::Dummy, check).await?;
-    spawn_blocking(move || assemble(args, gpu, &folder, &text_folder)).await?
+    let gpu = spawn_blocking(move || device::choose(args.device)).await??;
+    let (quantization, is_on_gpu) = (args.quantization, gpu.is_some());
+    let check = move |config: &ModelConfig| {
+        precision::ensure_flag_suits(quantization, config)?;
+        if is_on_gpu { config.ensure_gpu_has_kernels() } else { config.ensure_cpu_has_kernels() }
+    };
+    let (folder, text_folder) = locate(&args.model, args.load_format != LoadFormat::Dummy, Box::new(check)).await?;
+    let mut config = folder.config(&args.model.hf_overrides.clone().unwrap_or_default())?;
+    check(&config)?;
+    config.kv_dtype = if args.kv_cache_dtype == KvCacheDtype::Fp8 { KvDtype::Fp8 } else { KvDtype::Half };
+
+    let lora_targets = lora.limits.map(|limits| LoraTargets::new(&config, limits));
+    let lora_sources = sources(&args.model, Box::new(|_| Ok(())));
+    let lora_limits = lora.limits;
+    let (mut generator, lora_bytes) =
+        spawn_blocking(move || assemble(args, gpu, config, lora_limits, [&folder, &text_folder])).await??;
+    if let Some(targets) = lora_targets {
+        let (base_names, slots) = (generator.model.names.clone(), generator.engine.lora_slots());
+        let loader = LoraLoader::new(lora_sources, targets, base_names, slots, lora_bytes);
+        generator.loras = lora.load(loader).await?;
+    }
+    Ok(generator)
 }
 
-fn assemble(args: ServeArgs, gpu: Option<Cuda>, folder: &ModelFolder, text_folder: &ModelFolder) -> Result<Generator> {
-    let mut config = folder.config(&args.model.hf_overrides.clone().unwrap_or_default())?;
+/// Also gives the bytes of the host's memory that are left for adapters.
+fn assemble(
+    args: ServeArgs,
+    gpu: Option<Cuda>,
+    mut config: ModelConfig,
+    lora: Option<LoraLimits>,
+    [folder, text_folder]: [&ModelFolder; 2],
+) -> Result<(Generator, usize)> {
     let is_dummy = args.load_format == LoadFormat::Dummy;
     if is_dummy {
         warn!("the weights are random (--load-format dummy), so replies mean nothing");
     }
-    let weights = if is_dummy { Weights::random(&config) } else { Weights::open(folder, &mut config)? };
+    let mut weights = if is_dummy { Weights::random(&config) } else { Weights::open(folder, &mut config)? };
+    weights.rounding = precision::rounding(args.quantization, &config, gpu.is_some());
     let tokenizer = || {
         if is_dummy && !text_folder.has_tokenizer() {
             Tokenizer::of_numbers(config.vocab_size)
@@ -125,9 +161,9 @@ fn assemble(args: ServeArgs, gpu: Option<Cuda>, folder: &ModelFolder, text_folde
     };
     let (loaded, tokenizer) = std::thread::scope(|scope| {
         let tokenizer = scope.spawn(tokenizer);
-        (device::load(gpu, &config, &weights, &args), tokenizer.join())
+        (device::load(gpu, ModelToLoad { config: &config, weights: &weights, lora }, &args), tokenizer.join())
     });
-    let (executor, limits) = loaded?;
+    let Loaded { executor, limits, lora_bytes } = loaded?;
     let tokenizer = tokenizer.map_err(|_| anyhow!("the tokenizer is damaged"))??;
 
     let model = served_model::describe(&args, folder, text_folder, &tokenizer, config.vocab_size)?;
@@ -135,7 +171,7 @@ fn assemble(args: ServeArgs, gpu: Option<Cuda>, folder: &ModelFolder, text_folde
     let sinks = sinks(&args.records, &model_name)?;
     let parts =
         EngineParts { model_name, executor, tokenizer: Arc::new(tokenizer), limits, clock: Clock::system(), sinks };
-    Ok(Generator::new(Engine::start(parts)?, model, args.api))
+    Ok((Generator::new(Engine::start(parts)?, model, args.api), lora_bytes))
 }
 
 fn sinks(args: &RecordArgs, model_name: &str) -> Result<Vec<RecordSink>> {

@@ -14,6 +14,7 @@ use super::CallInfo;
 use super::buckets::{self, FINE, INTER_TOKEN, PREEMPTIONS, REQUEST_TIME, STEP_TOKENS, TIME_TO_FIRST_TOKEN};
 use super::calls::CallMetrics;
 use super::family::Family;
+use super::lora::LoraInfo;
 use crate::load::LoadCounter;
 use crate::stats::{FinishedRequestStats, RequestStateStats, TokenLatency};
 
@@ -93,6 +94,7 @@ pub struct MetricLabels {
     pub block_size: usize,
     pub num_blocks: usize,
     pub prefix_caching: bool,
+    pub num_lora_slots: usize,
 }
 
 /// A bucket's label with a whole number. vLLM writes `1.0` where our library writes `1`, and queries match the text.
@@ -123,6 +125,7 @@ pub struct Metrics {
     registry: Registry,
     /// Locked for a scrape, so that one scrape's gauges all come from one reading.
     load_gauges: Mutex<Vec<(Gauge, ReadLoad)>>,
+    lora_info: Option<LoraInfo>,
     record_histograms: Vec<Histogram>,
     finished: HashMap<&'static str, IntCounter>,
     time_to_first_token: LatencyHistograms,
@@ -165,6 +168,9 @@ impl Metrics {
         Ok(Self {
             calls: CallMetrics::new(&model, &engine, &token_counts)?,
             load_gauges: Mutex::new(load_gauges(&engine)?),
+            lora_info: (labels.num_lora_slots > 0)
+                .then(|| LoraInfo::new(&registry, labels.num_lora_slots))
+                .transpose()?,
             record_histograms: RECORD_HISTOGRAMS.iter().map(record_histogram).collect::<Result<_>>()?,
             finished: ["stop", "length", "abort", "error"].into_iter().map(finished).collect::<Result<_>>()?,
             time_to_first_token: LatencyHistograms::new(
@@ -196,6 +202,9 @@ impl Metrics {
     /// The text that Prometheus scrapes, with the load as it is now.
     pub fn render(&self, load: &LoadCounter) -> Result<String> {
         let gauges = self.load_gauges.lock();
+        if let Some(info) = &self.lora_info {
+            info.set(&load.read_by_lora());
+        }
         let load = load.read();
         for (gauge, read) in gauges.iter() {
             gauge.set(read(&load));

@@ -6,6 +6,7 @@
 mod buckets;
 mod calls;
 mod family;
+mod lora;
 mod metrics;
 mod otlp;
 mod record;

@@ -37,7 +37,7 @@ pub fn span_sink(endpoint: &str, protocol: &str, model_name: String, with_every_
         let headers: HashMap<String, String> = call.trace_headers.iter().cloned().collect();
         let builder = tracer.span_builder("llm_request").with_kind(SpanKind::Server).with_start_time(call.arrived_at);
         let mut span = builder.start_with_context(&tracer, &TraceContextPropagator::new().extract(&headers));
-        span.set_attribute(KeyValue::new("gen_ai.response.model", model_name.clone()));
+        span.set_attribute(KeyValue::new("gen_ai.response.model", call.lora.as_ref().unwrap_or(&model_name).clone()));
         span.set_attributes(attributes(record, call));
         if with_every_gap {
             let gaps = record.inter_token_latencies.iter().map(Duration::as_secs_f64).collect();

@@ -1,13 +1,14 @@
 #!/usr/bin/env python3
 """Rewrites the tiny models and the values from transformers that the engine's tests compare with.
 
-Needs torch and transformers; `cargo test` needs neither. All values are computed in float32.
+Needs torch, transformers and peft; `cargo test` needs none of them. All values are computed in float32.
 """
 
 import json
 import shutil
 from pathlib import Path
 
+import peft
 import tokenizers
 import torch
 import transformers
@@ -130,6 +131,20 @@ def tiny_models():
     tokenizer.save(str(HERE / "tiny" / "tokenizer.json"), pretty=False)
 
 
+def tiny_adapters():
+    """For the tiny Qwen2. Its greedy reply to `t5` with each is in the adapter's expected.json."""
+    for seed, name in enumerate(["sql", "poem"]):
+        torch.manual_seed(seed)
+        base = transformers.AutoModelForCausalLM.from_pretrained(HERE / "tiny" / "qwen2", dtype=torch.float32)
+        config = peft.LoraConfig(r=2, lora_alpha=8, target_modules=["v_proj", "down_proj"], init_lora_weights=False)
+        model, folder = peft.get_peft_model(base, config), HERE / "adapters" / name
+        model.save_pretrained(folder)
+        (folder / "README.md").unlink()
+        settings = json.loads((folder / "adapter_config.json").read_text()) | {"base_model_name_or_path": None}
+        (folder / "adapter_config.json").write_text(json.dumps(settings) + "\n")
+        write(folder / "expected.json", [greedy(model, [5], 8, lambda token: f" t{token}")])
+
+
 def real_model(file_name, model_id):
     tokenizer = transformers.AutoTokenizer.from_pretrained(model_id)
     model = transformers.AutoModelForCausalLM.from_pretrained(model_id, dtype=torch.float32)
@@ -164,5 +179,6 @@ if __name__ == "__main__":
     torch.set_grad_enabled(False)
     templates()
     tiny_models()
+    tiny_adapters()
     for file_name, model_id in REAL_MODELS.items():
         real_model(file_name, model_id)

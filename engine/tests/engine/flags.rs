@@ -51,10 +51,10 @@ async fn a_key_file_replaces_the_variable_and_is_followed_live() {
 async fn a_flag_that_would_change_results_or_topology_is_refused() {
     for (flags, cause) in [
         ("--tensor-parallel-size 2", "--tensor-parallel-size 2 cannot be honoured: an engine uses one device"),
-        ("--kv_cache_dtype=fp8", "--kv-cache-dtype fp8 cannot be honoured"),
+        ("--kv_cache_dtype=fp8_e5m2", "invalid value 'fp8_e5m2' for '--kv-cache-dtype"),
         ("--dtype float32", "16 bits"),
-        ("--quantization awq", "invalid value 'awq' for '--quantization"),
-        ("--enable-lora", "LoRA"),
+        ("--quantization gguf", "invalid value 'gguf' for '--quantization"),
+        ("--quantization awq", "not quantized"),
         ("--some-future-flag", "--some-future-flag"),
         ("--max-num-seqs 18446744073709551615", "from 1 to 1G"),
         ("--api-key=", "an API key is empty"),
@@ -66,12 +66,12 @@ async fn a_flag_that_would_change_results_or_topology_is_refused() {
 
 #[tokio::test]
 async fn one_start_and_check_both_name_every_flag_that_is_refused() {
-    let flags = ["-tp", "2", "--enable-lora", "--quantization", "awq", "--swap-space", "4"];
+    let flags = ["-tp", "2", "--enable-sleep-mode", "--quantization", "gguf", "--swap-space", "4"];
     let mut check = Command::new(env!("CARGO_BIN_EXE_inflight-engine"));
     let checked = check.args(["check", "vllm", "serve", "no/such-model"]).args(flags).output().await.unwrap();
     assert_eq!(checked.status.code(), Some(1));
     for said in [failure(tiny("llama3").args(flags)).await, String::from_utf8(checked.stdout).unwrap()] {
-        for words in ["--tensor-parallel-size 2", "--enable-lora", "'awq'", "--swap-space 4 has no effect"] {
+        for words in ["--tensor-parallel-size 2", "--enable-sleep-mode", "'gguf'", "--swap-space 4 has no effect"] {
             assert_says(&said, words);
         }
     }

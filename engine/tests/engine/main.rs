@@ -12,6 +12,7 @@ mod hub;
 mod latency;
 mod limits;
 mod load;
+mod lora;
 mod models;
 mod not_finite;
 mod real_model;

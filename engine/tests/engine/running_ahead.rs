@@ -32,6 +32,7 @@ impl RandomModel {
             max_scored_rows: 128,
             max_sequences: limits.max_num_seqs,
             max_positions: limits.max_model_len,
+            lora: None,
         };
         let (cpu, weights) = (Cpu::new(NonZeroUsize::MIN), Weights::random(&config));
         let num_states = if config.state_bytes() > 0 { limits.max_num_seqs + 4 } else { 0 };

@@ -41,7 +41,7 @@ async fn a_model_that_cannot_be_served_is_refused_by_name() {
     for (field, value, cause) in [
         ("architectures", json!(["GPT2LMHeadModel"]), "architecture GPT2LMHeadModel is not supported"),
         ("rope_scaling", json!({"type": "dynamic"}), "RoPE type dynamic is not supported"),
-        ("quantization_config", json!({"quant_method": "awq"}), r#"quantized with "awq""#),
+        ("quantization_config", json!({"quant_method": "awq"}), "says awq, but no tensor is quantized"),
         ("hidden_act", json!("gelu"), "activation gelu"),
         ("num_attention_heads", json!(0), "num_attention_heads"),
         ("hidden_size", json!(48), "has shape [200, 40], but config.json makes it [200, 48]"),

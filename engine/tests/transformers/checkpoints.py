@@ -2,12 +2,13 @@
 
 import copy
 import dataclasses
+import functools
 import json
 import shutil
 
 import torch
 import transformers
-from folders import TINY
+from folders import TINY, new_folder
 
 VOCAB_SIZE = 200
 WINDOW = 20
@@ -144,6 +145,31 @@ RECIPES = {
 }
 
 
+def resized(name, **sizes):
+    return dataclasses.replace(RECIPES[name], settings=RECIPES[name].settings | sizes)
+
+
+# For quantized layers, whose inputs must come in multiples of 32. A name ends in the hidden size.
+WIDTHS = {"hidden_size": 128, "intermediate_size": 192}
+EXPERT_WIDTHS = {"hidden_size": 64, "intermediate_size": 96, "moe_intermediate_size": 64}
+QUANTIZABLE_RECIPES = {
+    "llama-128": Recipe("llama", WIDTHS, []),
+    "llama-wide-heads-128": Recipe("llama", WIDTHS | {"head_dim": 256}, []),
+    # Qwen2 has biases.
+    "qwen2-128": Recipe("qwen2", WIDTHS, []),
+    "qwen2-160": Recipe("qwen2", {"hidden_size": 160, "intermediate_size": 224, "num_key_value_heads": 1}, []),
+    "qwen3-256": Recipe("qwen3", {"hidden_size": 256, "intermediate_size": 384, "tie_word_embeddings": True}, []),
+    "qwen3-moe-64": resized("qwen3-moe-renormalised", **EXPERT_WIDTHS),
+    "qwen3-moe-160": resized("qwen3-moe-renormalised", hidden_size=160, moe_intermediate_size=160),
+    "mixtral-64": resized("mixtral", hidden_size=64, intermediate_size=96),
+    "qwen3.5-64": resized("qwen3.5", hidden_size=64, intermediate_size=96),
+    "qwen3.5-moe-64": resized("qwen3.5-moe", **EXPERT_WIDTHS, shared_expert_intermediate_size=96),
+    "gemma3-64": resized("gemma3", hidden_size=64, intermediate_size=96, head_dim=64),
+    "gpt-oss-96": resized("gpt-oss", hidden_size=96, intermediate_size=160),
+    "phi3-192": resized("phi3", intermediate_size=128),
+}
+
+
 def build(recipe, **changes):
     settings = copy.deepcopy(SIZES | recipe.settings | changes)
     if recipe.vision:
@@ -236,3 +262,18 @@ def rewrite_config_as_published(folder):
         if model_type == "qwen3_moe":
             config["num_experts"] = config.pop("num_local_experts")
     (folder / "config.json").write_text(json.dumps(whole))
+
+
+@functools.cache
+def model_of(name):
+    """Shared by all tests: copy it before changing it."""
+    return as_served(randomise(build((RECIPES | QUANTIZABLE_RECIPES)[name])))
+
+
+@functools.cache
+def folder_of(name, form="saved"):
+    folder = new_folder()
+    save(model_of(name), folder, save_original_format=form != "as in memory")
+    if form == "published":
+        rewrite_config_as_published(folder)
+    return folder

@@ -14,8 +14,10 @@ from pathlib import Path
 
 import tokenizers
 import transformers
+from safetensors.torch import load_file, save_file
 
 TINY = Path(__file__).parent.parent / "data" / "tiny"
+FOLDERS = tempfile.TemporaryDirectory()
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -34,6 +36,29 @@ class FolderTest(unittest.TestCase):
         update_json(folder / "config.json", vocab_size=1024, max_position_embeddings=8192)
         tokenizer.save(str(folder / "tokenizer.json"))
         return folder
+
+    def assert_refused(self, cause, folder, *flags):
+        """The engine exits before it listens, and its log matches the regex `cause`."""
+        with self.assertRaisesRegex(Refused, cause) as refusal, serving(folder, *flags):
+            pass
+        self.assertNotIn("panicked", str(refusal.exception))
+
+
+def new_folder(copy_of=None):
+    """Lasts until all tests end. Its name is random, so an error cannot seem to name a cause by quoting the path."""
+    folder = Path(tempfile.mkdtemp(dir=FOLDERS.name))
+    if copy_of:
+        shutil.copytree(copy_of, folder, dirs_exist_ok=True)
+    return folder
+
+
+def edit_tensors(folder, edit, file="model.safetensors"):
+    tensors = {name: tensor.clone() for name, tensor in load_file(folder / file).items()}
+    save_file(edit(tensors), folder / file, metadata={"format": "pt"})
+
+
+def without(name):
+    return lambda tensors: {key: tensor for key, tensor in tensors.items() if key != name}
 
 
 def update_json(file, **fields):

@@ -1,94 +1,27 @@
 """Each family's arithmetic against transformers, and its replies under every schedule."""
 
-import concurrent.futures
-import contextlib
 import functools
-import os
-import random
 import re
-import tempfile
 import unittest
-from pathlib import Path
 
 import checkpoints
 import torch
-from checkpoints import RECIPES, VOCAB_SIZE
+from checkpoints import RECIPES, folder_of, model_of
 from folders import serving
-
-CPU_BOUND, CUDA_BOUND = 0.01, 0.15
-# Between a router's logits.
-NEAR_TIE = 0.1
-# Longer than every window, than a chunk, and than Phi's original context.
-PROMPT = random.Random(0).choices(range(3, VOCAB_SIZE), k=90)
-CHUNKS = ["--max-num-batched-tokens", "50"]
-FOLDERS = tempfile.TemporaryDirectory()
-
-torch.set_grad_enabled(False)
-
-
-@functools.cache
-def model_of(name):
-    return checkpoints.as_served(checkpoints.randomise(checkpoints.build(RECIPES[name])))
-
-
-@functools.cache
-def folder_of(name, form="saved"):
-    folder = Path(FOLDERS.name, name, form)
-    checkpoints.save(model_of(name), folder, save_original_format=form != "as in memory")
-    if form == "published":
-        checkpoints.rewrite_config_as_published(folder)
-    return folder
-
-
-def token_of(text):
-    return int(text.strip().removeprefix("t"))
-
-
-def reply(post, prompt, num_tokens=8, **options):
-    options = {"temperature": 0, "logprobs": 5} | options
-    return post("/v1/completions", prompt=prompt, max_tokens=num_tokens, ignore_eos=True, **options)
-
-
-def scores(post, prompt=PROMPT):
-    """The tokens of a prompt and its greedy reply, and the five likeliest in the place of each but the first."""
-    logprobs = reply(post, prompt, echo=True)["choices"][0]["logprobs"]
-    return [token_of(text) for text in logprobs["tokens"]], logprobs["top_logprobs"][1:]
-
-
-def differences(model, tokens, likeliest):
-    """The largest at each position."""
-    expected = model(input_ids=torch.tensor([tokens]), use_cache=False).logits[0].log_softmax(-1)
-    return [
-        max(abs(logprob - expected[position, token_of(text)].item()) for text, logprob in of_position.items())
-        for position, of_position in enumerate(likeliest)
-    ]
-
-
-def worst_difference(model, tokens, likeliest):
-    return max(differences(model, tokens, likeliest))
-
-
-def differences_without_near_ties(model, tokens, likeliest):
-    """Leaves out each position at which bf16 could send the token to another expert."""
-    near_ties = set()
-
-    def note_near_ties(router, _, outputs):
-        # Gemma's gives probabilities, and the others logits.
-        logits = outputs[0].log() if "Gemma" in type(router).__name__ else outputs[0]
-        best = logits.topk(checkpoints.TOP_K + 1).values
-        near_ties.update((best[:, -2] - best[:, -1] < NEAR_TIE).nonzero().flatten().tolist())
-
-    with contextlib.ExitStack() as hooks:
-        for module in model.modules():
-            if type(module).__name__.endswith("Router"):
-                hooks.enter_context(module.register_forward_hook(note_near_ties))
-        found = differences(model, tokens, likeliest)
-    return [difference for position, difference in enumerate(found) if position not in near_ties]
-
-
-def all_at_once(function, arguments):
-    with concurrent.futures.ThreadPoolExecutor(len(arguments)) as threads:
-        return list(threads.map(function, arguments))
+from scoring import (
+    CHUNKS,
+    CPU_BOUND,
+    CUDA_BOUND,
+    EMULATOR,
+    PROMPT,
+    all_at_once,
+    differences_without_near_ties,
+    needs_emulator,
+    reply,
+    scores,
+    token_of,
+    worst_difference,
+)
 
 
 def num_cached(post, prompt, num_tokens=1):
@@ -104,12 +37,10 @@ class Families(unittest.TestCase):
                     print(f"{name}, {form}: {worst:.4f}")
                     self.assertLess(worst, CPU_BOUND)
 
+    @needs_emulator
     def test_each_family_matches_on_the_emulator(self):
-        if "INFLIGHT_REQUIRE_CUDA" not in os.environ:
-            self.skipTest("it needs the stand-in driver; `make test` runs it there")
         for name in RECIPES:
-            flags = [*CHUNKS, "--device", "cuda", "--max-num-seqs", "4", "--num-gpu-blocks-override", "32"]
-            with self.subTest(name), serving(folder_of(name), *flags) as post:
+            with self.subTest(name), serving(folder_of(name), *CHUNKS, *EMULATOR) as post:
                 # Three at once, so that steps mix prefill with decoding and decode steps are padded.
                 replies = all_at_once(functools.partial(scores, post), [PROMPT, PROMPT[40:], PROMPT[5:45]])
                 found = [it for scored in replies for it in differences_without_near_ties(model_of(name), *scored)]

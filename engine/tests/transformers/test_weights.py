@@ -5,20 +5,10 @@ import shutil
 
 import torch
 import transformers
-from folders import TINY, FolderTest, serving, update_json
-from safetensors.torch import load_file, save_file
+from folders import TINY, FolderTest, edit_tensors, serving, update_json, without
 
 PROMPT = [5, 17, 90, 3, 150, 42, 8, 199]
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
-
-
-def edit_tensors(folder, edit):
-    tensors = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
-    save_file(edit(tensors), folder / "model.safetensors", metadata={"format": "pt"})
-
-
-def without(name):
-    return lambda tensors: {key: tensor for key, tensor in tensors.items() if key != name}
 
 
 class Weights(FolderTest):

@@ -20,7 +20,7 @@ use anyhow::Result;
 use balancer::Balancer;
 pub use balancer::{RoutedBy, RoutingDecision, RoutingRequest};
 pub use endpoints::{Endpoints, EngineEndpoint};
-use inflight_protocol::{GatewayLoad, STALE_AFTER};
+use inflight_protocol::{AdapterList, GatewayLoad, STALE_AFTER};
 use inflight_serving::ApiError;
 pub use open_calls::OpenCallGuard;
 use open_calls::OpenCalls;
@@ -29,10 +29,13 @@ pub use peers::{PEER_PORT, PeerReport};
 use polling::Pollers;
 use queue::Queue;
 pub use queue::{QueuePosition, Slot};
+use tokio::sync::watch;
 
 pub struct BackendSettings {
     /// What `/v1/models` lists while no engine runs.
     pub served_model_name: Option<String>,
+    /// And these after it.
+    pub adapter_list: Option<watch::Receiver<AdapterList>>,
     /// Whether the engines are known to answer to no other name.
     pub refuses_other_models: bool,
     /// The load at which an engine is full, in place of the capacity that it reports.
@@ -105,14 +108,28 @@ impl Backend {
 
     /// Refuses a request that would start an engine only to get its 404. An engine that runs answers for itself.
     pub fn check_model(&self, asked: &str) -> Result<(), ApiError> {
-        if let Some(served) = &self.settings.served_model_name
-            && self.settings.refuses_other_models
-            && asked != served
-            && self.queue.counts().usable_engines == 0
-        {
-            return Err(ApiError::unknown_model(asked, std::slice::from_ref(served)));
+        if !self.settings.refuses_other_models || self.queue.counts().usable_engines > 0 {
+            return Ok(());
         }
-        Ok(())
+        let names = self.model_names();
+        if names.iter().any(|name| name == asked) { Ok(()) } else { Err(ApiError::unknown_model(asked, &names)) }
+    }
+
+    /// As far as they are known without an engine.
+    pub fn model_names(&self) -> Vec<String> {
+        let mut names = Vec::from_iter(self.settings.served_model_name.clone());
+        if let Some(list) = &self.settings.adapter_list {
+            names.extend(list.borrow().adapters.iter().map(|adapter| adapter.name.clone()));
+        }
+        names
+    }
+
+    /// Whether `model` is one, by the operator's list or by any engine's word.
+    pub fn is_adapter(&self, model: &str) -> bool {
+        let lists =
+            |list: &watch::Receiver<AdapterList>| list.borrow().adapters.iter().any(|listed| listed.name == model);
+        self.settings.served_model_name.as_deref() != Some(model)
+            && (self.settings.adapter_list.as_ref().is_some_and(lists) || self.queue.any_engine_knows_adapter(model))
     }
 
     /// What `/load` says of this backend.
@@ -127,6 +144,7 @@ impl Backend {
             request_seconds_total: open.seconds_total,
             draining,
             key_changes: None,
+            adapter_list_version: self.settings.adapter_list.as_ref().map(|list| list.borrow().version),
         }
     }
 }

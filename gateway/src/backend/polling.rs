@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use inflight_serving::{LoadError, LoadReader, Probe};
+use inflight_serving::{AdapterReader, LoadError, LoadReader, Probe};
 use tokio::{sync::watch, task::AbortHandle, time::sleep};
 
 use super::{Endpoints, PeerReport, endpoints::EngineId, queue::Queue};
@@ -75,10 +75,17 @@ async fn poll_engine(queue: Arc<Queue>, id: EngineId, address: SocketAddr, silen
     let mut probe = Probe::new(address);
     // The gateway does not know the runtime, and the correction changes nothing for ours.
     let mut reader = LoadReader::corrected();
+    let mut adapters = AdapterReader::default();
     let mut timing_out_since = Instant::now();
     loop {
         queue.update_balancer(|balancer| balancer.begin_poll(id));
         let reply = reader.read(&mut probe).await;
+        // Before the reading counts, so that a new engine gets no call until its adapters are known.
+        if let Ok(load) = &reply
+            && let Some(reports) = adapters.read_if_changed(&mut probe, load).await
+        {
+            queue.update_balancer(|balancer| balancer.set_adapters(id, &reports.adapters));
+        }
         let now = Instant::now();
         if reply != Err(LoadError::Timeout) {
             timing_out_since = now;

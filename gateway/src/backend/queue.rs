@@ -103,6 +103,10 @@ impl Queue {
         self.state.lock().balancer.least_loaded(excluded)
     }
 
+    pub fn any_engine_knows_adapter(&self, name: &str) -> bool {
+        self.state.lock().balancer.any_engine_knows_adapter(name)
+    }
+
     pub fn counts(&self) -> QueueCounts {
         let state = self.state.lock();
         QueueCounts {
@@ -143,7 +147,7 @@ impl Queue {
             if !state.balancer.has_room() || state.peers.hold_earlier_call(position.priority, position.arrived_at) {
                 break;
             }
-            // A retry may get no engine although one has room. Later calls then go ahead of it.
+            // A retry, or a call for an adapter, may get no engine although one has room. Later calls then go ahead of it.
             if let Some(decision) = state.balancer.assign(&call.routing, position.tie_breaker) {
                 assigned.push((position, decision));
             }
@@ -161,13 +165,13 @@ impl Queue {
 impl State {
     /// The first call for which peers should leave a slot free.
     ///
-    /// It must be a call that would take the slot. A gateway that can reach no engine has none, and a retry may be
-    /// avoiding the very engine that has room.
+    /// It must be a call that would take the slot. A gateway that can reach no engine has none, a retry may be
+    /// avoiding the very engine that has room, and that engine may lack a call's adapter.
     fn first_in_line(&self) -> Option<QueuePosition> {
         if self.balancer.usable_engines() == 0 {
             return None;
         }
-        let (position, _) = self.held.iter().find(|(_, call)| !call.routing.avoids_an_engine())?;
+        let (position, _) = self.held.iter().find(|(_, call)| !self.balancer.avoids_an_engine(&call.routing))?;
         Some(*position)
     }
 }

@@ -68,11 +68,14 @@ impl Call {
     ) -> Result<Self, ApiError> {
         let received_at = Instant::now();
         let Inspection { model, priority, mut routing } = gateway.inspector.inspect(&request.body, api_key).await;
-        if let Some(model) = model {
-            backend.check_model(&model)?;
-        }
         if request.kind != RequestKind::Inference {
             routing = RoutingRequest::default();
+        }
+        if let Some(model) = model {
+            backend.check_model(&model)?;
+            if backend.is_adapter(&model) {
+                routing.set_adapter(model);
+            }
         }
         Ok(Self {
             gateway: gateway.clone(),

@@ -17,11 +17,8 @@ struct ModelCard<'a> {
 }
 
 impl<'a> ModelList<'a> {
-    pub fn new(served_model_name: Option<&'a str>) -> Self {
-        let mut data = Vec::new();
-        if let Some(id) = served_model_name {
-            data.push(ModelCard { id, object: "model", created: 0, owned_by: "inflight" });
-        }
-        Self { object: "list", data }
+    pub fn new(names: &'a [String]) -> Self {
+        let card = |id: &'a String| ModelCard { id, object: "model", created: 0, owned_by: "inflight" };
+        Self { object: "list", data: names.iter().map(card).collect() }
     }
 }

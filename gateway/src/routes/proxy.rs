@@ -110,10 +110,7 @@ async fn answer(gateway: &Arc<Gateway>, request: Request) -> Result<Response, Ap
         Err(unserved) => unserved,
     };
     match kind {
-        RequestKind::ModelList => {
-            let models = ModelList::new(backend.settings.served_model_name.as_deref());
-            Ok(cors::allow_any_origin(Json(models)))
-        }
+        RequestKind::ModelList => Ok(cors::allow_any_origin(Json(ModelList::new(&backend.model_names())))),
         RequestKind::Preflight => Ok(cors::preflight(&request.head.headers)),
         // Some clients tokenize before anything else. Unless that wakes the resource, they never get to inference.
         RequestKind::Tokenizer if is_authorized && unserved.ran_out_of_engines => {

@@ -8,10 +8,10 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use super::buffer::{Buffer, SharedRows};
-use super::kv_cache::{KvCache, LayerCache};
+use super::kv_cache::{CacheFormat, CacheLine, KvCache, LayerCache};
 use super::math::{exp, exponentiate, max, sum};
-use super::simd::{Kernel, LANES, Line, Simd};
-use super::tile::{F16, Prefetch, TILE_ROWS, accumulate, map_inline, with_tile_shape};
+use super::simd::{Kernel, LANES, Simd};
+use super::tile::{Prefetch, TILE_ROWS, accumulate, map_inline, with_tile_shape};
 use super::workers::{Split, Workers};
 use crate::batch::visible;
 use crate::{AttentionParams, BLOCK_TOKENS, Batch, Span};
@@ -22,7 +22,7 @@ const PREFETCH_BLOCKS: usize = 2;
 
 thread_local!(static SCORES: Cell<Vec<f32>> = const { Cell::new(Vec::new()) });
 
-pub fn attention(
+pub fn attention<F: CacheFormat>(
     workers: &Workers,
     batch: &Batch,
     qkv: &Buffer,
@@ -30,7 +30,7 @@ pub fn attention(
     cache: &KvCache,
     out: &mut Buffer,
 ) {
-    let cache = &cache.layer(params.cache_layer);
+    let cache = &cache.layer::<F>(params.cache_layer);
     let heads = cache.place.shape.heads;
     assert!(qkv.width >= heads.query_width() && out.width == heads.query_width());
     assert!(batch.spans.windows(2).all(|pair| pair[0].rows.end <= pair[1].rows.start));
@@ -44,7 +44,7 @@ pub fn attention(
             }
         }
     }
-    workers.run(tasks.len(), &Attention { tasks: &tasks, qkv, params, cache, out: out.share(qkv.rows) });
+    workers.run(tasks.len(), &Attention::<F> { tasks: &tasks, qkv, params, cache, out: out.share(qkv.rows) });
 }
 
 /// One task: some of a span's queries on one key head, which are numbered row by row.
@@ -54,15 +54,15 @@ struct QueryRange<'a> {
     range: Range<usize>,
 }
 
-struct Attention<'a> {
+struct Attention<'a, F: CacheFormat> {
     tasks: &'a [QueryRange<'a>],
     qkv: &'a Buffer,
     params: &'a AttentionParams<Vec<f32>>,
-    cache: &'a LayerCache<&'a [Line]>,
+    cache: &'a LayerCache<&'a [CacheLine<F>]>,
     out: SharedRows<'a>,
 }
 
-impl Kernel for Attention<'_> {
+impl<F: CacheFormat> Kernel for Attention<'_, F> {
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, task: usize) {
         let queries = &self.tasks[task];
@@ -82,9 +82,8 @@ impl Kernel for Attention<'_> {
 }
 
 /// The blocks of one key head that a tile reads.
-#[derive(Clone, Copy)]
-struct VisibleBlocks<'a> {
-    cache: &'a LayerCache<&'a [Line]>,
+struct VisibleBlocks<'a, F: CacheFormat> {
+    cache: &'a LayerCache<&'a [CacheLine<F>]>,
     kv_head: usize,
     /// As [`crate::kv_layout::LayerPlace::pages_from`] gives them.
     pages: &'a [u32],
@@ -93,7 +92,7 @@ struct VisibleBlocks<'a> {
     len: usize,
 }
 
-impl Attention<'_> {
+impl<F: CacheFormat> Attention<'_, F> {
     #[inline(always)]
     fn tile<S: Simd, const ROWS: usize, const PANELS: usize>(
         &self,
@@ -113,7 +112,7 @@ impl Attention<'_> {
         let len = end - first_position;
         let num_blocks = len.div_ceil(BLOCK_TOKENS);
         let pages = self.cache.place.pages_from(span, first_block);
-        let visible_blocks = VisibleBlocks { cache: self.cache, kv_head, pages, num_blocks, len };
+        let visible_blocks = VisibleBlocks::<F> { cache: self.cache, kv_head, pages, num_blocks, len };
         let stride = num_blocks * BLOCK_TOKENS;
         scores.resize(scores.len().max(ROWS * stride), 0.0);
         let scores = &mut scores[..ROWS * stride];
@@ -123,16 +122,18 @@ impl Attention<'_> {
             std::array::from_fn(|r| &self.qkv.row(row(r))[column(r)..]),
             scores,
         );
+        let scale = self.params.scale * self.params.cache_scales.key * F::FACTOR;
         let mut totals = [0.0; ROWS];
         for (r, scores) in scores.chunks_exact_mut(stride).enumerate() {
             scores[..visible_to(r).start - first_position].fill(f32::NEG_INFINITY);
             scores[visible_to(r).end - first_position..].fill(f32::NEG_INFINITY);
             let highest = max(scores);
-            exponentiate(simd, scores, highest, self.params.scale);
+            exponentiate(simd, scores, highest, scale);
             totals[r] = sum(scores);
             if let Some(sinks) = &self.params.sinks {
-                totals[r] += exp(simd, sinks[column(r) / dim] - highest * self.params.scale);
+                totals[r] += exp(simd, sinks[column(r) / dim] - highest * scale);
             }
+            totals[r] /= self.params.cache_scales.value * F::FACTOR;
         }
         for first in (0..dim / LANES).step_by(PANELS) {
             let panels: [_; PANELS] = std::array::from_fn(|p| (first + p).min(dim / LANES - 1));
@@ -151,7 +152,7 @@ impl Attention<'_> {
     }
 }
 
-impl VisibleBlocks<'_> {
+impl<F: CacheFormat> VisibleBlocks<'_, F> {
     /// An index past the end gives the last block's page, so that tiles and prefetches need no special case there.
     #[inline(always)]
     fn page(&self, index: usize) -> u32 {
@@ -161,7 +162,7 @@ impl VisibleBlocks<'_> {
     /// Fills a row of `scores` for each query.
     #[inline(always)]
     fn score<S: Simd, const ROWS: usize, const PANELS: usize>(
-        self,
+        &self,
         simd: S,
         queries: [&[f32]; ROWS],
         scores: &mut [f32],
@@ -172,7 +173,7 @@ impl VisibleBlocks<'_> {
             let mut prefetch =
                 Prefetch::at_same_rate(self.cache.keys(self.page(first + PREFETCH_BLOCKS.max(PANELS)), self.kv_head));
             let mut sums = [[simd.splat(0.0); PANELS]; ROWS];
-            accumulate::<S, F16, ROWS, PANELS>(simd, &mut sums, queries, keys, self.cache.dim(), &mut prefetch);
+            accumulate::<S, F, ROWS, PANELS>(simd, &mut sums, queries, keys, self.cache.dim(), &mut prefetch);
             for (r, sums) in sums.into_iter().enumerate() {
                 for (p, sum) in sums.into_iter().enumerate() {
                     block_scores[r * num_blocks + (first + p).min(num_blocks - 1)] = simd.store(sum);
@@ -184,7 +185,7 @@ impl VisibleBlocks<'_> {
     /// The values in `panels`, summed with a row of `weights` for each query.
     #[inline(always)]
     fn sum_values<S: Simd, const ROWS: usize, const PANELS: usize>(
-        self,
+        &self,
         simd: S,
         weights: &[f32],
         panels: [usize; PANELS],
@@ -199,14 +200,7 @@ impl VisibleBlocks<'_> {
             let ahead = self.cache.values(self.page(index + PREFETCH_BLOCKS), self.kv_head, panels[0]);
             // The rest of the last block holds another request's values.
             let depth = (self.len - start).min(BLOCK_TOKENS);
-            accumulate::<S, F16, ROWS, PANELS>(
-                simd,
-                &mut sums,
-                rows,
-                values,
-                depth,
-                &mut Prefetch::at_same_rate(ahead),
-            );
+            accumulate::<S, F, ROWS, PANELS>(simd, &mut sums, rows, values, depth, &mut Prefetch::at_same_rate(ahead));
         }
         sums
     }

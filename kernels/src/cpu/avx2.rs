@@ -2,7 +2,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::simd::{Int8Line, Kernel, LANES, Line, QUAD, Simd, intrinsics};
+use super::simd::{FP8_IN_F16, Fp8Line, Int8Line, Kernel, LANES, Line, QUAD, Simd, intrinsics};
 
 /// AVX2 with FMA and F16C. Only [`Avx2::detect`] makes one.
 #[derive(Clone, Copy)]
@@ -73,6 +73,12 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn widen_fp8(self, line: &Fp8Line) -> Self::Lanes {
+        let shifted = intrinsics!(_mm256_slli_epi16::<7>(_mm256_cvtepi8_epi16(cast(*line))));
+        self.widen_f16(&cast(intrinsics!(_mm256_and_si256(shifted, _mm256_set1_epi16(FP8_IN_F16)))))
+    }
+
+    #[inline(always)]
     fn splat_integer(self, value: i32) -> Self::Integers {
         intrinsics!([_mm256_set1_epi32(value); 2])
     }
@@ -85,6 +91,41 @@ impl Simd for Avx2 {
             [
                 _mm256_add_epi32(sums[0], _mm256_madd_epi16(_mm256_maddubs_epi16(weights[0], inputs), ones)),
                 _mm256_add_epi32(sums[1], _mm256_madd_epi16(_mm256_maddubs_epi16(weights[1], inputs), ones)),
+            ]
+        })
+    }
+
+    #[inline(always)]
+    fn bit_fields(self, line: &Int8Line, shift: i32, mask: i16) -> Self::Integers {
+        let [low, high]: [__m256i; 2] = cast(*line);
+        intrinsics!({
+            let (shift, mask) = (_mm_cvtsi32_si128(shift), _mm256_set1_epi16(mask));
+            [
+                _mm256_and_si256(_mm256_srl_epi16(low, shift), mask),
+                _mm256_and_si256(_mm256_srl_epi16(high, shift), mask),
+            ]
+        })
+    }
+
+    #[inline(always)]
+    fn look_up(self, [low, high]: Self::Integers, table: [u8; 16]) -> Self::Integers {
+        intrinsics!({
+            // An index with its top bit set gives zero.
+            let (table, top) = (cast([table; 2]), _mm256_set1_epi16(i16::MIN));
+            [
+                _mm256_shuffle_epi8(table, _mm256_or_si256(low, top)),
+                _mm256_shuffle_epi8(table, _mm256_or_si256(high, top)),
+            ]
+        })
+    }
+
+    #[inline(always)]
+    fn dot_add_pairs(self, pairs: Self::Integers, inputs: [i16; 2], sums: Self::Integers) -> Self::Integers {
+        intrinsics!({
+            let inputs = _mm256_set1_epi32(cast(inputs));
+            [
+                _mm256_add_epi32(sums[0], _mm256_madd_epi16(pairs[0], inputs)),
+                _mm256_add_epi32(sums[1], _mm256_madd_epi16(pairs[1], inputs)),
             ]
         })
     }

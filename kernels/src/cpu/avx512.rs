@@ -2,7 +2,7 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::simd::{Int8Line, Kernel, LANES, Line, QUAD, Simd, bf16_index, intrinsics};
+use super::simd::{FP8_IN_F16, Fp8Line, Int8Line, Kernel, LANES, Line, QUAD, Simd, bf16_index, intrinsics};
 
 /// AVX-512 with VNNI, whose results are those of AVX2 to the bit. Only [`Avx512::detect`] makes one.
 #[derive(Clone, Copy)]
@@ -84,6 +84,14 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn widen_fp8(self, line: &Fp8Line) -> Self::Lanes {
+        intrinsics!({
+            let shifted = _mm256_slli_epi16::<7>(_mm256_cvtepi8_epi16(cast(*line)));
+            _mm512_cvtph_ps(_mm256_and_si256(shifted, _mm256_set1_epi16(FP8_IN_F16)))
+        })
+    }
+
+    #[inline(always)]
     fn splat_integer(self, value: i32) -> Self::Integers {
         intrinsics!(_mm512_set1_epi32(value))
     }
@@ -91,6 +99,22 @@ impl Simd for Avx512 {
     #[inline(always)]
     fn dot_add(self, weights: &Int8Line, inputs: [i8; QUAD], sums: Self::Integers) -> Self::Integers {
         intrinsics!(_mm512_dpbusd_epi32(sums, cast(*weights), _mm512_set1_epi32(cast(inputs))))
+    }
+
+    #[inline(always)]
+    fn bit_fields(self, line: &Int8Line, shift: i32, mask: i16) -> Self::Integers {
+        intrinsics!(_mm512_and_si512(_mm512_srl_epi16(cast(*line), _mm_cvtsi32_si128(shift)), _mm512_set1_epi16(mask)))
+    }
+
+    #[inline(always)]
+    fn look_up(self, indices: Self::Integers, table: [u8; 16]) -> Self::Integers {
+        // An index with its top bit set gives zero.
+        intrinsics!(_mm512_shuffle_epi8(cast([table; 4]), _mm512_or_si512(indices, _mm512_set1_epi16(i16::MIN))))
+    }
+
+    #[inline(always)]
+    fn dot_add_pairs(self, pairs: Self::Integers, inputs: [i16; 2], sums: Self::Integers) -> Self::Integers {
+        intrinsics!(_mm512_dpwssd_epi32(sums, pairs, _mm512_set1_epi32(cast(inputs))))
     }
 
     #[inline(always)]

@@ -32,7 +32,7 @@ impl HalfWeights {
             if rows.iter().all(|(dtype, _)| *dtype == Dtype::Bf16) { HalfFormat::Bf16 } else { HalfFormat::F16 };
         let num_panels = rows.len().div_ceil(LANES);
         let mut lines = arena.take(num_panels * inputs)?;
-        workers.run(num_panels, &Pack { rows, format, inputs, lines: SharedSlice::new(&mut lines) });
+        pack_panels(workers, rows, format, inputs, &mut lines);
         Ok(Self { lines, format, inputs })
     }
 
@@ -57,7 +57,7 @@ pub struct HalfOperands<'a, F> {
     pub format: PhantomData<F>,
 }
 
-impl<F: PanelFormat> Operands for HalfOperands<'_, F> {
+impl<F: PanelFormat<Number = u16>> Operands for HalfOperands<'_, F> {
     fn row_bytes(&self) -> usize {
         self.input.width * size_of::<f32>()
     }
@@ -77,6 +77,11 @@ impl<F: PanelFormat> Operands for HalfOperands<'_, F> {
         accumulate::<S, F, ROWS, PANELS>(simd, &mut sums, rows, lines, self.weights.inputs, prefetch);
         sums
     }
+}
+
+/// Lanes for which there is no row are left as they are.
+pub fn pack_panels(workers: &Workers, rows: &[(Dtype, &[u8])], format: HalfFormat, inputs: usize, lines: &mut [Line]) {
+    workers.run(rows.len().div_ceil(LANES), &Pack { rows, format, inputs, lines: SharedSlice::new(lines) });
 }
 
 /// A task for each panel.

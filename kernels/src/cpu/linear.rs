@@ -69,6 +69,7 @@ impl PanelAddresses {
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct LinearLayer<'a> {
     /// For each panel.
     pub bias: &'a [[f32; LANES]],

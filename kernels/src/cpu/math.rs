@@ -99,6 +99,12 @@ pub fn exponentiate(simd: impl Simd, values: &mut [f32], highest: f32, scale: f3
     }
 }
 
+/// The nearest integer, which must fit.
+#[inline(always)]
+pub fn round_to_i16(value: f32) -> i16 {
+    (value + ROUND).to_bits() as i16
+}
+
 #[cfg(test)]
 mod tests {
     use super::super::portable::Portable;

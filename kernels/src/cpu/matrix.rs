@@ -1,4 +1,4 @@
-//! A layer's weights in panels of [`LANES`] outputs, in 16 bits or 8, and its bias.
+//! A layer's weights in panels of [`LANES`] outputs, in whichever format, and its bias.
 
 use std::marker::PhantomData;
 
@@ -7,25 +7,29 @@ use super::half::{HalfFormat, HalfOperands, HalfWeights};
 use super::int8::{Activations, Int8Operands, Int8Weights};
 use super::linear::{LinearLayer, PanelAddresses, Rows, linear};
 use super::memory::Arena;
+use super::quantized::{Int16Activations, QuantizedLinear, QuantizedWeights};
 use super::simd::LANES;
 use super::tile::{Bf16, F16};
 use super::workers::Workers;
-use crate::{HostMatrix, Result};
+use crate::quantized::{QuantizedRow, QuantizedStack};
+use crate::{Encoding, HostMatrix, QuantizedFormat, Result};
 
 enum Weights {
     Half(HalfWeights),
     Int8(Int8Weights),
+    Quantized(QuantizedWeights),
 }
 
 /// The memory of all of a model's matrices.
 #[derive(Default)]
 pub struct WeightStore {
     pub quantizes_to_int8: bool,
-    arena: Arena,
+    pub arena: Arena,
     /// In the order of loading. A step uses the matrices in that order too, so each can prefetch the next.
     addresses: Vec<PanelAddresses>,
-    /// Scratch space for the input of an 8-bit layer.
-    quantized_input: Activations,
+    /// These two are scratch space for a layer's input.
+    int8_input: Activations,
+    int16_input: Int16Activations,
 }
 
 pub struct Matrix {
@@ -51,13 +55,41 @@ impl Matrix {
         assert!(parts.iter().all(|part| part.columns == inputs));
         let rows: Vec<_> = parts.iter().flat_map(|part| part.rows().map(|row| (part.dtype, row))).collect();
         let outputs = rows.len() / num_experts;
-        let num_panels = outputs.div_ceil(LANES);
         let rows = pad_to_panels(&rows, outputs, (parts[0].dtype, &[]));
         let weights = if store.quantizes_to_int8 {
             Weights::Int8(Int8Weights::pack(workers, &mut store.arena, &rows, inputs)?)
         } else {
             Weights::Half(HalfWeights::pack(workers, &mut store.arena, &rows, inputs)?)
         };
+        Ok(Self::new(store, weights, num_experts, [outputs, inputs], bias))
+    }
+
+    pub fn pack_quantized(
+        workers: &Workers,
+        store: &mut WeightStore,
+        mut stack: QuantizedStack,
+        bias: Option<&[f32]>,
+    ) -> Result<Self> {
+        let (num_experts, shape) = (stack.rows.len() / stack.outputs, [stack.outputs, stack.inputs]);
+        stack.rows = pad_to_panels(&stack.rows, stack.outputs, QuantizedRow::default());
+        let packed = QuantizedWeights::pack(workers, &mut store.arena, stack)?;
+        // This format is made for 8-bit inputs, whose kernel is twice as fast.
+        let weights = if packed.format == QuantizedFormat::with_row_scales(Encoding::Int8) {
+            Weights::Int8(Int8Weights::new(packed.lines, packed.row_scales))
+        } else {
+            Weights::Quantized(packed)
+        };
+        Ok(Self::new(store, weights, num_experts, shape, bias))
+    }
+
+    fn new(
+        store: &mut WeightStore,
+        weights: Weights,
+        num_experts: usize,
+        [outputs, inputs]: [usize; 2],
+        bias: Option<&[f32]>,
+    ) -> Self {
+        let num_panels = outputs.div_ceil(LANES);
         let bias = match bias {
             Some(bias) => pad_to_panels(bias, outputs, 0.0).as_chunks().0.to_vec(),
             None => vec![[0.0; LANES]; num_experts * num_panels],
@@ -65,13 +97,14 @@ impl Matrix {
         store.addresses.push(match &weights {
             Weights::Half(weights) => PanelAddresses::of(&weights.lines, num_experts, num_panels),
             Weights::Int8(weights) => PanelAddresses::of(&weights.lines, num_experts, num_panels),
+            Weights::Quantized(weights) => PanelAddresses::of(&weights.lines, num_experts, num_panels),
         });
-        Ok(Self { weights, bias, inputs, outputs, index: store.addresses.len() - 1 })
+        Self { weights, bias, inputs, outputs, index: store.addresses.len() - 1 }
     }
 
     pub fn multiply(&self, workers: &Workers, input: &Buffer, rows: Rows, store: &mut WeightStore, out: &mut Buffer) {
         assert!(input.width == self.inputs && out.width == self.outputs);
-        let WeightStore { addresses, quantized_input, .. } = store;
+        let WeightStore { addresses, int8_input, int16_input, .. } = store;
         let next_index = (self.index + 1) % addresses.len();
         let layer =
             LinearLayer { bias: &self.bias, weights: addresses[self.index], next_weights: addresses[next_index] };
@@ -83,8 +116,11 @@ impl Matrix {
                 linear(workers, HalfOperands { input, weights, format: PhantomData::<F16> }, rows, layer, out);
             }
             Weights::Int8(weights) => {
-                quantized_input.quantize(workers, input);
-                linear(workers, Int8Operands { input: quantized_input, weights }, rows, layer, out);
+                int8_input.quantize(workers, input);
+                linear(workers, Int8Operands { input: int8_input, weights }, rows, layer, out);
+            }
+            Weights::Quantized(weights) => {
+                QuantizedLinear { workers, input, rows, weights, layer }.run(int16_input, out)
             }
         }
     }
@@ -94,6 +130,7 @@ impl Matrix {
         match &self.weights {
             Weights::Half(weights) => weights.unpack_row(row, out),
             Weights::Int8(weights) => weights.unpack_row(row, out),
+            Weights::Quantized(_) => panic!("an embedding does not come quantized"),
         }
     }
 }

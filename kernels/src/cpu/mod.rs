@@ -1,7 +1,7 @@
 //! The backend that serves on a CPU.
 //!
 //! Each operation is a `Kernel`, cut into tasks for the `pool` and compiled once for each instruction set in `simd`.
-//! Activations are `f32`. Weights and the KV cache are 16-bit, or with `int8` the weights are 8-bit.
+//! Activations are `f32`. Weights are 16-bit, made 8-bit at load (`int8`), or `quantized` as they came.
 //!
 //! Linear layers and attention are matrix multiplications, built from these parts:
 //!
@@ -16,6 +16,7 @@
 //! sum, and every sum has one order.
 #![allow(unsafe_code)]
 
+mod adapters;
 mod attention;
 #[cfg(target_arch = "x86_64")]
 mod avx2;
@@ -36,6 +37,7 @@ mod norm;
 mod pick;
 mod pool;
 mod portable;
+mod quantized;
 mod rope;
 mod rows;
 mod simd;
@@ -45,6 +47,7 @@ mod workers;
 use std::cell::RefCell;
 use std::num::NonZeroUsize;
 
+use self::adapters::Adapters;
 use self::buffer::Buffer;
 use self::delta_net::States;
 use self::experts::Routes;
@@ -52,14 +55,19 @@ use self::kv_cache::KvCache;
 use self::linear::Rows;
 use self::matrix::{Matrix, WeightStore};
 use self::rope::CosSinCache;
+use self::tile::{F16, Fp8};
 use self::workers::{InstructionSet, Workers};
+use crate::adapters::{AdapterRows, rows_by_adapter};
+use crate::quantized::QuantizedStack;
 use crate::{Activation, AttentionParams, Backend, Batch, Choice, DeltaNetParams, DeltaNetShape, ExpertInput};
+use crate::{AdapterShape, KvDtype, LowRank, QuantizedMatrix};
 use crate::{HostMatrix, KvLayout, Norm, Pick, Picks, Precision, Result, RouterParams, Routing, Update};
 
 pub struct Cpu {
     workers: Workers,
     store: RefCell<WeightStore>,
     batch: Batch,
+    adapter_rows: Vec<AdapterRows>,
     cos_sin: RefCell<CosSinCache>,
     picks: Vec<Option<Pick>>,
 }
@@ -91,12 +99,13 @@ impl Cpu {
             workers,
             store: RefCell::default(),
             batch: Batch::default(),
+            adapter_rows: Vec::new(),
             cos_sin: RefCell::default(),
             picks: Vec::new(),
         }
     }
 
-    /// Quantizes every matrix to 8 bits as it is loaded.
+    /// Quantizes every unquantized matrix to 8 bits as it is loaded.
     pub fn int8(mut self) -> Self {
         self.store.get_mut().quantizes_to_int8 = true;
         self
@@ -114,6 +123,7 @@ impl Backend for Cpu {
     type KvCache = KvCache;
     type States = States;
     type Routes = Routes;
+    type Adapters = Adapters;
 
     fn matrix(&self, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Matrix> {
         self.expert_matrices(1, parts, bias)
@@ -121,6 +131,20 @@ impl Backend for Cpu {
 
     fn expert_matrices(&self, num_experts: usize, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Matrix> {
         Matrix::pack(&self.workers, &mut self.store.borrow_mut(), num_experts, parts, bias)
+    }
+
+    fn quantized_matrices(
+        &self,
+        num_experts: usize,
+        parts: &[QuantizedMatrix],
+        bias: Option<&[f32]>,
+    ) -> Result<Matrix> {
+        Matrix::pack_quantized(
+            &self.workers,
+            &mut self.store.borrow_mut(),
+            QuantizedStack::new(num_experts, parts),
+            bias,
+        )
     }
 
     fn vector(&self, values: &[f32]) -> Result<Vec<f32>> {
@@ -143,9 +167,19 @@ impl Backend for Cpu {
         Ok(Routes::new(routing))
     }
 
+    fn adapters(&self, shape: &AdapterShape) -> Result<Adapters> {
+        Adapters::new(&mut self.store.borrow_mut().arena, shape)
+    }
+
+    fn write_adapter(&self, slot: usize, parts: &[Option<LowRank>], adapters: &mut Adapters) -> Result<()> {
+        adapters.write(&self.workers, slot, parts);
+        Ok(())
+    }
+
     fn forward(&mut self, batch: &Batch, operations: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
         self.batch.clone_from(batch);
         self.batch.fill_picked_rows(&self.picks);
+        self.adapter_rows = rows_by_adapter(batch, adapters::ROWS_PER_TASK);
         self.cos_sin.get_mut().clear();
         operations(self)
     }
@@ -173,6 +207,11 @@ impl Backend for Cpu {
 
     fn linear(&self, input: &Buffer, weights: &Matrix, out: &mut Buffer) -> Result<()> {
         weights.multiply(&self.workers, input, Rows::All(input.rows), &mut self.store.borrow_mut(), out);
+        Ok(())
+    }
+
+    fn add_adapters(&self, input: &Buffer, adapters: &Adapters, shrunk: &mut Buffer, out: &mut Buffer) -> Result<()> {
+        adapters.add(&self.workers, &self.adapter_rows, input, shrunk, out);
         Ok(())
     }
 
@@ -204,7 +243,10 @@ impl Backend for Cpu {
     fn rope_and_store(&self, qkv: &mut Buffer, params: &AttentionParams<Vec<f32>>, cache: &mut KvCache) -> Result<()> {
         let mut cos_sin = self.cos_sin.borrow_mut();
         let rotations = cos_sin.of(&self.batch, &params.rope);
-        rope::rope_and_store(&self.workers, &self.batch, qkv, params, rotations, cache);
+        match cache.dtype() {
+            KvDtype::Half => rope::rope_and_store::<F16>(&self.workers, &self.batch, qkv, params, rotations, cache),
+            KvDtype::Fp8 => rope::rope_and_store::<Fp8>(&self.workers, &self.batch, qkv, params, rotations, cache),
+        }
         Ok(())
     }
 
@@ -215,7 +257,10 @@ impl Backend for Cpu {
         cache: &KvCache,
         out: &mut Buffer,
     ) -> Result<()> {
-        attention::attention(&self.workers, &self.batch, qkv, params, cache, out);
+        match cache.dtype() {
+            KvDtype::Half => attention::attention::<F16>(&self.workers, &self.batch, qkv, params, cache, out),
+            KvDtype::Fp8 => attention::attention::<Fp8>(&self.workers, &self.batch, qkv, params, cache, out),
+        }
         Ok(())
     }
 

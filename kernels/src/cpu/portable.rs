@@ -1,8 +1,9 @@
 use std::array::from_fn;
 
+use bytemuck::cast;
 use half::f16;
 
-use super::simd::{Int8Line, LANES, Line, QUAD, Simd, bf16_index};
+use super::simd::{FP8_IN_F16, Fp8Line, Int8Line, LANES, Line, QUAD, Simd, bf16_index};
 
 /// Plain arrays, vectorised as far as the compiler's baseline for the target allows.
 #[derive(Clone, Copy)]
@@ -54,6 +55,11 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    fn widen_fp8(self, line: &Fp8Line) -> Self::Lanes {
+        self.widen_f16(&line.map(|code| (i16::from(code as i8) << 7 & FP8_IN_F16) as u16))
+    }
+
+    #[inline(always)]
     fn splat_integer(self, value: i32) -> Self::Integers {
         [value; LANES]
     }
@@ -61,6 +67,24 @@ impl Simd for Portable {
     #[inline(always)]
     fn dot_add(self, weights: &Int8Line, inputs: [i8; QUAD], sums: Self::Integers) -> Self::Integers {
         from_fn(|lane| sums[lane] + (0..QUAD).map(|k| i32::from(weights[lane][k]) * i32::from(inputs[k])).sum::<i32>())
+    }
+
+    #[inline(always)]
+    fn bit_fields(self, line: &Int8Line, shift: i32, mask: i16) -> Self::Integers {
+        let halves: [u16; 2 * LANES] = cast(*line);
+        cast(halves.map(|half| half >> shift & mask as u16))
+    }
+
+    #[inline(always)]
+    fn look_up(self, indices: Self::Integers, table: [u8; 16]) -> Self::Integers {
+        let indices: [u16; 2 * LANES] = cast(indices);
+        cast(indices.map(|index| u16::from(table[usize::from(index % 16)])))
+    }
+
+    #[inline(always)]
+    fn dot_add_pairs(self, pairs: Self::Integers, inputs: [i16; 2], sums: Self::Integers) -> Self::Integers {
+        let pairs: [[i16; 2]; LANES] = cast(pairs);
+        from_fn(|lane| sums[lane] + (0..2).map(|k| i32::from(pairs[lane][k]) * i32::from(inputs[k])).sum::<i32>())
     }
 
     #[inline(always)]

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::buffer::{Buffer, SharedRows};
-use super::kv_cache::{KvCache, LayerCache};
+use super::kv_cache::{CacheFormat, CacheLine, KvCache, LayerCache, TokenPlace};
 use super::memory::SharedSlice;
 use super::norm::normalise;
-use super::simd::{Kernel, Line, Simd};
+use super::simd::{Kernel, Simd};
 use super::workers::Workers;
 use crate::kv_layout::LayerPlace;
 use crate::{AttentionParams, BLOCK_TOKENS, Batch, Rope, Span};
@@ -61,7 +61,7 @@ impl Rotations {
     }
 }
 
-pub fn rope_and_store(
+pub fn rope_and_store<F: CacheFormat>(
     workers: &Workers,
     batch: &Batch,
     qkv: &mut Buffer,
@@ -69,12 +69,12 @@ pub fn rope_and_store(
     rotations: &Rotations,
     cache: &mut KvCache,
 ) {
-    let cache = cache.share(params.cache_layer);
+    let cache = cache.share::<F>(params.cache_layer);
     let heads = cache.place.shape.heads;
     assert!(qkv.width == heads.qkv_width() || qkv.width == heads.query_width());
     let pieces = rows_by_block(batch, &cache.place);
     let qkv = qkv.share(batch.tokens.len());
-    workers.run(pieces.len(), &RopeAndStore { pieces: &pieces, qkv, params, rotations, cache });
+    workers.run(pieces.len(), &RopeAndStore::<F> { pieces: &pieces, qkv, params, rotations, cache });
 }
 
 /// A span's rows within one block.
@@ -103,15 +103,15 @@ fn rows_by_block<'a>(batch: &'a Batch, place: &LayerPlace) -> Vec<Piece<'a>> {
 }
 
 /// A task for each piece.
-struct RopeAndStore<'a> {
+struct RopeAndStore<'a, F: CacheFormat> {
     pieces: &'a [Piece<'a>],
     qkv: SharedRows<'a>,
     params: &'a AttentionParams<Vec<f32>>,
     rotations: &'a Rotations,
-    cache: LayerCache<SharedSlice<'a, Line>>,
+    cache: LayerCache<SharedSlice<'a, CacheLine<F>>>,
 }
 
-impl Kernel for RopeAndStore<'_> {
+impl<F: CacheFormat> Kernel for RopeAndStore<'_, F> {
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, task: usize) {
         let heads = self.cache.place.shape.heads;
@@ -129,14 +129,14 @@ impl Kernel for RopeAndStore<'_> {
                     self.rotations.rotate(row, head);
                 }
             }
-            let token = span.position(row) % BLOCK_TOKENS;
+            let place = TokenPlace { page: *page, token: span.position(row) % BLOCK_TOKENS };
             for (head, (key, value)) in keys.chunks_exact(heads.dim).zip(values.chunks_exact_mut(heads.dim)).enumerate()
             {
                 if let Some(norm) = value_norm {
                     normalise(value, norm);
                 }
                 // SAFETY: `rows_by_block` gives each page to one piece.
-                unsafe { self.cache.store(simd, *page, token, head, key, value) };
+                unsafe { self.cache.store::<F>(simd, place, head, [key, value], self.params.cache_scales) };
             }
         }
     }

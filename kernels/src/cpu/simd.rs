@@ -6,11 +6,19 @@ pub const LANES: usize = 16;
 /// One input's weights in a panel: a 16-bit number for each of its outputs.
 pub type Line = [u16; LANES];
 
+/// A [`Line`] in E4M3.
+pub type Fp8Line = [u8; LANES];
+
 /// The products that one lane of an 8-bit dot-product instruction adds up.
 pub const QUAD: usize = 4;
 
 /// A line of an 8-bit panel: for each of its outputs, the weights of [`QUAD`] inputs.
 pub type Int8Line = [[u8; QUAD]; LANES];
+
+/// E4M3 is widened by moving its bits into an f16, whose exponent's bias is 8 more.
+pub const FP8_FACTOR: f32 = 256.0;
+/// Clears the copy of the sign that extending a code to 16 bits and shifting it by 7 leaves in the exponent.
+pub const FP8_IN_F16: i16 = !0x4000;
 
 /// A value of this type proves that the processor has its instructions.
 pub trait Simd: Copy {
@@ -33,10 +41,18 @@ pub trait Simd: Copy {
     fn widen_bf16(self, line: &Line) -> Self::Lanes;
     fn widen_f16(self, line: &Line) -> Self::Lanes;
     fn narrow_f16(self, values: &[f32; LANES]) -> Line;
+    /// Gives each number over [`FP8_FACTOR`].
+    fn widen_fp8(self, line: &Fp8Line) -> Self::Lanes;
     fn splat_integer(self, value: i32) -> Self::Integers;
     /// Adds each lane's four products to its sum. `inputs[0] + inputs[1]` and `inputs[2] + inputs[3]` must each be
     /// within ±128.
     fn dot_add(self, weights: &Int8Line, inputs: [i8; QUAD], sums: Self::Integers) -> Self::Integers;
+    /// Takes each lane of `line` as two 16-bit halves, and gives `half >> shift & mask` for each.
+    fn bit_fields(self, line: &Int8Line, shift: i32, mask: i16) -> Self::Integers;
+    /// Replaces each 16-bit half, which is below 16, by that entry of `table`.
+    fn look_up(self, indices: Self::Integers, table: [u8; 16]) -> Self::Integers;
+    /// Adds the products of each lane's 16-bit halves with `inputs` to its sum.
+    fn dot_add_pairs(self, pairs: Self::Integers, inputs: [i16; 2], sums: Self::Integers) -> Self::Integers;
     fn to_float(self, integers: Self::Integers) -> Self::Lanes;
     /// Never faults, so `address` need not be valid.
     fn prefetch(self, address: *const u8);

@@ -3,8 +3,10 @@
 //! A panel holds [`LANES`] outputs side by side, a line for each input. Lanes are outputs, so no sum crosses lanes,
 //! and each output adds its terms first to last whatever the tile's shape.
 
+use bytemuck::Pod;
+
 use super::memory::CACHE_LINE;
-use super::simd::{Line, Simd};
+use super::simd::{FP8_FACTOR, Fp8Line, LANES, Line, Simd};
 
 /// The most rows in a tile. The sums of six rows by one panel take 12 of AVX2's 16 registers, and converting the
 /// weights to `f32` takes the rest.
@@ -12,13 +14,20 @@ pub const TILE_ROWS: usize = 6;
 
 /// The number format of a panel.
 pub trait PanelFormat: Sync {
-    fn widen<S: Simd>(simd: S, line: &Line) -> S::Lanes;
+    type Number: Pod + Send + Sync;
+    /// What [`PanelFormat::widen`] gives must be multiplied by this. The caller does that once, to its sums.
+    const FACTOR: f32 = 1.0;
+
+    fn widen<S: Simd>(simd: S, line: &[Self::Number; LANES]) -> S::Lanes;
 }
 
 pub struct Bf16;
 pub struct F16;
+pub struct Fp8;
 
 impl PanelFormat for Bf16 {
+    type Number = u16;
+
     #[inline(always)]
     fn widen<S: Simd>(simd: S, line: &Line) -> S::Lanes {
         simd.widen_bf16(line)
@@ -26,9 +35,21 @@ impl PanelFormat for Bf16 {
 }
 
 impl PanelFormat for F16 {
+    type Number = u16;
+
     #[inline(always)]
     fn widen<S: Simd>(simd: S, line: &Line) -> S::Lanes {
         simd.widen_f16(line)
+    }
+}
+
+impl PanelFormat for Fp8 {
+    type Number = u8;
+    const FACTOR: f32 = FP8_FACTOR;
+
+    #[inline(always)]
+    fn widen<S: Simd>(simd: S, line: &Fp8Line) -> S::Lanes {
+        simd.widen_fp8(line)
     }
 }
 
@@ -73,7 +94,7 @@ pub struct Prefetch {
 impl Prefetch {
     /// Fetches one cache line of `next` for each that is multiplied.
     #[inline(always)]
-    pub fn at_same_rate(next: &[Line]) -> Self {
+    pub fn at_same_rate<T>(next: &[T]) -> Self {
         Self { address: next.as_ptr().cast(), step: CACHE_LINE }
     }
 
@@ -90,7 +111,7 @@ pub fn accumulate<S: Simd, F: PanelFormat, const ROWS: usize, const PANELS: usiz
     simd: S,
     sums: &mut [[S::Lanes; PANELS]; ROWS],
     rows: [&[f32]; ROWS],
-    panels: [&[Line]; PANELS],
+    panels: [&[[F::Number; LANES]]; PANELS],
     depth: usize,
     prefetch: &mut Prefetch,
 ) {
@@ -111,17 +132,19 @@ pub fn accumulate<S: Simd, F: PanelFormat, const ROWS: usize, const PANELS: usiz
             }
         };
     }
+    let cache_lines = |lines: usize| (lines * LANES * size_of::<F::Number>()).div_ceil(CACHE_LINE);
     // Four panels fill the registers. Given two lines at once, the compiler would move the sums to the stack.
     if PANELS == 4 {
         for k in 0..depth {
-            prefetch.advance(simd);
-            prefetch.advance(simd);
+            for _ in 0..cache_lines(4) {
+                prefetch.advance(simd);
+            }
             multiply_line!(k);
         }
         return;
     }
     for pair in 0..depth / 2 {
-        for _ in 0..PANELS {
+        for _ in 0..cache_lines(2 * PANELS) {
             prefetch.advance(simd);
         }
         multiply_line!(2 * pair);

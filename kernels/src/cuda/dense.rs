@@ -3,8 +3,9 @@
 use super::device::{Device, NULL};
 use super::launch::Argument::{Float, Int, Pointer};
 use super::launch::{CHUNK, Kernel, Module};
+use super::matrix::{Matrix, Weights};
 use super::step::StepLayout;
-use super::tensors::{Buffer, Matrix, Vector, norm_arguments};
+use super::tensors::{Buffer, Vector, norm_arguments};
 use crate::Precision::{Half, Single};
 use crate::{Norm, Result, Update};
 
@@ -36,10 +37,11 @@ impl Dense {
 
     pub fn embed(&self, step: &StepLayout, table: &Matrix, scale: f32, out: &mut Buffer) -> Result<()> {
         let (rows, width) = (step.rows.len, table.inputs);
+        let Weights::Bf16(table) = &table.weights else { panic!("an embedding does not come quantized") };
         let arguments = [
             Pointer(step.rows.address),
             Pointer(step.picked_tokens),
-            Pointer(table.memory.address),
+            Pointer(table.address),
             Float(scale),
             Pointer(out.receiving(rows, width, Single)),
         ];

@@ -132,6 +132,13 @@ impl Device {
         Ok(self.stream.memcpy_htod(bytes, &mut to.memory.slice_mut(offset_bytes..))?)
     }
 
+    /// The same, into new memory.
+    pub fn copy_to_new<T: Pod>(&self, values: &[T]) -> Result<Allocation> {
+        let mut memory = self.allocate(size_of_val(values))?;
+        self.copy_in(values, &mut memory, 0)?;
+        Ok(memory)
+    }
+
     /// Waits for all queued work, and returns the values at these indices.
     pub fn copy_out<T: Pod>(&self, from: &Allocation, indices: Range<usize>) -> Result<Vec<T>> {
         let mut values = vec![T::zeroed(); indices.len()];

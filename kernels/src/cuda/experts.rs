@@ -3,12 +3,15 @@
 use super::device::{Allocation, Device, NULL};
 use super::launch::Argument::{Int, Pointer};
 use super::launch::{Kernel, Module};
+use super::matrix::{Matrix, Weights};
 use super::step::StepLayout;
-use super::tensors::{Buffer, Matrix, Vector};
+use super::tensors::{Buffer, Vector};
 use crate::Precision::{Half, Single};
 use crate::{Error, ExpertInput, Result, RouterParams, Routing};
 
-pub const KERNELS: [&str; 4] = ["route", "group_routes", "expert_gemm", "combine"];
+/// Whatever the format of the weights.
+pub const ROUTING_KERNELS: [&str; 3] = ["route", "group_routes", "combine"];
+pub const GEMM: &str = "expert_gemm";
 
 /// These are as in route.cu, experts.cuh and few_rows.cuh.
 const MAX_EXPERTS: usize = 1024;
@@ -78,7 +81,7 @@ impl Experts {
         Ok(Self {
             route: route.kernel("route", 32, 0)?,
             group_routes: route.kernel("group_routes", 512, 0)?,
-            gemm: Module::load(device, include_str!("ptx/expert_gemm.ptx"))?.kernel("expert_gemm", 128, 0)?,
+            gemm: Module::load(device, include_str!("ptx/expert_gemm.ptx"))?.kernel(GEMM, 128, 0)?,
             combine: route.kernel("combine", 128, 0)?,
         })
     }
@@ -133,13 +136,17 @@ impl Experts {
             Pointer(routes.grouped.address),
             Pointer(input.holding(routes.len() / routes_per_input, weights.inputs, Half)),
             Int(routes_per_input),
-            Pointer(weights.memory.address),
             Pointer(weights.bias()),
             Int(weights.inputs),
             Int(outputs),
             Pointer(out.receiving(routes.len(), outputs, Half)),
         ];
-        self.gemm.launch([max_tiles(routes.rows, routes.routing), outputs.div_ceil(TILE_OUTPUTS), 1], &arguments)
+        let gemm = match &weights.weights {
+            Weights::Bf16(_) => &self.gemm,
+            Weights::Quantized(weights) => &weights.kernels.experts,
+        };
+        let grid = [max_tiles(routes.rows, routes.routing), outputs.div_ceil(TILE_OUTPUTS), 1];
+        gemm.launch(grid, &[&arguments[..], &weights.arguments()].concat())
     }
 
     pub fn combine(&self, input: &Buffer, routes: &Routes, out: &mut Buffer) -> Result<()> {

@@ -10,24 +10,29 @@ use super::device::Device;
 use super::step::StepLayout;
 use crate::{Error, Result};
 
-/// For each number of rows, a graph and the layout that its launches point into.
+/// For each [`key`], a graph and the layout that its launches point into.
 #[derive(Default)]
-pub struct Graphs(HashMap<usize, (StepLayout, CudaGraph)>);
+pub struct Graphs(HashMap<(usize, bool), (StepLayout, CudaGraph)>);
 
 // SAFETY: the driver lets any thread use a graph as long as no two do at once, and `Graphs` is not `Sync`.
 unsafe impl Send for Graphs {}
 
+/// The number of rows, and whether any has an adapter.
+fn key(layout: &StepLayout) -> (usize, bool) {
+    (layout.rows.len, layout.adapter_tiles.len > 0)
+}
+
 impl Graphs {
     pub fn has(&self, layout: &StepLayout) -> bool {
-        self.0.get(&layout.rows.len).is_some_and(|(recorded, _)| recorded == layout)
+        self.0.get(&key(layout)).is_some_and(|(recorded, _)| recorded == layout)
     }
 
     pub fn keep(&mut self, layout: &StepLayout, graph: CudaGraph) {
-        self.0.insert(layout.rows.len, (layout.clone(), graph));
+        self.0.insert(key(layout), (layout.clone(), graph));
     }
 
     pub fn replay(&self, layout: &StepLayout) -> Result<()> {
-        Ok(self.0[&layout.rows.len].1.launch()?)
+        Ok(self.0[&key(layout)].1.launch()?)
     }
 }
 

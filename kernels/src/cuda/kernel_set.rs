@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::launch_log::Variant;
-use super::{attention, delta_net, dense, elementwise, experts, linear, pick};
-use crate::{DeltaNetShape, Heads, Result, Routing};
+use super::quantized::KernelSource;
+use super::{adapters, attention, delta_net, dense, elementwise, experts, linear, pick};
+use crate::{DeltaNetShape, Encoding, Heads, Result, Routing};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum KernelSet {
@@ -15,6 +16,9 @@ pub enum KernelSet {
     Extras,
     Experts(Routing),
     DeltaNet(DeltaNetShape),
+    Quantized(Encoding),
+    QuantizedExperts(Encoding),
+    Adapters,
 }
 
 impl KernelSet {
@@ -29,7 +33,12 @@ impl KernelSet {
             Self::Common => [whole(&[&dense::KERNELS, &[elementwise::GLU, pick::KERNEL]]), linear::variants()].concat(),
             Self::Attention(heads) => attention::variants(heads),
             Self::Extras => whole(&[&elementwise::OTHER_KERNELS, &dense::NORMALISE_KERNELS]),
-            Self::Experts(_) => whole(&[&experts::KERNELS]),
+            Self::Experts(_) => whole(&[&experts::ROUTING_KERNELS, &[experts::GEMM]]),
+            Self::Quantized(encoding) => linear::gemm_variants(&KernelSource::of(encoding).tiles),
+            Self::QuantizedExperts(encoding) => {
+                whole(&[&experts::ROUTING_KERNELS, &[KernelSource::of(encoding).experts]])
+            }
+            Self::Adapters => whole(&[&adapters::KERNELS]),
             Self::DeltaNet(_) => whole(&[&delta_net::KERNELS]),
         }
     }
@@ -37,7 +46,7 @@ impl KernelSet {
     /// Needs no GPU.
     pub fn ensure_is_supported(self) -> Result<()> {
         match self {
-            Self::Common | Self::Extras => Ok(()),
+            Self::Common | Self::Extras | Self::Quantized(_) | Self::QuantizedExperts(_) | Self::Adapters => Ok(()),
             Self::Attention(heads) => attention::ensure_heads_are_supported(heads),
             Self::Experts(routing) => experts::ensure_routing_is_supported(routing),
             Self::DeltaNet(shape) => delta_net::ensure_shape_is_supported(shape),
@@ -52,6 +61,9 @@ impl KernelSet {
         sets.extend(
             attention::tiling::KERNELS.map(|kernels| Self::Attention(Heads { query: 4, kv: 1, dim: kernels.dim })),
         );
+        sets.extend(Encoding::ALL.map(Self::Quantized));
+        sets.extend(Encoding::ALL.map(Self::QuantizedExperts));
+        sets.push(Self::Adapters);
         sets
     }
 }

@@ -6,6 +6,7 @@
 //! bucket's graph. Copies go through `pinned` memory, so that queueing a step never waits for the one before.
 #![allow(unsafe_code)]
 
+mod adapters;
 mod attention;
 mod check;
 mod delta_net;
@@ -18,8 +19,10 @@ mod kernel_set;
 mod launch;
 mod launch_log;
 mod linear;
+mod matrix;
 mod pick;
 mod pinned;
+mod quantized;
 mod step;
 mod tensors;
 mod weights;
@@ -28,6 +31,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use self::adapters::{AdapterKernels, Adapters};
 use self::attention::{Attention, KvCache};
 use self::delta_net::{DeltaNet, States};
 use self::dense::Dense;
@@ -38,13 +42,16 @@ use self::experts::{Experts, Routes};
 use self::graphs::Graphs;
 pub use self::kernel_set::KernelSet;
 use self::linear::Linear;
+use self::matrix::Matrix;
 use self::pick::Picker;
+use self::quantized::QuantizedLoader;
 use self::step::Step;
-use self::tensors::{Buffer, Matrix, Vector};
+use self::tensors::{Buffer, Vector};
 use self::weights::WeightUploader;
 use crate::{
     Activation, AttentionParams, Backend, Batch, CacheSlots, Choice, DeltaNetParams, DeltaNetShape, ExpertInput,
 };
+use crate::{AdapterShape, LowRank, QuantizedMatrix};
 use crate::{HostMatrix, KvLayout, Norm, Picks, Precision, Result, RouterParams, Routing, Update};
 
 pub struct Cuda {
@@ -56,7 +63,9 @@ pub struct Cuda {
     attention: Attention,
     delta_net: DeltaNet,
     experts: Experts,
+    adapters: AdapterKernels,
     picker: Picker,
+    quantized_loader: RefCell<QuantizedLoader>,
     weight_uploader: RefCell<WeightUploader>,
     device: Device,
 }
@@ -74,7 +83,9 @@ impl Cuda {
             attention: Attention::new(&device)?,
             delta_net: DeltaNet::new(&device)?,
             experts: Experts::new(&device)?,
+            adapters: AdapterKernels::new(&device)?,
             picker: Picker::new(&device)?,
+            quantized_loader: RefCell::default(),
             weight_uploader: RefCell::default(),
             device,
         })
@@ -146,9 +157,20 @@ impl Backend for Cuda {
     type KvCache = KvCache;
     type States = States;
     type Routes = Routes;
+    type Adapters = Adapters;
 
     fn matrix(&self, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Matrix> {
         Matrix::upload(&self.device, &mut self.weight_uploader.borrow_mut(), parts, bias)
+    }
+
+    fn quantized_matrices(
+        &self,
+        num_experts: usize,
+        parts: &[QuantizedMatrix],
+        bias: Option<&[f32]>,
+    ) -> Result<Matrix> {
+        let uploader = &mut self.weight_uploader.borrow_mut();
+        self.quantized_loader.borrow_mut().upload(&self.device, uploader, num_experts, parts, bias)
     }
 
     fn vector(&self, values: &[f32]) -> Result<Vector> {
@@ -175,6 +197,15 @@ impl Backend for Cuda {
         Routes::new(&self.device, step::bucket(max_rows), routing)
     }
 
+    fn adapters(&self, shape: &AdapterShape) -> Result<Adapters> {
+        self.step.num_adapter_slots.set(shape.num_slots);
+        Adapters::new(&self.device, shape)
+    }
+
+    fn write_adapter(&self, slot: usize, parts: &[Option<LowRank>], adapters: &mut Adapters) -> Result<()> {
+        adapters.write(&self.device, slot, parts)
+    }
+
     fn finish_loading(
         &mut self,
         max_sequences: usize,
@@ -188,7 +219,12 @@ impl Backend for Cuda {
         for row in 0..step::bucket(max_sequences).min(step::MAX_GRAPH_ROWS) {
             batch.push(&[0], 0, example.clone());
             batch.scored_rows.push(row);
-            if step::bucket(row + 1) == row + 1 {
+            if step::bucket(row + 1) != row + 1 {
+                continue;
+            }
+            // One graph has the adapters' launches, and one has not.
+            for slot in [(self.step.num_adapter_slots.get() > 0).then_some(0), None] {
+                batch.set_adapter_slot(slot);
                 self.upload(&batch)?;
                 self.record_if_missing(&mut operations)?;
             }
@@ -221,6 +257,10 @@ impl Backend for Cuda {
 
     fn linear(&self, input: &Buffer, weights: &Matrix, out: &mut Buffer) -> Result<()> {
         self.linear.multiply(input, weights, out)
+    }
+
+    fn add_adapters(&self, input: &Buffer, adapters: &Adapters, shrunk: &mut Buffer, out: &mut Buffer) -> Result<()> {
+        self.adapters.add(&self.step.layout, input, adapters, shrunk, out)
     }
 
     fn glu(&self, gate_up: &Buffer, activation: Activation, out: &mut Buffer) -> Result<()> {

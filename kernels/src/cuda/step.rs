@@ -1,11 +1,14 @@
 //! A batch as the kernels read it: lists of 32-bit words, uploaded in one copy.
 
+use std::cell::Cell;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::attention::plan::{Plan, PlanKey, Sequence};
 use super::attention::tiling::{Phase, Workers};
 use super::device::{Address, Allocation, Device};
 use super::pinned::Uploader;
+use crate::adapters::{AdapterRows, rows_by_adapter};
 use crate::{Batch, Result, Span, StateSlots};
 
 /// Enough for the block tables of 256 sequences of 128,000 tokens. More only costs recording the graphs again.
@@ -37,6 +40,24 @@ struct StateSpan {
     source: i32,
     target: i32,
     repeats_row: i32,
+}
+
+const ADAPTER_TILE_ROWS: usize = 16;
+
+/// adapters.cu's `AdapterTile`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct AdapterTile {
+    slot: u32,
+    num_rows: u32,
+    rows: [u32; ADAPTER_TILE_ROWS],
+}
+
+impl AdapterTile {
+    fn new(AdapterRows { slot, rows }: AdapterRows) -> Self {
+        let row = |index: usize| rows.get(index).map_or(0, |&row| row as u32);
+        Self { slot: slot as u32, num_rows: rows.len() as u32, rows: std::array::from_fn(row) }
+    }
 }
 
 /// In place of a position or a slot.
@@ -82,6 +103,8 @@ pub struct StepLayout {
     pub scored_rows: List,
     /// Empty unless the model has recurrent layers.
     pub state_spans: List,
+    /// Empty unless a sequence has an adapter.
+    pub adapter_tiles: List,
     /// For each group of the cache, where each sequence's table starts.
     pub table_starts: Vec<List>,
     pub plans: Vec<PlanLayout>,
@@ -97,6 +120,8 @@ pub struct Step {
     pub num_unpadded_rows: Option<usize>,
     /// For each of the layout's plans, whether it has a tile to merge. Only for the launch log.
     pub splits_keys: Vec<bool>,
+    /// Of the layer that was given slots last. All of a model's have as many.
+    pub num_adapter_slots: Cell<usize>,
 }
 
 impl Step {
@@ -107,6 +132,7 @@ impl Step {
             layout: StepLayout::default(),
             num_unpadded_rows: None,
             splits_keys: Vec::new(),
+            num_adapter_slots: Cell::new(0),
         })
     }
 
@@ -128,7 +154,7 @@ impl Step {
         let is_replayable = all_decode && (1..=MAX_GRAPH_ROWS).contains(&num_rows);
         let mut lists = Lists::new(batch);
         if is_replayable {
-            lists.pad_to(bucket(num_rows));
+            lists.pad_to(bucket(num_rows), self.num_adapter_slots.get());
         }
         self.num_unpadded_rows = is_replayable.then_some(num_rows);
         let mut plans = Vec::new();
@@ -150,12 +176,14 @@ impl Step {
         let rows = packer.add(&lists.rows);
         let scored_rows = packer.add(&lists.scored_rows);
         let state_spans = packer.add(&lists.state_spans);
+        let adapter_tiles = packer.add(&lists.adapter_tiles);
         let starts_of = |sequences: &Vec<Sequence>| Vec::from_iter(sequences.iter().map(|sequence| sequence.table));
         let table_starts = lists.sequences.iter().map(|sequences| packer.add(&starts_of(sequences))).collect();
         let plans = plans.iter().map(|(key, phase, plan)| packer.add_plan(*key, *phase, plan)).collect();
         // Last, because it is the only list whose length differs between steps of one layout.
         let tables = packer.add(&lists.tables).address;
-        self.layout = StepLayout { rows, scored_rows, state_spans, table_starts, plans, tables, picked_tokens };
+        self.layout =
+            StepLayout { rows, scored_rows, state_spans, adapter_tiles, table_starts, plans, tables, picked_tokens };
         self.uploader.upload_words(device, &packer.words, &self.memory)
     }
 }
@@ -165,6 +193,7 @@ struct Lists {
     rows: Vec<Row>,
     scored_rows: Vec<u32>,
     state_spans: Vec<StateSpan>,
+    adapter_tiles: Vec<AdapterTile>,
     /// Every table, one after the other.
     tables: Vec<u32>,
     /// For each group of the cache.
@@ -194,12 +223,19 @@ impl Lists {
         for picked in &batch.picked_rows {
             lists.rows[picked.row].token = !(picked.pick_index as i32);
         }
+        lists.adapter_tiles.extend(rows_by_adapter(batch, ADAPTER_TILE_ROWS).into_iter().map(AdapterTile::new));
         lists.scored_rows.extend(batch.scored_rows.iter().map(|&row| row as u32));
         lists
     }
 
     /// Each sequence has one row. Kernels compute the new ones, which touch no cache.
-    fn pad_to(&mut self, num_rows: usize) {
+    fn pad_to(&mut self, num_rows: usize, num_adapter_slots: usize) {
+        if !self.adapter_tiles.is_empty() {
+            // A slot has one tile that may be short, and its others are full.
+            let max_tiles = num_rows.min(num_adapter_slots + num_rows / ADAPTER_TILE_ROWS);
+            assert!(self.adapter_tiles.len() <= max_tiles);
+            self.adapter_tiles.resize(max_tiles, AdapterTile::zeroed());
+        }
         for row in self.rows.len()..num_rows {
             self.rows.push(Row { token: 0, position: NONE, sequence: row as i32 });
             self.scored_rows.push(row as u32);
@@ -215,7 +251,10 @@ impl Lists {
     fn num_bytes(&self) -> usize {
         let num_table_starts: usize = self.sequences.iter().map(Vec::len).sum();
         let num_words = self.scored_rows.len() + num_table_starts + self.tables.len();
-        size_of_val(&self.rows[..]) + size_of_val(&self.state_spans[..]) + num_words * size_of::<u32>()
+        size_of_val(&self.rows[..])
+            + size_of_val(&self.state_spans[..])
+            + size_of_val(&self.adapter_tiles[..])
+            + num_words * size_of::<u32>()
     }
 }
 

@@ -1,12 +1,11 @@
-//! Weights and activations on the GPU.
+//! Vectors and activations on the GPU.
 
 use half::bf16;
 
 use super::device::{Address, Allocation, Device, NULL};
 use super::launch::Argument::{self, Float, Pointer};
 use super::launch::CHUNK;
-use super::weights::WeightUploader;
-use crate::{Error, HostMatrix, Norm, Precision, Result};
+use crate::{Norm, Precision, Result};
 
 /// `f32`s, padded with zeros to whole chunks.
 pub struct Vector {
@@ -18,9 +17,7 @@ impl Vector {
     pub fn upload(device: &Device, values: &[f32]) -> Result<Self> {
         let mut padded = values.to_vec();
         padded.resize(values.len().next_multiple_of(CHUNK), 0.0);
-        let mut memory = device.allocate(size_of_val(&padded[..]))?;
-        device.copy_in(&padded, &mut memory, 0)?;
-        Ok(Self { memory, len: values.len() })
+        Ok(Self { memory: device.copy_to_new(&padded)?, len: values.len() })
     }
 
     /// The address, for a kernel that expects `len` numbers.
@@ -35,36 +32,6 @@ pub fn norm_arguments(norm: Option<&Norm<Vector>>, width: usize) -> [Argument; 2
     match norm {
         Some(norm) => [Pointer(norm.weight.of_len(width)), Float(norm.epsilon)],
         None => [Pointer(NULL), Float(0.0)],
-    }
-}
-
-/// bf16, a row for each output. Experts lie one after the other.
-pub struct Matrix {
-    pub memory: Allocation,
-    bias: Option<Vector>,
-    pub inputs: usize,
-    pub outputs: usize,
-}
-
-impl Matrix {
-    pub fn upload(
-        device: &Device,
-        uploader: &mut WeightUploader,
-        parts: &[HostMatrix],
-        bias: Option<&[f32]>,
-    ) -> Result<Self> {
-        let (inputs, outputs) = (parts[0].columns, parts.iter().map(|part| part.rows().len()).sum());
-        assert!(parts.iter().all(|part| part.columns == inputs));
-        if !inputs.is_multiple_of(CHUNK) {
-            return Err(Error::Unsupported(format!("a layer has {inputs} inputs; the GPU takes multiples of {CHUNK}")));
-        }
-        let memory = device.allocate(outputs * inputs * size_of::<bf16>())?;
-        uploader.upload(device, parts, &memory)?;
-        Ok(Self { memory, bias: bias.map(|bias| Vector::upload(device, bias)).transpose()?, inputs, outputs })
-    }
-
-    pub fn bias(&self) -> Address {
-        self.bias.as_ref().map_or(NULL, |bias| bias.of_len(self.outputs))
     }
 }
 

@@ -5,19 +5,21 @@ use std::collections::HashMap;
 use super::{Rows, dot, normalise, softmax};
 use crate::batch::visible;
 use crate::kv_layout::LayerPlace;
-use crate::{AttentionParams, BLOCK_TOKENS, Batch, KvLayout, Rope, Span};
+use crate::minifloat::{from_e4m3, to_e4m3};
+use crate::{AttentionParams, BLOCK_TOKENS, Batch, KvDtype, KvLayout, Rope, Span};
 
 /// A page, and a token within it.
 type Slot = (u32, usize);
 
 pub struct KvCache {
+    dtype: KvDtype,
     /// Each slot that was written has a token's keys and then its values.
     layers: Vec<(LayerPlace, HashMap<Slot, Vec<f32>>)>,
 }
 
 impl KvCache {
     pub fn new(layout: &KvLayout) -> Self {
-        Self { layers: layout.layers.iter().map(|&place| (place, HashMap::new())).collect() }
+        Self { dtype: layout.dtype, layers: layout.layers.iter().map(|&place| (place, HashMap::new())).collect() }
     }
 }
 
@@ -42,10 +44,19 @@ pub fn rope_and_store(batch: &Batch, qkv: &mut Rows, params: &AttentionParams<Ve
             if !is_value {
                 rotate(head, position, &params.rope);
             }
+            if index >= heads.query && cache.dtype == KvDtype::Fp8 {
+                round_to_fp8(head, if is_value { params.cache_scales.value } else { params.cache_scales.key });
+            }
         }
         if row.len() > heads.query_width() {
             stored.insert(slot(place, span, position), row[heads.query_width()..].to_vec());
         }
+    }
+}
+
+fn round_to_fp8(head: &mut [f32], scale: f32) {
+    for number in head {
+        *number = from_e4m3(to_e4m3(*number * scale.recip())) * scale;
     }
 }
 

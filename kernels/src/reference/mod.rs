@@ -1,14 +1,17 @@
 //! Every operation in plain scalar `f32`: the definition that the other backends are tested against.
 
+mod adapters;
 mod attention;
 mod delta_net;
 mod experts;
 mod pick;
 
+use self::adapters::Adapters;
 use self::attention::KvCache;
 use self::delta_net::States;
 use self::experts::Routes;
 use crate::{Activation, AttentionParams, Backend, Batch, Choice, DeltaNetParams, DeltaNetShape, ExpertInput};
+use crate::{AdapterShape, LowRank, QuantizedMatrix};
 use crate::{HostMatrix, KvLayout, Norm, Pick, Picks, Precision, Result, RouterParams, Routing, Update};
 
 type Rows = Vec<Vec<f32>>;
@@ -24,6 +27,13 @@ pub struct Matrix {
     bias: Vec<f32>,
 }
 
+impl Matrix {
+    fn new(values: &[f32], columns: usize, bias: Option<&[f32]>) -> Self {
+        let rows: Rows = values.chunks(columns).map(<[f32]>::to_vec).collect();
+        Self { bias: bias.map_or(vec![0.0; rows.len()], <[f32]>::to_vec), rows }
+    }
+}
+
 pub struct Buffer {
     width: usize,
     rows: Rows,
@@ -36,11 +46,21 @@ impl Backend for Reference {
     type KvCache = KvCache;
     type States = States;
     type Routes = Routes;
+    type Adapters = Adapters;
 
     fn matrix(&self, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Matrix> {
         let values: Vec<f32> = parts.iter().flat_map(HostMatrix::values).collect();
-        let rows: Rows = values.chunks(parts[0].columns).map(<[f32]>::to_vec).collect();
-        Ok(Matrix { bias: bias.map_or(vec![0.0; rows.len()], <[f32]>::to_vec), rows })
+        Ok(Matrix::new(&values, parts[0].columns, bias))
+    }
+
+    fn quantized_matrices(
+        &self,
+        _num_experts: usize,
+        parts: &[QuantizedMatrix],
+        bias: Option<&[f32]>,
+    ) -> Result<Matrix> {
+        let values: Vec<f32> = parts.iter().flat_map(QuantizedMatrix::values).collect();
+        Ok(Matrix::new(&values, parts[0].columns, bias))
     }
 
     fn vector(&self, values: &[f32]) -> Result<Vec<f32>> {
@@ -61,6 +81,15 @@ impl Backend for Reference {
 
     fn routes(&self, _max_rows: usize, routing: Routing) -> Result<Routes> {
         Ok(Routes::new(routing))
+    }
+
+    fn adapters(&self, shape: &AdapterShape) -> Result<Adapters> {
+        Ok(Adapters::new(shape))
+    }
+
+    fn write_adapter(&self, slot: usize, parts: &[Option<LowRank>], adapters: &mut Adapters) -> Result<()> {
+        adapters.write(slot, parts);
+        Ok(())
     }
 
     fn forward(&mut self, batch: &Batch, operations: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
@@ -96,6 +125,11 @@ impl Backend for Reference {
 
     fn linear(&self, input: &Buffer, weights: &Matrix, out: &mut Buffer) -> Result<()> {
         out.rows = input.rows.iter().map(|row| project(row, &weights.rows, &weights.bias)).collect();
+        Ok(())
+    }
+
+    fn add_adapters(&self, input: &Buffer, adapters: &Adapters, _shrunk: &mut Buffer, out: &mut Buffer) -> Result<()> {
+        adapters.add(&self.batch, &input.rows, &mut out.rows);
         Ok(())
     }
 

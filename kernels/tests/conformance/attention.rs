@@ -1,13 +1,14 @@
 //! RoPE, the cache write and attention together, since only attention can read the cache.
 
 use inflight_kernels::Precision::Half;
+use inflight_kernels::minifloat::{from_e4m3, is_e4m3_nan};
 use inflight_kernels::{
-    AttentionParams, AttentionShape, BLOCK_TOKENS, Backend, Batch, BlockTable, CacheSlots, Heads, KvLayout, Reference,
-    Rope,
+    AttentionParams, AttentionShape, BLOCK_TOKENS, Backend, Batch, BlockTable, CacheScales, CacheSlots, Heads, KvDtype,
+    KvLayout, Reference, Rope,
 };
 use rand::seq::SliceRandom;
 
-use crate::inputs::{assert_close, buffer, generator, norm, values};
+use crate::inputs::{assert_close, batch_of, buffer, generator, norm, values};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Layer {
@@ -16,11 +17,12 @@ pub struct Layer {
     pub qk_norm: bool,
     /// Also sinks, a norm on the values, a scale of its own, and a quarter of each head that is not rotated.
     pub has_extras: bool,
+    pub dtype: KvDtype,
 }
 
 impl Layer {
     pub fn plain(query: usize, kv: usize, dim: usize) -> Self {
-        Self { heads: Heads { query, kv, dim }, window: None, qk_norm: false, has_extras: false }
+        Self { heads: Heads { query, kv, dim }, window: None, qk_norm: false, has_extras: false, dtype: KvDtype::Half }
     }
 
     fn params<B: Backend>(self, backend: &B) -> AttentionParams<B::Vector> {
@@ -29,6 +31,9 @@ impl Layer {
         let frequencies: Vec<f32> = (0..num_pairs).map(|pair| 0.8f32.powi(pair as i32)).collect();
         let rope = Rope { frequencies: backend.vector(&frequencies).unwrap(), magnitude: 1.2 };
         let mut params = AttentionParams::plain(self.heads, rope);
+        if self.dtype == KvDtype::Fp8 {
+            params.cache_scales = CacheScales { key: 0.007, value: 3.0 };
+        }
         if self.qk_norm {
             params.query_norm = Some(norm(backend, dim, 1));
             params.key_norm = Some(norm(backend, dim, 2));
@@ -56,7 +61,8 @@ pub fn attend(backend: &mut impl Backend, layer: Layer, steps: &[[usize; 3]]) ->
     let heads = layer.heads;
     let mut blocks: Vec<u32> = (0..3 * BLOCKS_EACH as u32).collect();
     blocks.shuffle(&mut generator(steps.len()));
-    let mut cache = backend.kv_cache(&KvLayout::of_one_layer(heads, layer.window), blocks.len()).unwrap();
+    let mut cache =
+        backend.kv_cache(&KvLayout::of_one_layer(heads, layer.window).with_dtype(layer.dtype), blocks.len()).unwrap();
     let params = layer.params(backend);
 
     let (mut lengths, mut outputs) = ([0; 3], [const { Vec::new() }; 3]);
@@ -136,6 +142,44 @@ pub fn a_sink_counts_once_however_the_keys_are_split(backend: &mut impl Backend,
         let layer = Layer { has_extras: true, ..Layer::plain(4, 1, dim) };
         compare(backend, layer, &[[700, 0, 0], [1, 0, 0], [5, 0, 0]], tolerance);
     }
+}
+
+pub fn attention_matches_over_an_fp8_cache_with_scales(backend: &mut impl Backend, tolerance: f32) {
+    for (dim, window) in [(64, None), (96, Some(40)), (128, None), (256, Some(21)), (512, None)] {
+        let layer = Layer { window, has_extras: dim != 64, dtype: KvDtype::Fp8, ..Layer::plain(4, 2, dim) };
+        // A number that is rounded otherwise on its way can land on the next code.
+        compare(backend, layer, &[[300, 0, 0], [1, 9, 17], [5, 1, 70], [1, 1, 1]], tolerance.max(1e-2));
+    }
+}
+
+/// A sequence's first token attends only to itself, and so gets its value back.
+pub fn an_fp8_cache_keeps_every_code_and_saturates_beyond_them<B: Backend>(backend: &mut B, _tolerance: f32) {
+    let heads = Heads { query: 4, kv: 4, dim: 128 };
+    let codes: Vec<f32> = (0..=255).map(|code| if is_e4m3_nan(code) { 0.0 } else { from_e4m3(code) }).collect();
+    // These are exact in bf16: ties, their neighbours, and what is too large.
+    let between = [
+        (17.0, 16.0),
+        (19.0, 20.0),
+        (17.125, 18.0),
+        (3.0 / 1024.0, 1.0 / 256.0),
+        (1.0 / 1024.0, 0.0),
+        (-4096.0, -448.0),
+        (480.0, 448.0),
+        (-1.0625, -1.0),
+    ];
+    let (given, expected): (Vec<f32>, Vec<f32>) =
+        between.repeat(32).into_iter().chain(codes.iter().map(|&code| (code, code))).unzip();
+
+    let mut cache = backend.kv_cache(&KvLayout::of_one_layer(heads, None).with_dtype(KvDtype::Fp8), 1).unwrap();
+    let params = Layer::plain(4, 4, 128).params(backend);
+    let mut qkv = buffer(backend, &[vec![0.0; 2 * heads.kv_width()], given].concat(), heads.qkv_width(), Half);
+    let mut out = backend.buffer(1, heads.query_width(), Half).unwrap();
+    let operations = |device: &B| {
+        device.rope_and_store(&mut qkv, &params, &mut cache)?;
+        device.attention(&qkv, &params, &cache, &mut out)
+    };
+    backend.forward(&batch_of(&[0]), operations).unwrap();
+    assert_eq!(backend.read(&out).unwrap(), expected);
 }
 
 pub fn layers_share_pages_and_go_on_without_the_blocks_that_left_their_window(

@@ -2,14 +2,14 @@
 
 use std::num::NonZeroUsize;
 
-use inflight_kernels::{Backend, Cpu, DeltaNetShape, Dtype, HostMatrix, Precision, Reference};
+use inflight_kernels::{Backend, Cpu, DeltaNetShape, Dtype, HostMatrix, KvDtype, Precision, Reference};
 
-use crate::THREADS;
 use crate::attention::{Layer, attend};
 use crate::delta_net::{Chunk, recur};
 use crate::dense::{Linear, linear};
 use crate::experts::{self, mix, prompt};
 use crate::inputs::{assert_close, batch_of, buffer, encode, values};
+use crate::{THREADS, adapters, quantized};
 
 #[test]
 fn a_row_of_a_linear_layer_is_the_same_alone_and_in_a_batch() {
@@ -97,4 +97,32 @@ fn int8_sums_do_not_saturate_and_a_nan_is_not_rounded_away() {
         assert_close(&sums[..3], &[64.0, -64.0, 0.0], 1e-2, cpu.instruction_set());
         assert!(sums[3].is_nan());
     }
+}
+
+#[test]
+fn a_row_of_a_quantized_layer_is_the_same_in_any_batch_and_on_avx2() {
+    let input: Vec<f32> = values(23 * 288, 1).iter().map(|value| value / 3.0).collect();
+    for scheme in quantized::SCHEMES {
+        let together = quantized::linear(&mut Cpu::new(THREADS), scheme, [100, 288], &input);
+        let mut single = Cpu::narrow(NonZeroUsize::MIN);
+        let alone = input.chunks(288).flat_map(|row| quantized::linear(&mut single, scheme, [100, 288], row));
+        assert_eq!(Vec::from_iter(alone), together, "{scheme:?}");
+    }
+}
+
+#[test]
+fn a_row_gets_the_same_from_its_adapter_in_any_batch_and_on_avx2() {
+    let seeds = Vec::from_iter(0..39);
+    let (mut cpu, mut single) = (Cpu::new(THREADS), Cpu::narrow(NonZeroUsize::MIN));
+    let together = adapters::Layer::new(&cpu, Precision::Half).run(&mut cpu, &[(Some(1), &seeds)]);
+    let mut layer = adapters::Layer::new(&single, Precision::Half);
+    let alone = seeds.iter().flat_map(|&seed| layer.run(&mut single, &[(Some(1), &[seed])]));
+    assert_eq!(Vec::from_iter(alone), together);
+}
+
+#[test]
+fn attention_over_an_fp8_cache_is_the_same_however_a_sequence_is_chunked() {
+    let layer = Layer { dtype: KvDtype::Fp8, ..Layer::plain(6, 2, 64) };
+    let [token_by_token, ..] = attend(&mut Cpu::narrow(NonZeroUsize::MIN), layer, &[[1, 0, 0]; 40]);
+    assert_eq!(token_by_token, attend(&mut Cpu::new(THREADS), layer, &[[40, 3, 0]])[0]);
 }

@@ -6,6 +6,7 @@ use inflight_kernels::{
 };
 
 use crate::inputs::{assert_close, batch_of, encode, values};
+use crate::quantized::Scheme;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Layer {
@@ -16,23 +17,36 @@ pub struct Layer {
     pub has_bias: bool,
     /// The experts from this one on have weights of NaN, and logits too low to be chosen.
     pub first_idle: usize,
+    /// Without one the weights are bf16.
+    pub scheme: Option<Scheme>,
 }
 
 impl Layer {
     pub fn new(num_experts: usize, top_k: usize, hidden: usize, intermediate: usize) -> Self {
-        Self { routing: Routing { num_experts, top_k }, hidden, intermediate, has_bias: true, first_idle: num_experts }
+        Self {
+            routing: Routing { num_experts, top_k },
+            hidden,
+            intermediate,
+            has_bias: true,
+            first_idle: num_experts,
+            scheme: None,
+        }
     }
 
     fn matrices<B: Backend>(self, backend: &B, inputs: usize, outputs: usize) -> B::Matrix {
         let num_experts = self.routing.num_experts;
+        let bias = self.has_bias.then(|| values(num_experts * outputs, 1));
+        if let Some(scheme) = self.scheme {
+            let parts =
+                Vec::from_iter((0..2 * num_experts).map(|part| scheme.random([outputs / 2, inputs], part, part / 2)));
+            return backend.quantized_matrices(num_experts, &parts, bias.as_deref()).unwrap();
+        }
         let mut weights: Vec<f32> =
             values(num_experts * outputs * inputs, outputs).iter().map(|value| value / 4.0).collect();
         weights[self.first_idle * outputs * inputs..].fill(f32::NAN);
         let bytes = encode(&weights, Dtype::Bf16);
         let parts = [HostMatrix { dtype: Dtype::Bf16, columns: inputs, bytes: &bytes }];
-        backend
-            .expert_matrices(num_experts, &parts, self.has_bias.then_some(&values(num_experts * outputs, 1)))
-            .unwrap()
+        backend.expert_matrices(num_experts, &parts, bias.as_deref()).unwrap()
     }
 
     /// They have few values, so some are equal.

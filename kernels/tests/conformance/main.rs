@@ -25,6 +25,15 @@ macro_rules! with_cases {
             experts::experts_match_at_ragged_sizes,
             experts::the_weights_of_idle_experts_have_no_effect,
             experts::decode_steps_follow_new_routes_each_time,
+            attention::attention_matches_over_an_fp8_cache_with_scales,
+            attention::an_fp8_cache_keeps_every_code_and_saturates_beyond_them,
+            quantized::quantized_layers_match_at_ragged_sizes,
+            quantized::quantized_experts_match_each_with_its_own_order_of_inputs,
+            quantized::every_fp8_code_has_its_value,
+            quantized::every_fp4_code_has_its_value_under_every_scale,
+            quantized::the_largest_codes_and_inputs_do_not_overflow_and_a_nan_is_not_rounded_away,
+            adapters::each_row_gets_its_own_adapter_or_none,
+            adapters::decode_steps_follow_their_adapters_and_a_slot_that_is_written_again,
             delta_net::states_carry_over_chunks_slots_and_repeated_rows,
             pick::greedy_takes_the_lowest_id_among_equals,
             pick::sampling_follows_temperature_top_k_and_top_p,
@@ -40,6 +49,7 @@ macro_rules! with_cases {
     };
 }
 
+mod adapters;
 mod attention;
 mod cpu;
 mod cuda;
@@ -49,6 +59,7 @@ mod experts;
 mod inputs;
 mod large;
 mod pick;
+mod quantized;
 mod steps;
 
 use std::num::NonZeroUsize;

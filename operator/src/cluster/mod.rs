@@ -11,10 +11,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures::{Stream, StreamExt, stream};
 use inflight_crds::{DEPLOYMENT_LABEL, api_resource};
+use inflight_protocol::AdapterReports;
 use k8s_openapi::api::{
     apps::v1::Deployment,
     autoscaling::v2::HorizontalPodAutoscaler,
-    core::v1::{Pod, Service, ServiceAccount},
+    core::v1::{ConfigMap, Pod, Service, ServiceAccount},
     policy::v1::PodDisruptionBudget,
     rbac::v1::{Role, RoleBinding},
 };
@@ -51,6 +52,7 @@ pub struct Cluster {
     pub autoscalers: Store<HorizontalPodAutoscaler>,
     pub deployments: Store<Deployment>,
     pub services: Store<Service>,
+    pub config_maps: Store<ConfigMap>,
     pub budgets: Store<PodDisruptionBudget>,
     pub accounts: Store<ServiceAccount>,
     pub roles: Store<Role>,
@@ -79,12 +81,13 @@ impl Cluster {
         let pod_cache = cache(pod_events, (), on_pod_change);
         let resources = cache(events(scope.untyped(), Config::default()), api_resource(), |_, _| {});
         let autoscalers = cache(events(scope.api(), Config::default()), (), |_, _| {});
-        let (_, resources, autoscalers, deployments, services, budgets, accounts, roles, bindings) = tokio::try_join!(
+        let (_, resources, autoscalers, deployments, services, config_maps, budgets, accounts, roles, bindings) = tokio::try_join!(
             pod_cache,
             resources,
             autoscalers,
             scope.owned::<Deployment>(&changes),
             scope.owned::<Service>(&changes),
+            scope.owned::<ConfigMap>(&changes),
             scope.owned::<PodDisruptionBudget>(&changes),
             scope.owned::<ServiceAccount>(&changes),
             scope.owned::<Role>(&changes),
@@ -98,6 +101,7 @@ impl Cluster {
             autoscalers,
             deployments,
             services,
+            config_maps,
             budgets,
             accounts,
             roles,
@@ -145,6 +149,10 @@ impl Cluster {
     /// See [`PodIndex::latencies`].
     pub fn latencies(&self, uid: &str) -> LatencyReading {
         self.pods.latencies(uid)
+    }
+
+    pub fn adapter_reports(&self, uid: &str) -> Option<Arc<AdapterReports>> {
+        self.pods.adapter_reports(uid)
     }
 
     pub fn pod_set(&self, parent: Parent<'_>) -> PodSet {

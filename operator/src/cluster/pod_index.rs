@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use inflight_protocol::AdapterReports;
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::reflector::{ObjectRef, Store};
 use parking_lot::Mutex;
@@ -66,6 +67,10 @@ impl PodIndex {
     /// See [`Poller::latencies`].
     pub fn latencies(&self, uid: &str) -> LatencyReading {
         self.poller.latencies(uid)
+    }
+
+    pub fn adapter_reports(&self, uid: &str) -> Option<Arc<AdapterReports>> {
+        self.poller.adapter_reports(uid)
     }
 }
 

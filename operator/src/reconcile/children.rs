@@ -4,6 +4,7 @@ use inflight_crds::InferenceDeploymentSpec;
 use k8s_openapi::api::{core::v1::Service, policy::v1::PodDisruptionBudget};
 
 use super::{
+    adapter_sync::AdapterSync,
     child::Child,
     desired,
     engines::{Engines, Findings},
@@ -22,6 +23,7 @@ pub struct Children {
     pub gateway: Gateway,
     engine_budget: Child<PodDisruptionBudget>,
     key_sync: KeySync,
+    adapter_sync: AdapterSync,
 }
 
 impl Children {
@@ -33,6 +35,8 @@ impl Children {
         findings: &Findings<'_>,
     ) -> Result<(), Problem> {
         let Pass { cluster, parent, .. } = *pass;
+        // First, so that a new pod finds its adapters listed.
+        let adapters = self.adapter_sync.converge(pass, spec).await;
         let engines = self.engines.converge(pass, spec, findings).await;
         if matches!(engines, Err(Problem::NameTaken { .. })) {
             return engines;
@@ -58,7 +62,7 @@ impl Children {
         let budget =
             self.engine_budget.ensure(pass, &cluster.budgets, desired::budget(parent, Component::Engine)).await;
         self.key_sync.spread_changes(pass).await;
-        engines.and(gateway).and(budget)
+        engines.and(gateway).and(budget).and(adapters)
     }
 }
 

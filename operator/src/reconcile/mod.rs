@@ -7,6 +7,7 @@
 //! `collector`, `diagnosis`, `room`, `plan`, `writers`, `desired` and `status` are pure. A pass that finds nothing
 //! changed writes nothing.
 
+mod adapter_sync;
 mod canary;
 mod child;
 mod children;
@@ -158,7 +159,10 @@ impl Reconciler {
         let plan = state.children.engines.plan(&pass);
         let engines = state.children.engines.deployment(&pass);
         let gateway = state.children.gateway.deployment(&pass);
+        let serving = pass.pod_set.engines.iter().filter(|polled| polled.takes_traffic());
+        let adapter_reports = serving.map(|polled| self.cluster.adapter_reports(&polled.pod.uid().unwrap_or_default()));
         let inputs = StatusInputs {
+            adapter_reports: adapter_reports.collect(),
             generation: object.metadata.generation,
             is_spec_new: state.spec_age.is_new(pass.generation, now),
             spec: spec.as_ref().ok(),

@@ -14,7 +14,7 @@ use super::messages::read_conversation;
 use super::params::Params;
 use super::reply::{self, CallBuffer, ChoiceBuffer, Envelope, Finish, ReplyBuffer, Usage};
 use super::written::Written;
-use crate::api::adapter::Adapter;
+use crate::api::dialect::Dialect;
 use crate::generate::checks::count_within;
 use crate::generate::{GenerateRequest, Generator, Input, TokenEvents};
 use crate::http::JsonBody;
@@ -131,7 +131,7 @@ pub struct Chat {
     prompt_logprobs: Option<PromptLogprobs>,
 }
 
-impl Adapter for Chat {
+impl Dialect for Chat {
     const NAME: &str = "chat";
 
     fn read(body: &JsonBody, headers: &HeaderMap, generator: &Generator) -> Result<(GenerateRequest, Self), ApiError> {

@@ -19,7 +19,7 @@ use super::params::Params;
 use super::reply::{self, ChoiceBuffer, Envelope, Finish, ReplyBuffer, Usage};
 use super::tools::ToolParams;
 use super::written::Written;
-use crate::api::adapter::Adapter;
+use crate::api::dialect::Dialect;
 use crate::generate::checks::{count_within, in_one_call};
 use crate::generate::{GenerateRequest, Generator, Input, TokenEvents};
 use crate::http::{JsonBody, parse_part};
@@ -89,7 +89,7 @@ impl Completions {
     }
 }
 
-impl Adapter for Completions {
+impl Dialect for Completions {
     const NAME: &str = "completion";
 
     fn read(body: &JsonBody, headers: &HeaderMap, generator: &Generator) -> Result<(GenerateRequest, Self), ApiError> {

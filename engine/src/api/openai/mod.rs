@@ -1,6 +1,6 @@
 //! OpenAI's API, with vLLM's additions.
 //!
-//! `chat` and `completions` are the adapters. They share `params`, `structured` and `tools` to read a request, and
+//! `chat` and `completions` are the dialects. They share `params`, `structured` and `tools` to read a request, and
 //! `reply` and `logprobs` to write one.
 
 pub(super) mod chat;

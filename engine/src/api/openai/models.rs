@@ -37,5 +37,9 @@ pub async fn models(State(generator): State<Arc<Generator>>) -> Json<ModelList> 
         max_model_len: generator.engine.limits.max_model_len,
         permission: [],
     };
-    Json(ModelList { object: "list", data: generator.model.names.iter().map(card).collect() })
+    let mut data: Vec<ModelCard> = generator.model.names.iter().map(card).collect();
+    for lora in generator.loras.served() {
+        data.push(ModelCard { root: lora.source, parent: Some(generator.model.names[0].clone()), ..card(&lora.name) });
+    }
+    Json(ModelList { object: "list", data })
 }

@@ -75,7 +75,7 @@ impl Params {
     /// Also refuses another model's name, and parameters that are not implemented.
     pub fn read(body: &JsonBody, generator: &Generator) -> Result<Self, ApiError> {
         let params: Self = body.parse()?;
-        generator.model.check_name(params.model.as_deref())?;
+        generator.lora_named(params.model.as_deref())?;
         refuse_unsupported(&body.parse()?)?;
         Ok(params)
     }
@@ -129,6 +129,7 @@ impl Params {
             None => Vec::new(),
         };
         Ok(GenerateRequest {
+            lora: generator.lora_named(self.model.as_deref())?,
             constraint: body.parse::<StructuredParams>()?.constraint(body)?,
             n: count_within("n", self.n, 1..=MAX_CHOICES_PER_PROMPT)?.unwrap_or(1),
             // Clients send both signed and unsigned 64-bit seeds.

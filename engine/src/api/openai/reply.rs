@@ -8,7 +8,7 @@ use inflight_protocol::Timings;
 use inflight_serving::ApiError;
 use serde::Serialize;
 
-use crate::api::adapter::json_event;
+use crate::api::dialect::json_event;
 use crate::generate::{ChoiceEnd, EndReason, GenerateRequest, Generator, ReplyEvent, TokenEvents};
 use crate::runner::StopCause;
 use crate::telemetry::timings;
@@ -117,7 +117,7 @@ impl ReplyBuffer {
             tokenizer: Arc::clone(&generator.engine.tokenizer),
             id: request.id.clone(),
             created: jiff::Timestamp::now().as_second(),
-            model: generator.model.names[0].clone(),
+            model: request.lora.as_ref().unwrap_or(&generator.model.names[0]).clone(),
             has_several_choices: request.num_choices() > 1,
             choices: Vec::new(),
             latest_choice: 0,

@@ -21,12 +21,11 @@ pub enum Treatment {
 use Treatment::{AlwaysOn, IgnoredSwitch, IgnoredValue, IgnoredValues, OnlyKeys, OnlyValues, Refused, RefusedSwitch};
 
 const ONE_DEVICE: &str = "an engine uses one device; add replicas instead";
-const NO_LORA: &str = "LoRA adapters are not supported; merge the adapter into the weights";
 const NO_TLS: &str = "the engine speaks plain HTTP; end TLS at an ingress or in a mesh";
 const NO_SPECULATION: &str = "speculative decoding is not supported";
 const NO_PYTHON: &str = "the engine cannot load Python code";
 const TEXT_ONLY: &str = "only text generation is supported";
-const SIXTEEN_BITS: &str = "weights are kept in 16 bits, or 8 with --quantization int8";
+const SIXTEEN_BITS: &str = "weights are kept in 16 bits, unless they come quantized or --quantization rounds them";
 
 pub const FLAGS: &[(&str, Treatment)] = &[
     ("--enable-auto-tool-choice", AlwaysOn),
@@ -88,16 +87,18 @@ pub const FLAGS: &[(&str, Treatment)] = &[
     ("--tokenizer-pool-size", IgnoredValue),
     ("--trust-remote-code", IgnoredSwitch),
     ("--worker-use-ray", IgnoredSwitch),
-    // Settings of features that are refused where they are asked for: images, adapters and experts.
+    // Every adapter stays in the host's memory, in the type of its file.
+    ("--fully-sharded-loras", IgnoredSwitch),
+    ("--lora-dtype", IgnoredValue),
+    ("--lora-extra-vocab-size", IgnoredValue),
+    ("--max-cpu-loras", IgnoredValue),
+    // Settings of features that are refused where they are asked for: images, and experts on several devices.
     ("--allowed-local-media-path", IgnoredValue),
     ("--disable-chunked-mm-input", IgnoredSwitch),
     ("--disable-mm-preprocessor-cache", IgnoredSwitch),
     ("--enable-expert-parallel", IgnoredSwitch),
     ("--language-model-only", IgnoredSwitch),
     ("--limit-mm-per-prompt", IgnoredValue),
-    ("--max-cpu-loras", IgnoredValue),
-    ("--max-lora-rank", IgnoredValue),
-    ("--max-loras", IgnoredValue),
     ("--mm-processor-cache-gb", IgnoredValue),
     ("--mm-processor-kwargs", IgnoredValue),
     // Structured output always uses llguidance.
@@ -111,7 +112,6 @@ pub const FLAGS: &[(&str, Treatment)] = &[
     ("--cpu-offload-gb", OnlyValues(&["0", "0.0"], "weights cannot be offloaded")),
     ("--data-parallel-size", OnlyValues(&["1"], ONE_DEVICE)),
     ("--dtype", OnlyValues(&["auto", "bfloat16", "float16", "half"], SIXTEEN_BITS)),
-    ("--kv-cache-dtype", OnlyValues(&["auto", "bfloat16", "float16"], "the KV cache is kept in 16 bits")),
     ("--logprobs-mode", OnlyValues(&["raw_logprobs"], "log-probabilities are the model's own, before any sampling")),
     ("--model-impl", OnlyValues(&["auto", "vllm"], NO_PYTHON)),
     ("--pipeline-parallel-size", OnlyValues(&["1"], ONE_DEVICE)),
@@ -122,14 +122,12 @@ pub const FLAGS: &[(&str, Treatment)] = &[
     ("--tokenizer-mode", OnlyValues(&["auto", "hf"], "the tokenizer is read from tokenizer.json")),
     // Refused.
     ("--disable-sliding-window", RefusedSwitch("attention is computed as the model's config describes it")),
-    ("--enable-lora", RefusedSwitch(NO_LORA)),
     ("--enable-sleep-mode", RefusedSwitch("an engine does not sleep; scale it to zero instead")),
     ("--grpc", RefusedSwitch("the engine speaks HTTP")),
     ("--headless", RefusedSwitch(ONE_DEVICE)),
     ("--kv-events-config", Refused("KV cache events are not published")),
     ("--kv-transfer-config", Refused("disaggregated prefill is not supported")),
     ("--logits-processors", Refused(NO_PYTHON)),
-    ("--lora-modules", Refused(NO_LORA)),
     ("--middleware", Refused(NO_PYTHON)),
     ("--num-speculative-tokens", Refused(NO_SPECULATION)),
     ("--rope-scaling", Refused("pass it as --hf-overrides.rope_scaling")),

@@ -51,7 +51,7 @@ fn a_switch_may_be_negated_or_given_a_value_and_the_last_one_wins() {
     }
     assert!(serve("m --enable-log-requests true").records.enable_log_requests);
     assert!(!serve("m --enable-log-requests --no-enable-log-requests").records.enable_log_requests);
-    serve("m --enable-lora --no-enable-lora -tp 2 -tp 1");
+    serve("m --grpc --no-grpc -tp 2 -tp 1");
 }
 
 #[test]
@@ -107,9 +107,10 @@ fn the_command_line_wins_over_a_config_file() {
 
 #[test]
 fn every_problem_is_named_and_no_key_with_them() {
-    let words = ["m", "-tp", "2", "--quantization", "awq", "--api-keys", "s3cret", "--api-key s3cret", "--enable-lora"];
+    let words = ["m", "-tp", "2", "--quantization", "gguf", "--api-keys", "s3cret", "--api-key s3cret", "--grpc"];
     let refused = translate_serve(words.map(str::to_owned).into()).refused.join("\n");
-    for problem in ["--tensor-parallel-size 2", "'awq'", "--api-keys is not", "--api-key and its value", "LoRA"] {
+    for problem in ["--tensor-parallel-size 2", "'gguf'", "--api-keys is not", "--api-key and its value", "speaks HTTP"]
+    {
         assert!(refused.contains(problem), "{refused}");
     }
     assert!(!refused.contains("s3cret"), "{refused}");

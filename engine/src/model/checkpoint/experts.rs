@@ -2,6 +2,8 @@
 
 use anyhow::Result;
 
+use super::formats::Module;
+use super::parts::{Matrices, sliced_rows};
 use super::{Parts, Weights, float};
 use crate::model::tensor_spec::{ExpertMatricesSpec, LinearSpec, Slice};
 
@@ -19,7 +21,7 @@ impl Weights {
         spec: &ExpertMatricesSpec,
         projection: Projection,
     ) -> Result<Parts<'_>> {
-        if self.tensors.is_stored(&format!("{}.0.down_proj.weight", spec.module)) || self.tensors.is_random() {
+        if float::has_matrix(&self.tensors, &format!("{}.0.down_proj", spec.module)) {
             self.of_each_expert(spec, projection)
         } else {
             self.of_all_experts(spec, projection)
@@ -35,7 +37,10 @@ impl Weights {
         for expert in 0..spec.num_experts {
             modules.extend(names.iter().map(|name| (format!("{}.{expert}.{name}", spec.module), outputs)));
         }
-        self.parts(&LinearSpec { has_bias: spec.has_bias, ..LinearSpec::stacked(inputs, modules) })
+        self.stacked_parts(
+            &LinearSpec { has_bias: spec.has_bias, ..LinearSpec::stacked(inputs, modules) },
+            spec.num_experts,
+        )
     }
 
     fn of_all_experts(&self, spec: &ExpertMatricesSpec, projection: Projection) -> Result<Parts<'_>> {
@@ -45,27 +50,38 @@ impl Weights {
             }
             Projection::Down => (format!("{}.down_proj", spec.module), spec.intermediate_size, spec.hidden_size),
         };
-        let shape = if spec.is_transposed_and_interleaved { [inputs, outputs] } else { [outputs, inputs] };
-        let mut parts = Parts { matrices: float::matrices(&self.tensors, &name, spec.num_experts, shape)?, bias: None };
-        if spec.has_bias {
-            parts.bias = Some(self.values(&format!("{name}_bias"), &[spec.num_experts, outputs])?);
-        }
-        if spec.is_transposed_and_interleaved {
-            parts.matrices = parts.matrices.into_iter().map(|matrix| matrix.transposed()).collect();
-            if matches!(projection, Projection::GateUp) {
-                parts = separate_gate_from_up(parts, outputs);
-            }
-        }
-        Ok(parts)
+        let bias =
+            spec.has_bias.then(|| self.values(&format!("{name}_bias"), &[spec.num_experts, outputs])).transpose()?;
+        let stem = Module { tensors: &self.tensors, name: name.clone(), outputs, inputs };
+        let quantized = match &self.quantization {
+            Some(quantization) => quantization.format.decode_fused_experts(&stem, spec.num_experts)?,
+            None => None,
+        };
+        let matrices = if let Some(experts) = quantized {
+            Matrices::Quantized(experts)
+        } else if spec.is_transposed_and_interleaved {
+            let stored = float::matrices(&self.tensors, &name, spec.num_experts, [inputs, outputs])?;
+            Matrices::Float(stored.into_iter().map(|matrix| matrix.transposed()).collect())
+        } else {
+            Matrices::Float(float::matrices(&self.tensors, &name, spec.num_experts, [outputs, inputs])?)
+        };
+        let parts = Parts { matrices, bias };
+        let is_interleaved = spec.is_transposed_and_interleaved && matches!(projection, Projection::GateUp);
+        Ok(if is_interleaved { separate_gate_from_up(parts, outputs) } else { parts })
     }
 }
 
 /// Each expert has `outputs`, of which the even ones are its gate.
 fn separate_gate_from_up(interleaved: Parts, outputs: usize) -> Parts {
-    let mut matrices = Vec::new();
-    for matrix in interleaved.matrices {
-        matrices.extend([0, 1].map(|index| matrix.clone().sliced(Slice::Rows { index, count: 2, run: 1 })));
-    }
+    let halves = [0, 1].map(|index| Slice::Rows { index, count: 2, run: 1 });
+    let matrices = match interleaved.matrices {
+        Matrices::Float(experts) => {
+            Matrices::Float(experts.into_iter().flat_map(|both| halves.map(|half| both.clone().sliced(half))).collect())
+        }
+        Matrices::Quantized(experts) => Matrices::Quantized(
+            experts.into_iter().flat_map(|both| halves.map(|half| sliced_rows(&both, half))).collect(),
+        ),
+    };
     let separate = |bias: Vec<f32>| {
         let mut separated = Vec::new();
         for of_expert in bias.chunks(outputs) {

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::fs::File;
+use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use memmap2::Mmap;
+use anyhow::{Context, Result, bail, ensure};
+use memmap2::{Mmap, MmapMut};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use safetensors::{Dtype, SafeTensors};
@@ -40,8 +41,17 @@ impl Tensors {
         let mut files = SafetensorsFiles::default();
         for name in folder.weight_files()? {
             let path = folder.0.join(name);
-            files.add(&path, renames).with_context(|| format!("cannot read {}", path.display()))?;
+            map(&path)
+                .and_then(|file| files.add(file, renames))
+                .with_context(|| format!("cannot read {}", path.display()))?;
         }
+        Ok(Self::Files(files))
+    }
+
+    /// For a file that is read while the engine serves. If it were mapped and then cut short, that would end the process.
+    pub fn copied_from(path: &Path) -> Result<Self> {
+        let mut files = SafetensorsFiles::default();
+        copy(path).and_then(|file| files.add(file, &[])).with_context(|| format!("cannot read {}", path.display()))?;
         Ok(Self::Files(files))
     }
 
@@ -57,10 +67,6 @@ impl Tensors {
         Self::Random(period.repeat(max_numbers.div_ceil(RANDOM_PERIOD)))
     }
 
-    pub fn is_random(&self) -> bool {
-        matches!(self, Self::Random(_))
-    }
-
     pub fn is_stored(&self, name: &str) -> bool {
         matches!(self, Self::Files(files) if files.find(name).is_ok())
     }
@@ -70,6 +76,33 @@ impl Tensors {
             Self::Files(files) => Ok(files.find(name)?.dtype),
             Self::Random(_) => Ok(Dtype::BF16),
         }
+    }
+
+    pub fn shape(&self, name: &str) -> Result<&[usize]> {
+        match self {
+            Self::Files(files) => Ok(&files.find(name)?.shape),
+            Self::Random(_) => bail!("random weights have no tensor {name}"),
+        }
+    }
+
+    /// Each stored tensor's name, and its size in bytes.
+    pub fn sizes(&self) -> Vec<(&str, usize)> {
+        let Self::Files(files) = self else { return Vec::new() };
+        files.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor.byte_range.len())).collect()
+    }
+
+    /// Of the tensors whose types only a quantized checkpoint has.
+    pub fn quantized_names(&self) -> impl Iterator<Item = &str> {
+        let is_quantized =
+            |name: &&str| matches!(self.dtype(name), Ok(Dtype::F8_E4M3 | Dtype::U8 | Dtype::I8 | Dtype::I32));
+        self.sizes().into_iter().map(|(name, _)| name).filter(is_quantized)
+    }
+
+    /// [`Tensors::bytes`], of a tensor that must also have this type.
+    pub fn bytes_as(&self, name: &str, dtype: Dtype, shape: &[usize]) -> Result<&[u8]> {
+        let stored = self.dtype(name)?;
+        ensure!(stored == dtype, "tensor {name} is {stored:?}, but its quantization_config makes it {dtype:?}");
+        self.bytes(name, shape)
     }
 
     /// The tensor `name`, which must have this shape.
@@ -99,11 +132,21 @@ struct StoredTensor {
     byte_range: Range<usize>,
 }
 
+fn map(path: &Path) -> Result<Mmap> {
+    // SAFETY: the mapping is only read, and only while the model loads. The hub cache never rewrites a file.
+    #[expect(unsafe_code)]
+    Ok(unsafe { Mmap::map(&File::open(path)?) }?)
+}
+
+fn copy(path: &Path) -> Result<Mmap> {
+    let mut file = File::open(path)?;
+    let mut memory = MmapMut::map_anon(file.metadata()?.len().try_into()?)?;
+    file.read_exact(&mut memory)?;
+    Ok(memory.make_read_only()?)
+}
+
 impl SafetensorsFiles {
-    fn add(&mut self, path: &Path, renames: &[(&str, &str)]) -> Result<()> {
-        // SAFETY: the mapping is only read, and only while the model loads. The hub cache never rewrites a file.
-        #[expect(unsafe_code)]
-        let file = unsafe { Mmap::map(&File::open(path)?) }?;
+    fn add(&mut self, file: Mmap, renames: &[(&str, &str)]) -> Result<()> {
         let (header_bytes, header) = SafeTensors::read_metadata(&file)
             .context("it is cut short or is not a safetensors file; delete it and fetch it again")?;
         let data_start = HEADER_LENGTH_BYTES + header_bytes;
@@ -141,7 +184,7 @@ impl SafetensorsFiles {
 }
 
 /// The name by which the descriptions of layers know a stored tensor.
-fn described_name(stored: &str, renames: &[(&str, &str)]) -> String {
+pub fn described_name(stored: &str, renames: &[(&str, &str)]) -> String {
     let mut name = stored.to_owned();
     for (prefix, replacement) in DECODER_PREFIXES {
         if let Some(rest) = stored.strip_prefix(prefix) {

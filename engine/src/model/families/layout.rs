@@ -149,5 +149,7 @@ pub fn model(common: &CommonKeys, layers: Vec<LayerSpec>) -> ModelConfig {
         tied_lm_head: is_tied.then(|| row_per_token("lm_head")),
         logit_softcap: None,
         renames: &[],
+        quantization: None,
+        kv_dtype: Default::default(),
     }
 }

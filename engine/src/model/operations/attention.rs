@@ -6,6 +6,7 @@ use anyhow::Context;
 use inflight_kernels::{Activation, AttentionParams, AttentionShape, Backend, Result, Rope};
 
 use super::{ForwardContext, Operation};
+use crate::model::linear::Linear;
 use crate::model::loader::Loader;
 use crate::model::rope::RopeSpec;
 use crate::model::scratch::BufferId;
@@ -32,12 +33,12 @@ pub struct AttentionSpec {
 }
 
 pub struct Attention<B: Backend> {
-    to_qkv: B::Matrix,
+    to_qkv: Linear<B>,
     qkv: BufferId,
     params: AttentionParams<B::Vector>,
     attended: BufferId,
-    output_gate: Option<(B::Matrix, BufferId)>,
-    to_output: B::Matrix,
+    output_gate: Option<(Linear<B>, BufferId)>,
+    to_output: Linear<B>,
 }
 
 impl AttentionSpec {
@@ -57,6 +58,7 @@ impl AttentionSpec {
         let rope = self.rope.for_context(loader.max_positions);
         let params = AttentionParams {
             cache_layer: loader.cache_owners.binary_search(&owner).ok().context("a shared cache has no owner")?,
+            cache_scales: loader.cache_scales(owner)?,
             query_norm: loader.optional_norm(&self.query_norm)?,
             key_norm: loader.optional_norm(&self.key_norm)?,
             value_norm: loader.optional_norm(&self.value_norm)?,
@@ -65,15 +67,15 @@ impl AttentionSpec {
             sinks: self.sinks.as_ref().map(|tensor| loader.vector(tensor, heads.query)).transpose()?,
         };
         Ok(Attention {
-            to_qkv: loader.matrix(&self.qkv)?,
+            to_qkv: loader.linear(&self.qkv)?,
             qkv: loader.buffer(self.qkv.outputs()),
             params,
             attended: loader.buffer(heads.query_width()),
             output_gate: match &self.output_gate {
-                Some(gate) => Some((loader.matrix(gate)?, loader.buffer(heads.query_width()))),
+                Some(gate) => Some((loader.linear(gate)?, loader.buffer(heads.query_width()))),
                 None => None,
             },
-            to_output: loader.matrix(&self.output)?,
+            to_output: loader.linear(&self.output)?,
         })
     }
 }
@@ -82,14 +84,14 @@ impl<B: Backend> Operation<B> for Attention<B> {
     fn forward(&mut self, context: &mut ForwardContext<B>, input: &B::Buffer, out: &mut B::Buffer) -> Result<()> {
         let ForwardContext { device, scratch, .. } = *context;
         let (qkv, attended) = (&mut *scratch.get(self.qkv), &mut *scratch.get(self.attended));
-        device.linear(input, &self.to_qkv, qkv)?;
+        context.linear(input, &self.to_qkv, qkv)?;
         device.rope_and_store(qkv, &self.params, context.kv_cache)?;
         device.attention(qkv, &self.params, context.kv_cache, attended)?;
         if let Some((to_gates, gates)) = &self.output_gate {
             let gates = &mut *scratch.get(*gates);
-            device.linear(input, to_gates, gates)?;
+            context.linear(input, to_gates, gates)?;
             device.gate(gates, Activation::Sigmoid, attended)?;
         }
-        device.linear(attended, &self.to_output, out)
+        context.linear(attended, &self.to_output, out)
     }
 }

@@ -3,6 +3,7 @@
 use inflight_kernels::{Activation, Backend, DeltaNetParams, DeltaNetShape, Norm, Result};
 
 use super::{ForwardContext, Operation};
+use crate::model::linear::Linear;
 use crate::model::loader::Loader;
 use crate::model::scratch::BufferId;
 use crate::model::tensor_spec::{LinearSpec, NormSpec};
@@ -27,16 +28,16 @@ pub struct DeltaNet<B: Backend> {
     /// Into [`ForwardContext::states`].
     state_index: usize,
     params: DeltaNetParams<B::Vector>,
-    to_qkv: B::Matrix,
+    to_qkv: Linear<B>,
     qkv: BufferId,
     convolved: BufferId,
-    to_gates: B::Matrix,
+    to_gates: Linear<B>,
     gates: BufferId,
     recalled: BufferId,
     head_norm: Norm<B::Vector>,
-    to_output_gates: B::Matrix,
+    to_output_gates: Linear<B>,
     output_gates: BufferId,
-    to_output: B::Matrix,
+    to_output: Linear<B>,
 }
 
 impl DeltaNetSpec {
@@ -46,16 +47,16 @@ impl DeltaNetSpec {
         Ok(DeltaNet {
             state_index: loader.num_states - 1,
             params: self.load_params(loader)?,
-            to_qkv: loader.matrix(&self.qkv)?,
+            to_qkv: loader.linear(&self.qkv)?,
             qkv: loader.buffer(shape.qkv_width()),
             convolved: loader.f32_buffer(shape.qkv_width()),
-            to_gates: loader.matrix(&self.gates)?,
+            to_gates: loader.unrounded_linear(&self.gates)?,
             gates: loader.f32_buffer(2 * shape.value_heads),
             recalled: loader.buffer(shape.value_width()),
             head_norm: loader.norm(&self.head_norm)?,
-            to_output_gates: loader.matrix(&self.output_gate)?,
+            to_output_gates: loader.linear(&self.output_gate)?,
             output_gates: loader.buffer(shape.value_width()),
-            to_output: loader.matrix(&self.output)?,
+            to_output: loader.linear(&self.output)?,
         })
     }
 
@@ -76,18 +77,17 @@ impl DeltaNetSpec {
 impl<B: Backend> Operation<B> for DeltaNet<B> {
     fn forward(&mut self, context: &mut ForwardContext<B>, input: &B::Buffer, out: &mut B::Buffer) -> Result<()> {
         let ForwardContext { device, scratch, .. } = *context;
-        let states = &mut context.states[self.state_index];
         let (qkv, convolved) = (&mut *scratch.get(self.qkv), &mut *scratch.get(self.convolved));
         let (gates, recalled) = (&mut *scratch.get(self.gates), &mut *scratch.get(self.recalled));
         let output_gates = &mut *scratch.get(self.output_gates);
-        device.linear(input, &self.to_qkv, qkv)?;
-        device.convolve(qkv, &self.params, states, convolved)?;
-        device.linear(input, &self.to_gates, gates)?;
-        device.delta_rule(convolved, gates, &self.params, states, recalled)?;
+        context.linear(input, &self.to_qkv, qkv)?;
+        device.convolve(qkv, &self.params, &mut context.states[self.state_index], convolved)?;
+        context.linear(input, &self.to_gates, gates)?;
+        device.delta_rule(convolved, gates, &self.params, &mut context.states[self.state_index], recalled)?;
 
         device.normalise(&self.head_norm, recalled)?;
-        device.linear(input, &self.to_output_gates, output_gates)?;
+        context.linear(input, &self.to_output_gates, output_gates)?;
         device.gate(output_gates, Activation::Silu, recalled)?;
-        device.linear(recalled, &self.to_output, out)
+        context.linear(recalled, &self.to_output, out)
     }
 }

@@ -4,6 +4,7 @@ use inflight_kernels::{Activation, Backend, ExpertInput, Result, RouterParams, R
 
 use super::{ForwardContext, Operation};
 use crate::model::checkpoint::Projection;
+use crate::model::linear::Linear;
 use crate::model::loader::Loader;
 use crate::model::scratch::{BufferId, BufferShape};
 use crate::model::tensor_spec::{ExpertMatricesSpec, LinearSpec};
@@ -20,7 +21,7 @@ pub struct ExpertsSpec {
 }
 
 pub struct Experts<B: Backend> {
-    router: B::Matrix,
+    router: Linear<B>,
     logits: BufferId,
     params: RouterParams<B::Vector>,
     routes: B::Routes,
@@ -44,7 +45,7 @@ impl ExpertsSpec {
             .map(|width| loader.scratch.take(BufferShape::Routes { width, routing }));
         let expert_scales = self.expert_scales.as_ref().map(|tensor| loader.vector(tensor, routing.num_experts));
         Ok(Experts {
-            router: loader.matrix(&self.router)?,
+            router: loader.unrounded_linear(&self.router)?,
             // Rounding would flip more near ties.
             logits: loader.f32_buffer(routing.num_experts),
             params: RouterParams { renormalises: self.renormalises, expert_scales: expert_scales.transpose()? },
@@ -62,7 +63,7 @@ impl ExpertsSpec {
 impl<B: Backend> Experts<B> {
     pub fn route(&mut self, context: &ForwardContext<B>, input: &B::Buffer) -> Result<()> {
         let logits = &mut *context.scratch.get(self.logits);
-        context.device.linear(input, &self.router, logits)?;
+        context.linear(input, &self.router, logits)?;
         context.device.route(logits, &self.params, &mut self.routes)
     }
 

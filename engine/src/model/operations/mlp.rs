@@ -3,6 +3,7 @@
 use inflight_kernels::{Activation, Backend, Result};
 
 use super::{ForwardContext, Operation};
+use crate::model::linear::Linear;
 use crate::model::loader::Loader;
 use crate::model::scratch::BufferId;
 use crate::model::tensor_spec::LinearSpec;
@@ -15,11 +16,11 @@ pub struct MlpSpec {
 }
 
 pub struct Mlp<B: Backend> {
-    to_gate_up: B::Matrix,
+    to_gate_up: Linear<B>,
     gate_up: BufferId,
     activation: Activation,
     activated: BufferId,
-    down: B::Matrix,
+    down: Linear<B>,
 }
 
 impl MlpSpec {
@@ -30,11 +31,11 @@ impl MlpSpec {
 
     pub(super) fn load<B: Backend>(&self, loader: &mut Loader<B>) -> anyhow::Result<Mlp<B>> {
         Ok(Mlp {
-            to_gate_up: loader.matrix(&self.gate_up)?,
+            to_gate_up: loader.linear(&self.gate_up)?,
             gate_up: loader.buffer(self.gate_up.outputs()),
             activation: self.activation,
             activated: loader.buffer(self.down.inputs),
-            down: loader.matrix(&self.down)?,
+            down: loader.linear(&self.down)?,
         })
     }
 }
@@ -43,8 +44,8 @@ impl<B: Backend> Operation<B> for Mlp<B> {
     fn forward(&mut self, context: &mut ForwardContext<B>, input: &B::Buffer, out: &mut B::Buffer) -> Result<()> {
         let ForwardContext { device, scratch, .. } = *context;
         let (gate_up, activated) = (&mut *scratch.get(self.gate_up), &mut *scratch.get(self.activated));
-        device.linear(input, &self.to_gate_up, gate_up)?;
+        context.linear(input, &self.to_gate_up, gate_up)?;
         device.glu(gate_up, self.activation, activated)?;
-        device.linear(activated, &self.down, out)
+        context.linear(activated, &self.down, out)
     }
 }

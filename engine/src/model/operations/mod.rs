@@ -18,6 +18,7 @@ pub use self::mlp::MlpSpec;
 pub use self::mlp_beside_experts::MlpBesideExpertsSpec;
 pub use self::per_layer_input::PerLayerInputSpec;
 pub use self::shared_expert::SharedExpertSpec;
+use super::linear::Linear;
 use super::loader::Loader;
 use super::scratch::Scratch;
 use super::tensor_spec::LinearSpec;
@@ -53,6 +54,21 @@ pub struct ForwardContext<'a, B: Backend> {
     pub residual: &'a mut B::Buffer,
     /// The residual stream before the first layer, if the model has per-layer inputs.
     pub embedded: Option<&'a B::Buffer>,
+    /// Empty until the slots are reserved.
+    pub adapters: &'a [B::Adapters],
+}
+
+impl<B: Backend> ForwardContext<'_, B> {
+    /// With each row's adapter.
+    pub fn linear(&self, input: &B::Buffer, layer: &Linear<B>, out: &mut B::Buffer) -> inflight_kernels::Result<()> {
+        self.device.linear(input, &layer.matrix, out)?;
+        if let Some((index, shrunk)) = layer.lora
+            && let Some(adapters) = self.adapters.get(index)
+        {
+            self.device.add_adapters(input, adapters, &mut self.scratch.get(shrunk), out)?;
+        }
+        Ok(())
+    }
 }
 
 impl OperationSpec {
@@ -70,6 +86,15 @@ impl OperationSpec {
 
     /// All but those of its routed experts.
     pub(super) fn matrices(&self) -> Vec<&LinearSpec> {
+        self.linear_layers().into_iter().chain(self.embedding()).collect()
+    }
+
+    pub(super) fn embedding(&self) -> Option<&LinearSpec> {
+        if let Self::PerLayerInput(spec) = self { Some(&spec.embedding) } else { None }
+    }
+
+    /// Those that can have adapters.
+    pub(super) fn linear_layers(&self) -> Vec<&LinearSpec> {
         match self {
             Self::Attention(spec) => [&spec.qkv, &spec.output].into_iter().chain(&spec.output_gate).collect(),
             Self::DeltaNet(spec) => vec![&spec.qkv, &spec.gates, &spec.output_gate, &spec.output],
@@ -77,7 +102,7 @@ impl OperationSpec {
             Self::Experts(spec) => vec![&spec.router],
             Self::SharedExpert(spec) => vec![&spec.routed.router, &spec.shared.gate_up, &spec.shared.down, &spec.gate],
             Self::MlpBesideExperts(spec) => vec![&spec.mlp.gate_up, &spec.mlp.down, &spec.experts.router],
-            Self::PerLayerInput(spec) => vec![&spec.embedding, &spec.projection, &spec.gate, &spec.output],
+            Self::PerLayerInput(spec) => vec![&spec.projection, &spec.gate, &spec.output],
         }
     }
 

@@ -5,6 +5,7 @@ use inflight_kernels::{Activation, Backend, Result};
 use super::experts::Experts;
 use super::mlp::Mlp;
 use super::{ExpertsSpec, ForwardContext, MlpSpec, Operation};
+use crate::model::linear::Linear;
 use crate::model::loader::Loader;
 use crate::model::scratch::BufferId;
 use crate::model::tensor_spec::LinearSpec;
@@ -20,7 +21,7 @@ pub struct SharedExpert<B: Backend> {
     routed: Experts<B>,
     shared: Mlp<B>,
     shared_result: BufferId,
-    to_gate: B::Matrix,
+    to_gate: Linear<B>,
     gate: BufferId,
 }
 
@@ -30,7 +31,7 @@ impl SharedExpertSpec {
             routed: self.routed.load(loader)?,
             shared: self.shared.load(loader)?,
             shared_result: loader.buffer(self.shared.down.outputs()),
-            to_gate: loader.matrix(&self.gate)?,
+            to_gate: loader.unrounded_linear(&self.gate)?,
             gate: loader.buffer(1),
         })
     }
@@ -42,7 +43,7 @@ impl<B: Backend> Operation<B> for SharedExpert<B> {
         let (shared_result, gate) = (&mut *scratch.get(self.shared_result), &mut *scratch.get(self.gate));
         self.routed.forward(context, input, out)?;
         self.shared.forward(context, input, shared_result)?;
-        device.linear(input, &self.to_gate, gate)?;
+        context.linear(input, &self.to_gate, gate)?;
         device.gate(gate, Activation::Sigmoid, shared_result)?;
         device.add(shared_result, out)
     }

@@ -12,6 +12,7 @@ use tracing::warn;
 
 use super::json;
 use crate::model::ModelConfig;
+use crate::model::lora_config::LoraConfig;
 use crate::text::{Tokenizer, TokenizerConfig, TokenizerFiles};
 
 pub const CONFIG: &str = "config.json";
@@ -19,11 +20,13 @@ pub const GENERATION_CONFIG: &str = "generation_config.json";
 /// Where older ModelOpt checkpoints have what others have under `quantization_config`.
 pub const QUANTIZATION_CONFIG: &str = "hf_quant_config.json";
 pub const TOKENIZER: &str = "tokenizer.json";
+pub const LORA_CONFIG: &str = "adapter_config.json";
+pub const LORA_WEIGHTS: &str = "adapter_model.safetensors";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const SPECIAL_TOKENS: &str = "special_tokens_map.json";
 const ADDED_TOKENS: &str = "added_tokens.json";
 const CHAT_TEMPLATE: &str = "chat_template.jinja";
-const TOOL_USE_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
+pub const TOOL_USE_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
 const WEIGHTS: &str = "model.safetensors";
 const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
 
@@ -72,14 +75,27 @@ impl ModelFolder {
     pub fn config(&self, overrides: &Map<String, Value>) -> Result<ModelConfig> {
         let mut saved: Map<_, _> =
             self.json(CONFIG)?.with_context(|| format!("{} has no {CONFIG}", self.0.display()))?;
-        let of_modelopt: Value = self.json(QUANTIZATION_CONFIG)?.unwrap_or_default();
-        if !of_modelopt["quantization"]["quant_algo"].is_null() {
-            saved.entry("quantization_config").or_insert(serde_json::json!({"quant_method": "modelopt"}));
+        let mut of_modelopt: Value = self.json(QUANTIZATION_CONFIG)?.unwrap_or_default();
+        let lacks_own = saved.get("quantization_config").is_none_or(|own| own["quant_method"].is_null());
+        if lacks_own && !of_modelopt["quantization"]["quant_algo"].is_null() {
+            of_modelopt["quantization"]["quant_method"] = "modelopt".into();
+            saved.insert("quantization_config".into(), of_modelopt["quantization"].take());
         }
         let mut overrides = overrides.clone();
         overrides.values_mut().for_each(json::whole_floats_to_integers);
         ModelConfig::from_json(saved, &overrides)
             .with_context(|| format!("cannot serve {}", self.0.join(CONFIG).display()))
+    }
+
+    pub(in crate::model) fn lora_config(&self) -> Result<LoraConfig> {
+        let json: Map<_, _> =
+            self.json(LORA_CONFIG)?.with_context(|| format!("{} has no {LORA_CONFIG}", self.0.display()))?;
+        LoraConfig::from_json(&json.into()).context(LORA_CONFIG)
+    }
+
+    pub(in crate::model) fn lora_weights_file(&self) -> Result<PathBuf> {
+        ensure!(self.has(LORA_WEIGHTS), "{} has no {LORA_WEIGHTS}; only safetensors can be served", self.0.display());
+        Ok(self.0.join(LORA_WEIGHTS))
     }
 
     /// transformers does without one that it cannot read.

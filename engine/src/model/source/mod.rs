@@ -1,7 +1,44 @@
-//! Where a model's files come from. Every source ends in a [`ModelFolder`] on the local disk.
+//! Where a model's or an adapter's files come from. Every source ends in a [`ModelFolder`] on the local disk.
+//!
+//! `needs` knows which files a start needs. `hub` and `bucket` each bring those into the `cache`.
 
+mod bucket;
+mod cache;
 mod folder;
-pub mod hub;
+mod hub;
 mod json;
+mod needs;
+mod progress;
 
-pub use folder::ModelFolder;
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::{Map, Value};
+
+pub use self::folder::ModelFolder;
+pub use self::hub::HubSettings;
+pub use self::needs::Needs;
+use super::ModelConfig;
+
+/// A model that fails it has no weights fetched.
+pub type ConfigCheck = Box<dyn Fn(&ModelConfig) -> Result<()> + Send + Sync>;
+
+pub struct Sources {
+    pub settings: HubSettings,
+    pub config_overrides: Map<String, Value>,
+    pub check_config: ConfigCheck,
+}
+
+impl Sources {
+    /// `name` is a folder, the URL of a folder in a bucket, or a hub id. Only the hub has revisions.
+    pub async fn locate(&self, name: &str, revision: &str, needs: Needs) -> Result<ModelFolder> {
+        let check_config = |folder: &ModelFolder| (self.check_config)(&folder.config(&self.config_overrides)?);
+        if Path::new(name).is_dir() {
+            Ok(ModelFolder(name.into()))
+        } else if name.contains("://") {
+            bucket::locate(&self.settings.cache, name, needs, &check_config).await
+        } else {
+            hub::locate(&self.settings, name, revision, needs, &check_config).await
+        }
+    }
+}

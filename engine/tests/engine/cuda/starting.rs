@@ -34,8 +34,6 @@ async fn a_gpu_that_cannot_be_used_is_an_error_and_never_a_fallback() {
         command.args(["--device", device]).env(format!("INFLIGHT_EMULATOR_{knob}"), value);
         assert_says(&failure(&mut command).await, cause);
     }
-    let Some(mut command) = emulated(engine(REAL_MODEL)) else { return };
-    assert_says(&failure(command.arg("--quantization=int8")).await, "int8 is for the CPU");
 }
 
 #[tokio::test]
@@ -54,7 +52,14 @@ async fn without_a_driver_cuda_exits_with_the_cause_and_auto_serves_on_the_cpu()
 #[tokio::test]
 async fn whichever_kernel_computes_wrongly_is_named_before_the_port_opens() {
     // It needs every kind of kernel. The other sizes of head differ only in their constants.
+    let group = |format: &str, kind: &str, bits: usize, size: usize| json!({"format": format, "weights": {"type": kind, "num_bits": bits, "group_size": size}});
+    let every_encoding = json!({
+        "int4": group("pack-quantized", "int", 4, 32), "int8": group("pack-quantized", "int", 8, 32),
+        "fp8": group("float-quantized", "float", 8, 32), "mxfp4": group("mxfp4-pack-quantized", "float", 4, 32),
+        "nvfp4": group("nvfp4-pack-quantized", "float", 4, 16),
+    });
     let config = json!({
+        "quantization_config": {"quant_method": "compressed-tensors", "config_groups": every_encoding},
         "model_type": "qwen3_5_moe_text", "vocab_size": 50, "hidden_size": 32, "num_hidden_layers": 4,
         "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 128, "num_experts": 8,
     });
@@ -66,17 +71,17 @@ async fn whichever_kernel_computes_wrongly_is_named_before_the_port_opens() {
     let kernels = variants.iter().filter(|name| !name.ends_with("(split)"));
     let start_with = async |kernel: &String| {
         let Some(mut command) = emulated(engine(hybrid.path())) else { return };
-        command.args(["--load-format", "dummy"]);
+        command.args(["--load-format", "dummy", "--enable-lora"]);
         let log = failure(command.env("INFLIGHT_EMULATOR_WRONG_KERNEL", kernel)).await;
         let (_, named) = log.split_once("cannot serve on Inflight PTX emulator: the GPU kernel ").expect(&log);
         let (named, _) = named.split_once(" failed its check: ").expect(&log);
         // A kernel that joins partial results is first run with one that makes them.
         let joins_parts = kernel == "sum_parts" || kernel.starts_with("merge");
         let is_named = named == kernel || (joins_parts && named.ends_with(&format!("(split) or {kernel}")));
-        // Only the last of the experts' kernels leaves a result.
-        let is_of_experts =
-            named == "combine or expert_gemm or group_routes or route" && named.contains(kernel.as_str());
-        assert!(is_named || is_of_experts, "{kernel}: {log}");
+        // Only the last of the experts' kernels leaves a result, and likewise of the adapters'.
+        let is_in_chain = ["combine or ", "adapter"].iter().any(|first| named.starts_with(first))
+            && named.split(" or ").any(|name| name == kernel);
+        assert!(is_named || is_in_chain, "{kernel}: {log}");
     };
     stream::iter(kernels).for_each_concurrent(2, start_with).await;
 }
@@ -93,6 +98,16 @@ async fn the_kv_cache_takes_what_the_model_leaves_of_the_memory_share() {
     // A block is 2 layers x 16 tokens x 64 dimensions x keys and values x 2 bytes.
     assert_eq!((blocks[1] - blocks[0]) * 8192, 256 << 20);
     assert!((450 << 20..512 << 20).contains(&(blocks[0] * 8192)), "{blocks:?}");
+}
+
+#[tokio::test]
+async fn an_fp8_cache_has_twice_the_blocks_on_either_device() {
+    for command in [Some(tiny("llama3")), emulated(tiny("llama3"))] {
+        let Some(mut command) = command else { return };
+        command.args(["--kv-cache-memory-bytes", "1MiB"]);
+        assert_says(&Process::start(&mut command).await.log, "num_blocks=128\n");
+        assert_says(&Process::start(command.args(["--kv-cache-dtype", "fp8"])).await.log, "num_blocks=256\n");
+    }
 }
 
 #[tokio::test]

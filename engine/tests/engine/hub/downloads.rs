@@ -125,7 +125,7 @@ async fn what_is_not_implemented_is_refused_by_name_before_the_weights_are_fetch
         (json!({"head_dim": 24}), "heads have 24 dimensions"),
         (json!({"hidden_act": "relu2"}), "the activation relu2"),
         (json!({"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}), "the RoPE type dynamic"),
-        (json!({"architectures": ["GptOssForCausalLM"], "quantization_config": {"quant_method": "mxfp4"}}), "mxfp4"),
+        (json!({"quantization_config": {"quant_method": "bitsandbytes"}}), "bitsandbytes"),
         (gemma(json!({"attn_logit_softcapping": 50.0})), "attn_logit_softcapping"),
         (gemma(json!({"use_bidirectional_attention": true})), "use_bidirectional_attention"),
     ] {
@@ -152,8 +152,8 @@ async fn a_shape_that_only_the_gpu_lacks_is_refused_as_early() {
 #[tokio::test]
 async fn quantization_that_only_a_file_of_its_own_tells_of_is_refused_as_early() {
     let hub = Hub::start(Fault::None).await;
-    let file = json!({"quantization": {"quant_algo": "FP8"}}).to_string();
+    let file = json!({"quantization": {"quant_algo": "W4A8_AWQ"}}).to_string();
     hub.state().files.insert(format!("{MODEL}/hf_quant_config.json"), file.into());
-    assert_says(&failure(&mut hub.engine()).await, r#"quantized with "modelopt""#);
+    assert_says(&failure(&mut hub.engine()).await, "W4A8_AWQ");
     assert_eq!(hub.calls_with(WEIGHTS), [""; 0]);
 }

@@ -8,6 +8,7 @@ use std::{net::SocketAddr, num::NonZeroU32, time::Instant};
 use inflight_protocol::{Load, STALE_AFTER};
 use inflight_serving::LoadError;
 
+use super::adapters::EngineAdapters;
 use crate::backend::endpoints::EngineId;
 
 pub struct EngineState {
@@ -15,6 +16,7 @@ pub struct EngineState {
     pub address: SocketAddr,
     /// What its EndpointSlice says.
     pub is_ready: bool,
+    pub adapters: EngineAdapters,
     /// False until it first answers a poll, while it drains, and from a failure until it answers a later poll.
     is_healthy: bool,
     /// If so, the reply to the current poll may be from before the failure, and proves nothing.
@@ -41,6 +43,7 @@ impl EngineState {
             id,
             address,
             is_ready: false,
+            adapters: EngineAdapters::default(),
             is_healthy: false,
             failed_during_poll: false,
             last_answered_at: None,

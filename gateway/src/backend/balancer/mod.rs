@@ -1,17 +1,20 @@
-//! Chooses an engine for a call: the least loaded, unless another has its prefix cached. No I/O, and no clock.
+//! Chooses an engine for a call: the least loaded, unless another has its prefix cached or its adapter in a
+//! slot. No I/O, and no clock.
 
+mod adapters;
 mod engine;
 mod placements;
 
 use std::{collections::BTreeMap, net::SocketAddr, num::NonZeroU32, time::Instant};
 
+use adapters::{AdapterState, EngineAdapters};
 use engine::EngineState;
-use inflight_protocol::Load;
+use inflight_protocol::{AdapterReport, Load};
 use inflight_serving::LoadError;
 use placements::Placements;
 
 use super::endpoints::{EngineEndpoint, EngineId};
-use crate::prefix::{PrefixAffinity, PrefixHash};
+use crate::prefix::{PrefixAffinity, PrefixHash, finalize_u64};
 
 /// What the balancer needs to know of a call.
 #[derive(Clone, Debug)]
@@ -20,6 +23,7 @@ pub struct RoutingRequest {
     pub sequences: u32,
     /// Shortest first.
     pub prefixes: Vec<PrefixHash>,
+    pub adapter: Option<String>,
     /// The engines on which it has failed.
     pub failed_engines: Vec<EngineId>,
     pub has_been_sent: bool,
@@ -28,13 +32,18 @@ pub struct RoutingRequest {
 impl Default for RoutingRequest {
     /// One sequence, routed by load alone.
     fn default() -> Self {
-        Self { sequences: 1, prefixes: Vec::new(), failed_engines: Vec::new(), has_been_sent: false }
+        Self { sequences: 1, prefixes: Vec::new(), adapter: None, failed_engines: Vec::new(), has_been_sent: false }
     }
 }
 
 impl RoutingRequest {
-    pub fn avoids_an_engine(&self) -> bool {
-        !self.failed_engines.is_empty()
+    /// An engine caches each adapter's prefixes apart from all others.
+    pub fn set_adapter(&mut self, name: String) {
+        let salt = finalize_u64(blake3::Hasher::new().update(name.as_bytes()));
+        for prefix in &mut self.prefixes {
+            prefix.hash ^= salt;
+        }
+        self.adapter = Some(name);
     }
 
     pub fn record_failure(&mut self, engine: EngineId) {
@@ -55,6 +64,7 @@ pub struct RoutingDecision {
 pub enum RoutedBy {
     Load,
     Prefix,
+    Adapter,
 }
 
 impl RoutingDecision {
@@ -102,6 +112,21 @@ impl Balancer {
         }
     }
 
+    pub fn set_adapters(&mut self, id: EngineId, reports: &[AdapterReport]) {
+        if let Some(engine) = self.engines.get_mut(&id) {
+            engine.adapters = EngineAdapters::new(reports);
+        }
+    }
+
+    pub fn any_engine_knows_adapter(&self, name: &str) -> bool {
+        self.engines.values().any(|engine| engine.adapters.state(name) != AdapterState::Unknown)
+    }
+
+    /// Whether some usable engine would not get this call, even with room.
+    pub fn avoids_an_engine(&self, request: &RoutingRequest) -> bool {
+        !request.failed_engines.is_empty() || self.engines_for_adapter(request).count() < self.usable_engines()
+    }
+
     pub fn record_failure(&mut self, id: EngineId) {
         if let Some(engine) = self.engines.get_mut(&id) {
             engine.record_failure();
@@ -113,7 +138,11 @@ impl Balancer {
     /// `tie_breaker` orders engines with the same load. It is random, so that gateways do not all choose the same one.
     pub fn assign(&mut self, request: &RoutingRequest, tie_breaker: u64) -> Option<RoutingDecision> {
         let decision = self.choose(request, tie_breaker)?;
-        self.engines.get_mut(&decision.engine)?.add_call(request.sequences);
+        let engine = self.engines.get_mut(&decision.engine)?;
+        engine.add_call(request.sequences);
+        if let Some(name) = &request.adapter {
+            engine.adapters.record_call(name);
+        }
         self.placements.record_own(&request.prefixes, decision.engine);
         Some(decision)
     }
@@ -164,16 +193,37 @@ impl Balancer {
                 }
             }
         }
+        // Another engine would have to give it a slot, which may first have to drain. That is worth as much as a conversation.
+        if let Some(name) = &request.adapter
+            && let Some(engine) = candidates.iter().find(|engine| engine.adapters.state(name) == AdapterState::InSlot)
+            && Some(engine.load() - least_loaded.load())
+                <= allowed_lead(PrefixAffinity::Conversation, least_loaded.load())
+        {
+            return Some(RoutingDecision::new(engine, RoutedBy::Adapter));
+        }
         Some(RoutingDecision::new(least_loaded, RoutedBy::Load))
+    }
+
+    /// The usable engines that serve the call's adapter, even if they are full. If none does, those that can say why.
+    ///
+    /// While it is loading there are none. The call would wait there too, and take the room of one that could run.
+    fn engines_for_adapter<'a>(&'a self, request: &RoutingRequest) -> impl Iterator<Item = &'a EngineState> {
+        let usable = self.engines.values().filter(|engine| engine.is_usable());
+        let state = |engine: &EngineState| {
+            request.adapter.as_ref().map(|name| engine.adapters.state(name).min(AdapterState::Served))
+        };
+        let best = usable.clone().map(state).max();
+        usable.filter(move |engine| Some(state(engine)) == best && state(engine) != Some(AdapterState::Loading))
     }
 
     /// The engines that may take this call now.
     fn candidates(&self, request: &RoutingRequest) -> Vec<&EngineState> {
         let mut candidates: Vec<_> =
-            self.engines.values().filter(|engine| engine.has_room(self.max_requests_per_replica)).collect();
+            self.engines_for_adapter(request).filter(|engine| engine.has_room(self.max_requests_per_replica)).collect();
         // A broken engine fails fast and so looks idle. A retry waits for any other, even a full one, and goes back to
         // an engine that has failed it only if there is no other.
-        let has_untried_engine = self.least_loaded(&request.failed_engines).is_some();
+        let has_untried_engine =
+            self.engines_for_adapter(request).any(|engine| !request.failed_engines.contains(&engine.id));
         if has_untried_engine {
             candidates.retain(|engine| !request.failed_engines.contains(&engine.id));
         }

@@ -158,3 +158,55 @@ fn only_an_engine_that_answers_and_is_not_draining_gets_requests() {
         assert_eq!(balancer.usable_engines(), usable, "{reply:?} after {seconds_later} s");
     }
 }
+
+fn for_adapter(mut request: RoutingRequest) -> RoutingRequest {
+    request.set_adapter("sql".into());
+    request
+}
+
+fn report(balancer: &mut Balancer, port: u16, state: &str) {
+    let report = serde_json::from_value(serde_json::json!({"name": "sql", state: true})).unwrap();
+    balancer.set_adapters(id(port), &[report]);
+}
+
+#[test]
+fn a_call_keeps_to_the_engine_with_its_adapter_in_a_slot_until_that_is_far_ahead() {
+    let mut balancer = balancer_with_loads(&[0, 2]);
+    report(&mut balancer, 0, "is_served");
+    report(&mut balancer, 1, "is_in_slot");
+    let ports = Vec::from_iter((0..7).map(|_| assign(&mut balancer, &for_adapter(without_prefix())).unwrap()));
+    assert_eq!(ports, [1, 1, 1, 1, 1, 0, 0]);
+}
+
+#[test]
+fn a_burst_for_an_adapter_that_is_in_no_slot_takes_one_slot() {
+    let mut balancer = balancer_with_loads(&[1, 0]);
+    report(&mut balancer, 0, "is_served");
+    report(&mut balancer, 1, "is_served");
+    for _ in 0..4 {
+        assert_eq!(assign(&mut balancer, &for_adapter(without_prefix())), Some(1));
+    }
+}
+
+#[test]
+fn a_call_waits_for_an_engine_that_serves_its_adapter_or_is_loading_it_and_otherwise_goes_to_one_that_can_say_why() {
+    let (mut balancer, request) = (balancer_with_loads(&[0, 1, 2, 16]), for_adapter(without_prefix()));
+    assert_eq!(assign(&mut balancer, &request), Some(0));
+    report(&mut balancer, 1, "has_failed");
+    assert_eq!(assign(&mut balancer, &request), Some(1));
+    report(&mut balancer, 2, "is_loading");
+    assert_eq!(assign(&mut balancer, &request), None);
+    report(&mut balancer, 3, "is_served");
+    assert_eq!(assign(&mut balancer, &request), None);
+    assert!(balancer.avoids_an_engine(&request) && !balancer.avoids_an_engine(&without_prefix()));
+    assert_eq!(assign(&mut balancer, &without_prefix()), Some(0));
+}
+
+#[test]
+fn the_bases_conversation_does_not_draw_an_adapters() {
+    let mut balancer = balancer_with_loads(&[0, 1]);
+    assert_eq!(assign(&mut balancer, &chat(&["hello"])), Some(0));
+    poll(&mut balancer, 0, reading(4));
+    assert_eq!(assign(&mut balancer, &for_adapter(chat(&["hello", "hi", "more"]))), Some(1));
+    assert_eq!(assign(&mut balancer, &chat(&["hello", "hi", "more"])), Some(0));
+}

@@ -36,7 +36,7 @@ impl Element {
 
 /// To the nearest, and from a tie to the even one.
 #[inline(always)]
-fn to_bf16(value: f32) -> u16 {
+pub fn to_bf16(value: f32) -> u16 {
     let bits = value.to_bits();
     if value.is_nan() { 0x7fff } else { ((bits + 0x7fff + (bits >> 16 & 1)) >> 16) as u16 }
 }

@@ -1,8 +1,9 @@
-//! Single-precision arithmetic. The approximate functions are computed to full precision.
+//! Single-precision arithmetic, and bf16's multiply-add. The approximate functions are computed to full precision.
 
 use std::cmp::Ordering::{self, Equal, Greater, Less};
 
 use super::Decoded;
+use super::convert::to_bf16;
 use super::operands::Operands;
 
 /// A GPU makes one NaN, which is positive. An x86 makes a negative one, and a kernel that orders by bits would notice.
@@ -15,7 +16,20 @@ fn flush_subnormal(value: f32) -> f32 {
     if value.is_subnormal() { 0f32.copysign(value) } else { value }
 }
 
+/// Each half by itself. A product of two bf16 is exact in f32, so this rounds twice only where f32 cannot hold the sum.
+#[inline(always)]
+fn fma_bf16x2(a: u32, b: u32, addend: u32) -> u32 {
+    let half = |shift: u32| {
+        let widen = |pair: u32| f32::from_bits(pair >> shift << 16);
+        u32::from(to_bf16(widen(a).mul_add(widen(b), widen(addend)))) << shift
+    };
+    half(0) | half(16)
+}
+
 pub fn decode(opcode: &[&str], operands: &mut Operands) -> Decoded {
+    if opcode == ["fma", "rn", "bf16x2"] {
+        return Some(operands.ternary(fma_bf16x2));
+    }
     let [form @ .., "f32"] = opcode else { return None };
     Some(match *form {
         ["add"] | ["add", "rn"] => operands.binary(|a: f32, b: f32| canonical(a + b)),

@@ -117,6 +117,16 @@ fn floats_round_once_and_treat_nan_as_a_gpu_does() {
 }
 
 #[test]
+fn a_pair_of_bf16_is_multiplied_and_added_half_by_half() {
+    check(&[
+        // (2, -1) x (3, 0.5) + (1, 4)
+        ("fma.rn.bf16x2 %r0, 0x4000bf80, 0x40403f00, 0x3f804080", 0x40e0_4060),
+        // 17 x 17 is 289, which needs 9 bits. Less 288 it is 1, and alone it rounds to 288.
+        ("fma.rn.bf16x2 %r0, 0x41884188, 0x41884188, 0xc3900000", 0x3f80_4390),
+    ]);
+}
+
+#[test]
 fn only_unordered_comparisons_accept_a_nan() {
     // The outcomes for less, equal, greater and NaN.
     let tests = "eq 0100 ne 1010 lt 1000 le 1100 gt 0010 ge 0110 equ 0101 neu 1011 ltu 1001 leu 1101 gtu 0011 \

@@ -27,6 +27,11 @@ impl Int8Weights {
         Ok(Self { lines, scales, lines_per_panel })
     }
 
+    /// Takes panels that are in this form already.
+    pub fn new(lines: MappedSlice<Int8Line>, scales: Vec<[f32; LANES]>) -> Self {
+        Self { lines_per_panel: lines.len() / scales.len(), lines, scales }
+    }
+
     #[inline(always)]
     pub fn panel(&self, index: usize) -> &[Int8Line] {
         &self.lines[index * self.lines_per_panel..][..self.lines_per_panel]

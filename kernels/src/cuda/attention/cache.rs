@@ -7,7 +7,7 @@ use super::tiling::{KERNELS, WARP_QUERIES, kernel_index};
 use crate::cuda::device::{Address, Allocation, Device};
 use crate::cuda::launch::Argument::{self, Int, Pointer};
 use crate::cuda::step::StepLayout;
-use crate::{Error, Heads, KvLayout, Result};
+use crate::{Error, Heads, KvDtype, KvLayout, Result};
 
 pub fn ensure_heads_are_supported(heads: Heads) -> Result<()> {
     if kernel_index(heads.dim).is_some() && heads.group() <= WARP_QUERIES {
@@ -42,13 +42,14 @@ impl KvCache {
     }
 
     /// kv_cache.cuh's `CACHE_PARAMETERS`.
-    pub fn arguments(&self, layer: usize, step: &StepLayout) -> [Argument; 4] {
+    pub fn arguments(&self, layer: usize, step: &StepLayout) -> [Argument; 5] {
         let place = self.layout.layers[layer];
         [
             Pointer(step.tables + (place.page_index * size_of::<u32>()) as Address),
             Int(place.pages_per_block),
-            Pointer(self.tensors[place.tensor].address + (place.offset * size_of::<u16>()) as Address),
+            Pointer(self.tensors[place.tensor].address + (place.offset * self.layout.dtype.size()) as Address),
             Int(self.layout.row_numbers),
+            Int(usize::from(self.layout.dtype == KvDtype::Fp8)),
         ]
     }
 }

@@ -126,6 +126,8 @@ impl Attention {
             Pointer(frequencies.of_len(frequencies.len)),
             Int(frequencies.len),
             Float(params.rope.magnitude),
+            Float(params.cache_scales.key.recip()),
+            Float(params.cache_scales.value.recip()),
         ]);
         arguments.push(Pointer(step.table_starts[group].address));
         arguments.extend(cache.arguments(params.cache_layer, step));
@@ -152,7 +154,8 @@ impl Attention {
             Int(heads_in_row(qkv, heads)),
             group,
             Int(window.unwrap_or(i32::MAX as usize)),
-            Float(params.scale * LOG2_E),
+            Float(params.scale * params.cache_scales.key * LOG2_E),
+            Float(params.cache_scales.value),
         ];
         let output = [
             Pointer(params.sinks.as_ref().map_or(NULL, |sinks| sinks.of_len(heads.query))),

@@ -2,7 +2,7 @@
 
 use super::inputs::{batch, filled, norm, numbers};
 use crate::Precision::Half;
-use crate::{AttentionParams, BLOCK_TOKENS, Backend, Heads, KvLayout, Result, Rope};
+use crate::{AttentionParams, BLOCK_TOKENS, Backend, CacheScales, Heads, KvLayout, Result, Rope};
 
 pub fn rope<B: Backend>(backend: &mut B, heads: Heads) -> Result<Vec<f32>> {
     let (params, mut cache) = (params(backend, heads)?, backend.kv_cache(&KvLayout::of_one_layer(heads, None), 2)?);
@@ -11,15 +11,10 @@ pub fn rope<B: Backend>(backend: &mut B, heads: Heads) -> Result<Vec<f32>> {
     Ok(backend.read(&qkv)?.chunks(heads.qkv_width()).flat_map(|row| &row[..heads.query_width()]).copied().collect())
 }
 
-pub fn attend<B: Backend>(
-    backend: &mut B,
-    heads: Heads,
-    window: Option<usize>,
-    cached: usize,
-    rows: usize,
-) -> Result<Vec<f32>> {
+pub fn attend<B: Backend>(backend: &mut B, layout: &KvLayout, cached: usize, rows: usize) -> Result<Vec<f32>> {
+    let heads = layout.layers[0].shape.heads;
     let params = params(backend, heads)?;
-    let mut cache = backend.kv_cache(&KvLayout::of_one_layer(heads, window), (cached + rows).div_ceil(BLOCK_TOKENS))?;
+    let mut cache = backend.kv_cache(layout, (cached + rows).div_ceil(BLOCK_TOKENS))?;
     let mut earlier = filled(backend, cached, heads.qkv_width(), Half)?;
     backend.forward(&batch(0, cached), |device| device.rope_and_store(&mut earlier, &params, &mut cache))?;
 
@@ -35,6 +30,7 @@ pub fn attend<B: Backend>(
 fn params<B: Backend>(backend: &B, heads: Heads) -> Result<AttentionParams<B::Vector>> {
     let rope = Rope { frequencies: backend.vector(&numbers(heads.dim / 2 - 4))?, magnitude: 1.2 };
     Ok(AttentionParams {
+        cache_scales: CacheScales { key: 0.5, value: 0.25 },
         query_norm: Some(norm(backend, heads.dim)?),
         key_norm: Some(norm(backend, heads.dim)?),
         sinks: Some(backend.vector(&numbers(heads.query))?),

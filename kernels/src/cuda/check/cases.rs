@@ -1,9 +1,9 @@
 //! The cases of the start-up check, written once for any backend.
 
-use super::{attention, delta_net, dense, experts};
+use super::{adapters, attention, delta_net, dense, experts};
 use crate::cuda::KernelSet;
 use crate::cuda::attention::tiling::WARP_QUERIES;
-use crate::{Activation, Backend, DeltaNetShape, Heads, Result, Routing};
+use crate::{Activation, Backend, DeltaNetShape, Encoding, Heads, KvDtype, KvLayout, Result, Routing};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Case {
@@ -23,7 +23,9 @@ pub enum Case {
         rows: usize,
         inputs: usize,
         outputs: usize,
+        encoding: Option<Encoding>,
     },
+    Adapters,
     /// The queries that it rotates in place. Only attention can read what it writes to the cache.
     Rope {
         heads: Heads,
@@ -33,16 +35,21 @@ pub enum Case {
         window: Option<usize>,
         cached: usize,
         rows: usize,
+        dtype: KvDtype,
     },
     /// Only the last of its kernels leaves something that can be read.
     Experts {
         routing: Routing,
         rows: usize,
+        encoding: Option<Encoding>,
     },
     Convolve(DeltaNetShape),
     DeltaRule(DeltaNetShape),
     Pick,
 }
+
+/// With so few, some have several tiles.
+const FEW_EXPERTS: Routing = Routing { num_experts: 3, top_k: 2 };
 
 /// On two multiprocessors these reach every kernel of the set, first whole and then split.
 pub fn for_set(set: KernelSet) -> Vec<Case> {
@@ -54,11 +61,17 @@ pub fn for_set(set: KernelSet) -> Vec<Case> {
             [&[Case::Gate { width: 1 }, Case::Gate { width: dense::WIDTH }, Case::Add, Case::Softcap], &norms[..]]
                 .concat()
         }
-        KernelSet::Experts(routing) => {
-            // With few experts, some have several tiles.
-            let few = Routing { num_experts: 3, top_k: 2 };
-            vec![Case::Experts { routing, rows: 2 }, Case::Experts { routing: few, rows: 110 }]
+        KernelSet::Experts(routing) => vec![
+            Case::Experts { routing, rows: 2, encoding: None },
+            Case::Experts { routing: FEW_EXPERTS, rows: 110, encoding: None },
+        ],
+        KernelSet::Quantized(encoding) => [(5, 160, 250), (70, 160, 100), (13, 544, 100), (20, 544, 100)]
+            .map(|(rows, inputs, outputs)| Case::Linear { rows, inputs, outputs, encoding: Some(encoding) })
+            .to_vec(),
+        KernelSet::QuantizedExperts(encoding) => {
+            vec![Case::Experts { routing: FEW_EXPERTS, rows: 30, encoding: Some(encoding) }]
         }
+        KernelSet::Adapters => vec![Case::Adapters],
         KernelSet::DeltaNet(shape) => {
             let shape = DeltaNetShape { key_heads: 2, value_heads: 4, ..shape };
             vec![Case::Convolve(shape), Case::DeltaRule(shape)]
@@ -75,7 +88,7 @@ fn common_cases() -> Vec<Case> {
     let whole = [(20, 136, 250), (40, 136, 250), (70, 136, 250), (70, 72, 500)];
     let split = [(20, 520, 100), (40, 520, 100), (70, 520, 100), (65, 512, 520)];
     for (rows, inputs, outputs) in [&gemv[..], &whole, &split].concat() {
-        cases.push(Case::Linear { rows, inputs, outputs });
+        cases.push(Case::Linear { rows, inputs, outputs, encoding: None });
     }
     cases
 }
@@ -87,8 +100,22 @@ fn attention_cases(heads: Heads) -> Vec<Case> {
     let mut cases = vec![Case::Rope { heads: with_key_heads(2) }];
     for (kv, cached, window) in [(2, 7, None), (2, 20, None), (1, 400, None), (1, 100, Some(7))] {
         let heads = with_key_heads(kv);
-        cases.extend([1, prefill_rows].map(|rows| Case::Attention { heads, window, cached, rows }));
+        cases.extend([1, prefill_rows].map(|rows| Case::Attention {
+            heads,
+            window,
+            cached,
+            rows,
+            dtype: KvDtype::Half,
+        }));
     }
+    let heads = with_key_heads(2);
+    cases.extend([1, prefill_rows].map(|rows| Case::Attention {
+        heads,
+        window: None,
+        cached: 20,
+        rows,
+        dtype: KvDtype::Fp8,
+    }));
     cases
 }
 
@@ -103,10 +130,15 @@ impl Case {
             Self::Add => dense::add(backend),
             Self::Normalise { width } => dense::normalise(backend, width),
             Self::Softcap => dense::softcap(backend),
-            Self::Linear { rows, inputs, outputs } => dense::linear(backend, rows, inputs, outputs),
+            Self::Linear { rows, inputs, outputs, encoding } => {
+                dense::linear(backend, rows, [outputs, inputs], encoding)
+            }
+            Self::Adapters => adapters::add(backend),
             Self::Rope { heads } => attention::rope(backend, heads),
-            Self::Attention { heads, window, cached, rows } => attention::attend(backend, heads, window, cached, rows),
-            Self::Experts { routing, rows } => experts::route_and_combine(backend, routing, rows),
+            Self::Attention { heads, window, cached, rows, dtype } => {
+                attention::attend(backend, &KvLayout::of_one_layer(heads, window).with_dtype(dtype), cached, rows)
+            }
+            Self::Experts { routing, rows, encoding } => experts::route_and_combine(backend, routing, rows, encoding),
             Self::Convolve(shape) => delta_net::convolve(backend, shape),
             Self::DeltaRule(shape) => delta_net::delta_rule(backend, shape),
             Self::Pick => dense::pick(backend),

@@ -1,15 +1,15 @@
 //! The cases of the operations that treat each row alone.
 
-use super::inputs::{batch, filled, matrix, norm, numbers};
+use super::inputs::{batch, filled, matrices, norm, numbers};
 use crate::Precision::{Half, Single};
-use crate::{Activation, Backend, Batch, CacheSlots, Choice, LogitEdit, Result, Update};
+use crate::{Activation, Backend, Batch, CacheSlots, Choice, Encoding, LogitEdit, Result, Update};
 
 const ROWS: usize = 3;
 pub const WIDTH: usize = 72;
 
 /// Two known tokens, and one that is still being picked.
 pub fn embed<B: Backend>(backend: &mut B) -> Result<Vec<f32>> {
-    let (table, mut out) = (matrix(backend, 9, WIDTH)?, backend.buffer(3, WIDTH, Single)?);
+    let (table, mut out) = (matrices(backend, 1, [9, WIDTH], None)?, backend.buffer(3, WIDTH, Single)?);
     let mut logits = filled(backend, 1, 9, Single)?;
     backend.start_pick(&mut logits, &[Choice { forced: Some(7), ..Choice::GREEDY }])?;
     let mut batch = batch(0, 2);
@@ -65,8 +65,13 @@ pub fn softcap<B: Backend>(backend: &B) -> Result<Vec<f32>> {
 }
 
 /// Layers write bf16, and the logits f32.
-pub fn linear<B: Backend>(backend: &B, rows: usize, inputs: usize, outputs: usize) -> Result<Vec<f32>> {
-    let (weights, input) = (matrix(backend, outputs, inputs)?, filled(backend, rows, inputs, Half)?);
+pub fn linear<B: Backend>(
+    backend: &B,
+    rows: usize,
+    shape @ [outputs, inputs]: [usize; 2],
+    encoding: Option<Encoding>,
+) -> Result<Vec<f32>> {
+    let (weights, input) = (matrices(backend, 1, shape, encoding)?, filled(backend, rows, inputs, Half)?);
     let mut results = Vec::new();
     for precision in [Half, Single] {
         let mut out = backend.buffer(rows, outputs, precision)?;

@@ -1,16 +1,21 @@
 //! The case of a mixture of experts.
 
-use super::inputs::{batch, filled, matrix, numbers};
+use super::inputs::{batch, filled, matrices, numbers};
 use crate::Precision::{Half, Single};
-use crate::{Backend, ExpertInput, Result, RouterParams, Routing};
+use crate::{Backend, Encoding, ExpertInput, Result, RouterParams, Routing};
 
-const INPUTS: usize = 136;
+const INPUTS: usize = 160;
 const OUTPUTS: usize = 16;
 
-pub fn route_and_combine<B: Backend>(backend: &mut B, routing: Routing, rows: usize) -> Result<Vec<f32>> {
+pub fn route_and_combine<B: Backend>(
+    backend: &mut B,
+    routing: Routing,
+    rows: usize,
+    encoding: Option<Encoding>,
+) -> Result<Vec<f32>> {
     let params =
         RouterParams { renormalises: true, expert_scales: Some(backend.vector(&numbers(routing.num_experts))?) };
-    let weights = matrix(backend, routing.num_experts * OUTPUTS, INPUTS)?;
+    let weights = matrices(backend, routing.num_experts, [OUTPUTS, INPUTS], encoding)?;
     let (logits, input) = (filled(backend, rows, routing.num_experts, Single)?, filled(backend, rows, INPUTS, Half)?);
     let mut routes = backend.routes(rows, routing)?;
     let mut of_routes = backend.buffer_of_routes(rows, routing, OUTPUTS)?;

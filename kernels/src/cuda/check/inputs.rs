@@ -2,7 +2,9 @@
 
 use half::bf16;
 
+use crate::minifloat::to_e4m3;
 use crate::{BLOCK_TOKENS, Backend, Batch, CacheSlots, Dtype, HostMatrix, Norm, Precision, Result};
+use crate::{Encoding, QuantizedFormat, QuantizedMatrix};
 
 /// Scattered multiples of 1/128 between -1 and 1, which bf16 holds exactly. `count` is also the seed.
 pub fn numbers(count: usize) -> Vec<f32> {
@@ -28,9 +30,55 @@ pub fn filled<B: Backend>(backend: &B, rows: usize, width: usize, precision: Pre
     Ok(buffer)
 }
 
-pub fn matrix<B: Backend>(backend: &B, outputs: usize, inputs: usize) -> Result<B::Matrix> {
-    let bytes: Vec<u8> = numbers(outputs * inputs).into_iter().flat_map(|n| bf16::from_f32(n).to_le_bytes()).collect();
-    backend.matrix(&[HostMatrix { dtype: Dtype::Bf16, columns: inputs, bytes: &bytes }], Some(&numbers(outputs)))
+pub fn bf16_bytes(count: usize) -> Vec<u8> {
+    numbers(count).into_iter().flat_map(|number| bf16::from_f32(number).to_le_bytes()).collect()
+}
+
+/// Each expert has this shape. Without an encoding the weights are bf16.
+pub fn matrices<B: Backend>(
+    backend: &B,
+    num_experts: usize,
+    [outputs, inputs]: [usize; 2],
+    encoding: Option<Encoding>,
+) -> Result<B::Matrix> {
+    let bias = numbers(num_experts * outputs);
+    match encoding {
+        Some(encoding) => {
+            let parts: Vec<_> = (0..num_experts).map(|expert| quantized(encoding, [outputs, inputs], expert)).collect();
+            backend.quantized_matrices(num_experts, &parts, Some(&bias))
+        }
+        None => {
+            let bytes = bf16_bytes(num_experts * outputs * inputs);
+            backend.expert_matrices(
+                num_experts,
+                &[HostMatrix { dtype: Dtype::Bf16, columns: inputs, bytes: &bytes }],
+                Some(&bias),
+            )
+        }
+    }
+}
+
+/// With all that the encoding can have: groups, zeros and an order of inputs.
+fn quantized(encoding: Encoding, [rows, columns]: [usize; 2], seed: usize) -> QuantizedMatrix<'static> {
+    let is_integer = matches!(encoding, Encoding::Int4 | Encoding::Int8);
+    let format = match encoding {
+        Encoding::Nvfp4 => QuantizedFormat::NVFP4,
+        _ => QuantizedFormat { encoding, group_size: Some(32), has_zeros: is_integer },
+    };
+    let scattered = |count: usize| numbers(count + seed).into_iter().take(count);
+    let byte = |number: f32| if encoding == Encoding::Fp8 { to_e4m3(number) } else { (number * 128.0) as i8 as u8 };
+    let num_groups = rows * format.num_groups(columns);
+    QuantizedMatrix {
+        format,
+        columns,
+        codes: scattered(rows * format.row_bytes(columns)).map(byte).collect(),
+        row_scales: scattered(rows).collect(),
+        group_scales: scattered(num_groups).map(|number| if number < 0.0 { 0.5 } else { 1.0 }).collect(),
+        zeros: scattered(if is_integer { num_groups } else { 0 })
+            .map(|number| byte(number) >> (8 - encoding.bits()))
+            .collect(),
+        input_order: is_integer.then(|| (0..columns).rev().map(|input| ((input + seed) % columns) as u16).collect()),
+    }
 }
 
 pub fn norm<B: Backend>(backend: &B, width: usize) -> Result<Norm<B::Vector>> {

@@ -3,6 +3,7 @@
 //! The driver compiles the PTX for whatever card it finds, so what runs here may never have run anywhere else. Each
 //! case brings in as few new kernels as it can, and a failure names those.
 
+mod adapters;
 mod attention;
 mod cases;
 mod delta_net;

@@ -4,6 +4,8 @@
 //
 // Up to 128 dimensions the queries stay in registers. Wider heads need those for their sums, and keep the queries in
 // shared memory. At 512 even the sums are too many, so two warps compute the same scores, and each sums half a head.
+//
+// With an FP8 cache the stages hold codes, in half the room. Each iteration first widens its own into one bf16 stage.
 #pragma once
 #include "attention_plan.cuh"
 #include "kv_cache.cuh"
@@ -11,8 +13,9 @@
 
 // A row of `qkv` has `row_heads` heads. `scale` gives scores in base 2.
 #define ATTENTION_PARAMETERS \
-    CACHE_PARAMETERS(const), const bf16 *__restrict__ qkv, int row_heads, int group, int window, float scale
-#define ATTENTION_ARGUMENTS CACHE_ARGUMENTS, qkv, row_heads, group, window, scale
+    CACHE_PARAMETERS(const), const bf16 *__restrict__ qkv, int row_heads, int group, int window, float scale, \
+        float value_scale
+#define ATTENTION_ARGUMENTS CACHE_ARGUMENTS, qkv, row_heads, group, window, scale, value_scale
 
 // The first position that a token sees. Without a sliding window, `window` is the largest int.
 DEVICE int first_seen(int position, int window) { return max(position - (window - 1), 0); }
@@ -67,24 +70,22 @@ struct Attention {
         const int seen_from = first_seen(item.tile.query(item.tile.num_queries - 1, group).position, window);
         const int seen_to = min(item.tile.position + 1, item.end);
 
-        auto keys = [](int stage) { return Tile::at_row(2 * stage * POSITIONS); };
-        auto values = [](int stage) { return Tile::at_row((2 * stage + 1) * POSITIONS); };
         auto fetch = [&](int iteration, int stage) {
             UNROLL for (int page = 0; page < POSITIONS; page += BLOCK_TOKENS) {
                 const int first = item.begin + iteration * POSITIONS + page;
-                const bf16* from = block_keys(CACHE_ARGUMENTS, item.table, min(first, item.end - 1), kv_head, DIM);
-                constexpr int BLOCK_CHUNKS = BLOCK_TOKENS * HEAD_CHUNKS;
-                UNROLL for (int pass = 0; pass < BLOCK_CHUNKS; pass += THREADS) {
-                    const int index = pass + threadIdx.x, token = index / HEAD_CHUNKS, chunk = index % HEAD_CHUNKS;
-                    if (BLOCK_CHUNKS % THREADS != 0 && index >= BLOCK_CHUNKS) continue;
-                    // Beyond the end lies another request's data, and a NaN there would survive a weight of zero.
-                    const bool present = first + token < item.end;
-                    keys(stage).copy_in(page + token, chunk, from + index * CHUNK, present);
-                    values(stage).copy_in(page + token, chunk, from + index * CHUNK + key_to_value(DIM), present);
+                const size_t start = block_keys(CACHE_ARGUMENTS, item.table, min(first, item.end - 1), kv_head, DIM);
+                if (cache_is_fp8) {
+                    fetch_fp8_block(static_cast<const u8*>(cache) + start, item.end - first, stage, page);
+                } else {
+                    fetch_block(static_cast<const bf16*>(cache) + start, item.end - first, stage, page);
                 }
             }
         };
         auto compute = [&](int iteration, int stage) {
+            if (cache_is_fp8) {
+                widen_fp8_stage(stage);
+                stage = 0;
+            }
             Scores scores = {};
             u32 right[4];
             UNROLL for (int depth = 0; depth < DIM / 16; depth++) {
@@ -114,6 +115,46 @@ struct Attention {
         };
         pipeline<STAGES>(divide_up(item.end - item.begin, POSITIONS), fetch, compute);
         UNROLL for (int q = 0; q < 2; q++) total[q] = warp_reduce<4>(total[q], Add());
+        UNROLL for (int i = 0; i < 4 * OWN_CHUNKS; i++) sums[i / 4][i % 4] *= value_scale;
+    }
+
+    static DEVICE Tile keys(int stage) { return Tile::at_row(2 * stage * POSITIONS); }
+    static DEVICE Tile values(int stage) { return Tile::at_row((2 * stage + 1) * POSITIONS); }
+
+    // Beyond `num_tokens` lies another request's data, and a NaN there would survive a weight of zero.
+    static DEVICE void fetch_block(const bf16* from, int num_tokens, int stage, int first_row) {
+        constexpr int BLOCK_CHUNKS = BLOCK_TOKENS * HEAD_CHUNKS;
+        UNROLL for (int pass = 0; pass < BLOCK_CHUNKS; pass += THREADS) {
+            const int index = pass + threadIdx.x, token = index / HEAD_CHUNKS, chunk = index % HEAD_CHUNKS;
+            if (BLOCK_CHUNKS % THREADS != 0 && index >= BLOCK_CHUNKS) continue;
+            keys(stage).copy_in(first_row + token, chunk, from + index * CHUNK, token < num_tokens);
+            values(stage).copy_in(first_row + token, chunk, from + index * CHUNK + key_to_value(DIM), token < num_tokens);
+        }
+    }
+
+    // Whole blocks as the cache has them. They lie after the first bf16 stage.
+    static DEVICE uint4* fp8_stage(int stage) {
+        return dynamic_shared + 2 * POSITIONS * Tile::ROW_CHUNKS + stage * POSITIONS * HEAD_CHUNKS;
+    }
+
+    static DEVICE void fetch_fp8_block(const u8* from, int num_tokens, int stage, int first_row) {
+        uint4* to = fp8_stage(stage) + first_row * HEAD_CHUNKS;
+#pragma unroll 4
+        for (int index = threadIdx.x; index < BLOCK_TOKENS * HEAD_CHUNKS; index += THREADS) {
+            copy_async(__cvta_generic_to_shared(to + index), from + index * 16, index * 16 / DIM % BLOCK_TOKENS < num_tokens);
+        }
+    }
+
+    static DEVICE void widen_fp8_stage(int stage) {
+        const uint2* codes = reinterpret_cast<const uint2*>(fp8_stage(stage));
+#pragma unroll 4
+        for (int index = threadIdx.x; index < 2 * POSITIONS * HEAD_CHUNKS; index += THREADS) {
+            const int row = index / HEAD_CHUNKS, half_block = row / BLOCK_TOKENS;
+            const Tile tile = half_block % 2 == 0 ? keys(0) : values(0);
+            const uint2 eight = codes[index];
+            tile.store(half_block / 2 * BLOCK_TOKENS + row % BLOCK_TOKENS, index % HEAD_CHUNKS, widen_e4m3_chunk(eight.x, eight.y));
+        }
+        __syncthreads();
     }
 
     // Rules out the positions that one query does not see.

@@ -2,6 +2,8 @@
 #pragma once
 
 typedef unsigned short bf16;
+typedef unsigned char u8;
+typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
 

@@ -17,6 +17,14 @@ struct Weights {
 
 DEVICE int warp_output() { return warp() * OUTPUT_FRAGMENTS * 8; }
 
+// `upper` and `lower` are a chunk of the lane's two rows, and `right` the same chunk of each of its outputs.
+DEVICE void multiply_slice(float (&sums)[OUTPUT_FRAGMENTS][4], uint4 upper, uint4 lower, const uint4 (&right)[OUTPUT_FRAGMENTS]) {
+    UNROLL for (int o = 0; o < OUTPUT_FRAGMENTS; o++) {
+        multiply(sums[o], {upper.x, lower.x, upper.y, lower.y}, right[o].x, right[o].y);
+        multiply(sums[o], {upper.z, lower.z, upper.w, lower.w}, right[o].z, right[o].w);
+    }
+}
+
 // Adds to `sums` the products of `rows` inputs, of which input_row(r) gives each, with the outputs from `first_output`.
 // Only the first `used_rows` of ROWS are computed.
 template <int ROWS, typename InputRow>
@@ -58,13 +66,8 @@ DEVICE void multiply_few_rows(float (&sums)[ROWS / 16][OUTPUT_FRAGMENTS][4], Inp
             UNROLL for (int r = 0; r < ROWS / 16; r++) {
                 if (r * 16 >= used_rows) break;
                 const int row = r * 16 + fragment_row(), chunk = slice * 4 + lane() % 4;
-                const uint4 upper = staged[iteration % STAGES][row][chunk];
-                const uint4 lower = staged[iteration % STAGES][row + 8][chunk];
-                UNROLL for (int o = 0; o < OUTPUT_FRAGMENTS; o++) {
-                    const uint4 right = current.at[slice][o];
-                    multiply(sums[r][o], {upper.x, lower.x, upper.y, lower.y}, right.x, right.y);
-                    multiply(sums[r][o], {upper.z, lower.z, upper.w, lower.w}, right.z, right.w);
-                }
+                const auto& stage = staged[iteration % STAGES];
+                multiply_slice(sums[r], stage[row][chunk], stage[row + 8][chunk], current.at[slice]);
             }
         }
     }

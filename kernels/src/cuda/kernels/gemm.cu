@@ -31,7 +31,7 @@ template <int OUTPUTS, int STAGES>
 DEVICE void gemm(GEMM_PARAMETERS) {
     constexpr int THREADS = ROWS / WARP_SIDE * OUTPUTS / WARP_SIDE * WARP, SLICES = DEPTH / 16;
     static_assert(SLICES % 2 == 0, "each iteration must begin with the first set of fragments");
-    const BlockWork<ROWS, OUTPUTS, DEPTH> work(GEMM_ARGUMENTS);
+    const BlockWork<ROWS, OUTPUTS, DEPTH> work(rows, inputs, outputs, PART_ARGUMENTS);
     const int warp_row = warp() % 2 * WARP_SIDE, warp_output = warp() / 2 * WARP_SIDE;
     auto input_tile = [](u32 iteration) { return Tile::at_row(iteration % STAGES * (ROWS + OUTPUTS)); };
     auto weight_tile = [](u32 iteration) { return Tile::at_row(iteration % STAGES * (ROWS + OUTPUTS) + ROWS); };

@@ -6,8 +6,10 @@
 #pragma once
 #include "linear.cuh"
 
-#define GEMM_PARAMETERS LINEAR_PARAMETERS, float *__restrict__ parts, int whole_tiles, int num_parts
-#define GEMM_ARGUMENTS LINEAR_ARGUMENTS, parts, whole_tiles, num_parts
+#define PART_PARAMETERS float *__restrict__ parts, int whole_tiles, int num_parts
+#define PART_ARGUMENTS parts, whole_tiles, num_parts
+#define GEMM_PARAMETERS LINEAR_PARAMETERS, PART_PARAMETERS
+#define GEMM_ARGUMENTS LINEAR_ARGUMENTS, PART_ARGUMENTS
 
 // mma gives a lane two neighbouring columns of each eight. Within every 32, this says which output a column stands
 // for, so that a lane's four pairs are one chunk and leave in one store. It is its own inverse.
@@ -32,7 +34,7 @@ struct BlockWork {
     int first_iteration, num_iterations;
     float* part;  // null if the block has the whole depth
 
-    DEVICE BlockWork(GEMM_PARAMETERS) {
+    DEVICE BlockWork(int rows, int inputs, int outputs, PART_PARAMETERS) {
         const int row_tiles = divide_up(rows, ROWS), all_iterations = divide_up(inputs, DEPTH);
         int tile = blockIdx.x;
         first_iteration = 0;

@@ -3,7 +3,7 @@
 
 template <int ROWS>
 DEVICE void gemm(GEMM_PARAMETERS) {
-    const BlockWork<ROWS, OUTPUTS, DEPTH> work(GEMM_ARGUMENTS);
+    const BlockWork<ROWS, OUTPUTS, DEPTH> work(rows, inputs, outputs, PART_ARGUMENTS);
     float sums[ROWS / 16][OUTPUT_FRAGMENTS][4] = {};
     auto input_row = [&](int row) { return input + row * inputs; };
     multiply_few_rows<ROWS>(sums, input_row, rows, ROWS, weights, inputs, outputs, work.first_output, work.first_iteration,

@@ -10,7 +10,7 @@ DEVICE int fragment_row() { return lane() / 4; }
 DEVICE int fragment_column() { return lane() % 4 * 2; }
 
 // Starts copying a chunk to a shared address, or zeros if it is not `present`.
-DEVICE void copy_async(u32 to, const bf16* from, bool present) {
+DEVICE void copy_async(u32 to, const void* from, bool present) {
     asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
                  :: "r"(to), "l"(__cvta_generic_to_global(from)), "r"(present ? 16 : 0) : "memory");
 }
@@ -43,6 +43,11 @@ struct SharedTile {
 
     DEVICE void copy_in(int row, int chunk, const bf16* from, bool present) const {
         copy_async(address(row, chunk), from, present);
+    }
+
+    DEVICE void store(int row, int chunk, uint4 bits) const {
+        asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};"
+                     :: "r"(address(row, chunk)), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w) : "memory");
     }
 
     // The left operand: 16 rows from `row`, 16 deep from `chunk`.

@@ -1,13 +1,15 @@
 //! Launches of the linear layers: a GEMV kernel for up to 16 rows, and beyond that the GEMM that `plan` chooses.
+//! Quantized weights bring their own two GEMMs.
 
-mod plan;
+pub mod plan;
 
 use self::plan::{GemmPlan, LayerSize, TILE_32X128, TILE_64X128, TILE_128X128, TILE_128X256, Tile};
 use super::device::{Allocation, Device};
 use super::launch::Argument::{self, Int, Pointer};
 use super::launch::{CHUNK, Kernel, Module};
 use super::launch_log::Variant;
-use super::tensors::{Buffer, Matrix};
+use super::matrix::{Matrix, Weights};
+use super::tensors::Buffer;
 use crate::Precision::{Half, Single};
 use crate::Result;
 
@@ -19,12 +21,13 @@ const GEMM_SHARED_BYTES: usize = 96 << 10;
 const SUM_PARTS: &str = "sum_parts";
 
 pub fn variants() -> Vec<Variant> {
-    let mut variants = vec![Variant::whole(SUM_PARTS)];
+    let mut variants = gemm_variants(&[TILE_32X128, TILE_64X128, TILE_128X128, TILE_128X256]);
     variants.extend(GEMV_KERNELS.map(|(_, name)| Variant::whole(name)));
-    for tile in [TILE_32X128, TILE_64X128, TILE_128X128, TILE_128X256] {
-        variants.extend(Variant::whole_and_split(tile.kernel));
-    }
     variants
+}
+
+pub fn gemm_variants(tiles: &[Tile]) -> Vec<Variant> {
+    tiles.iter().flat_map(|tile| Variant::whole_and_split(tile.kernel)).chain([Variant::whole(SUM_PARTS)]).collect()
 }
 
 pub struct Linear {
@@ -64,7 +67,8 @@ impl Linear {
     pub fn multiply(&self, input: &Buffer, weights: &Matrix, out: &mut Buffer) -> Result<()> {
         let (rows, &Matrix { inputs, outputs, .. }) = (input.rows, weights);
         // linear.cuh's parameters.
-        let operands = [Pointer(input.holding(rows, inputs, Half)), Pointer(weights.memory.address), Int(inputs)];
+        let operands =
+            [&[Pointer(input.holding(rows, inputs, Half))], &weights.arguments()[..], &[Int(inputs)]].concat();
         let output = [
             Pointer(weights.bias()),
             Pointer(out.receiving(rows, outputs, out.precision)),
@@ -75,15 +79,22 @@ impl Linear {
         if rows == 0 {
             return Ok(());
         }
-        match self.gemv.iter().find(|(max_rows, _)| rows <= *max_rows) {
-            Some((_, gemv)) => gemv.launch([outputs.div_ceil(GEMV_OUTPUTS), 1, 1], &[&operands[..], &output].concat()),
-            None => self.gemm(LayerSize { rows, inputs, outputs }, &operands, &output),
+        let layer = LayerSize { rows, inputs, outputs };
+        if let Weights::Quantized(weights) = &weights.weights {
+            let [short, tall] = &weights.kernels.tiles;
+            let (tile, kernel) = if rows <= short.0.rows { short } else { tall };
+            return self.gemm(kernel, GemmPlan::with_tile(*tile, layer, self.multiprocessors), &operands, &output);
         }
+        if let Some((_, gemv)) = self.gemv.iter().find(|(max_rows, _)| rows <= *max_rows) {
+            return gemv.launch([outputs.div_ceil(GEMV_OUTPUTS), 1, 1], &[&operands[..], &output].concat());
+        }
+        let plan = GemmPlan::new(layer, self.multiprocessors);
+        let (_, kernel) = self.gemm.iter().find(|(tile, _)| *tile == plan.tile).expect("each tile has a kernel");
+        self.gemm(kernel, plan, &operands, &output)
     }
 
-    fn gemm(&self, layer: LayerSize, operands: &[Argument], output: &[Argument]) -> Result<()> {
-        let plan = GemmPlan::new(layer, self.multiprocessors);
-        let (tile, kernel) = self.gemm.iter().find(|(tile, _)| *tile == plan.tile).expect("each tile has a kernel");
+    fn gemm(&self, kernel: &Kernel, plan: GemmPlan, operands: &[Argument], output: &[Argument]) -> Result<()> {
+        let tile = plan.tile;
         let parts = [Pointer(self.parts.address), Int(plan.whole_tiles), Int(plan.num_parts)];
         kernel.launch_variant(plan.split_tiles > 0, [plan.num_blocks(), 1, 1], &[operands, output, &parts].concat())?;
 

@@ -53,7 +53,10 @@ pub struct GemmPlan {
 
 impl GemmPlan {
     pub fn new(layer: LayerSize, multiprocessors: usize) -> Self {
-        let tile = choose_tile(layer, multiprocessors);
+        Self::with_tile(choose_tile(layer, multiprocessors), layer, multiprocessors)
+    }
+
+    pub fn with_tile(tile: Tile, layer: LayerSize, multiprocessors: usize) -> Self {
         let num_tiles = tile.count_in(layer);
         let split_tiles = num_tiles % multiprocessors;
         let fill = |plan: Self| plan.fill(layer, multiprocessors);

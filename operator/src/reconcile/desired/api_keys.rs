@@ -1,7 +1,9 @@
 //! How pods get the Secret with the API keys.
 
 use inflight_crds::{InferenceDeploymentSpec, SecretKey};
-use k8s_openapi::api::core::v1::{EnvVar, KeyToPath, PodSpec, SecretVolumeSource, Volume, VolumeMount};
+use k8s_openapi::api::core::v1::{EnvVar, KeyToPath, PodSpec, SecretVolumeSource, Volume};
+
+use super::pod;
 
 pub const VARIABLE: &str = "VLLM_API_KEY";
 
@@ -24,18 +26,6 @@ pub fn mount(pod: &mut PodSpec, spec: &InferenceDeploymentSpec) {
         optional: Some(true),
         default_mode: None,
     };
-    pod.volumes.get_or_insert_default().push(Volume { name: VOLUME.into(), secret: Some(secret), ..Volume::default() });
-    for container in &mut pod.containers {
-        let mount = VolumeMount {
-            name: VOLUME.into(),
-            mount_path: FOLDER.into(),
-            read_only: Some(true),
-            ..VolumeMount::default()
-        };
-        container.volume_mounts.get_or_insert_default().push(mount);
-        // Not a flag, on which an older image would exit.
-        let path = Some(format!("{FOLDER}/{FILE}"));
-        let variable = EnvVar { name: "INFLIGHT_API_KEY_FILE".into(), value: path, value_from: None };
-        container.env.get_or_insert_default().push(variable);
-    }
+    let volume = Volume { name: VOLUME.into(), secret: Some(secret), ..Volume::default() };
+    pod::mount_file(pod, volume, FOLDER, FILE, "INFLIGHT_API_KEY_FILE");
 }

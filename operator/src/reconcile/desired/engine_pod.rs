@@ -11,7 +11,7 @@ use k8s_openapi::{
 };
 
 use super::{
-    TemplateOptions, api_keys,
+    TemplateOptions, adapters, api_keys,
     pod::{self, flag},
 };
 use crate::cluster::{Component, Parent, VLLM_LOAD_TRACKING};
@@ -54,6 +54,9 @@ pub fn build(parent: Parent<'_>, spec: &InferenceDeploymentSpec, options: Templa
     };
     if options.live_keys && !is_vllm(spec) {
         api_keys::mount(&mut pod, spec);
+    }
+    if options.live_adapters && !is_vllm(spec) {
+        adapters::mount(&mut pod, parent);
     }
     PodTemplateSpec {
         metadata: Some(ObjectMeta { labels: Some(labels), annotations: settings.annotations, ..ObjectMeta::default() }),
@@ -314,7 +317,9 @@ mod tests {
             "engine": {"env": [{"name": "HF_HOME", "value": "/mine"}]},
             "pod": {"labels": {"inflight.dev/deployment": "other", "team": "a"}, "securityContext": {"fsGroup": 7}},
         }));
-        assert_eq!(template["spec"]["containers"][0]["env"], json!([{"name": "HF_HOME", "value": "/mine"}]));
+        let variables = template["spec"]["containers"][0]["env"].as_array().unwrap();
+        let homes = Vec::from_iter(variables.iter().filter(|variable| variable["name"] == "HF_HOME"));
+        assert_eq!(homes, [&json!({"name": "HF_HOME", "value": "/mine"})]);
         assert_eq!(template["spec"]["securityContext"]["fsGroup"], 7);
         assert_eq!(template["spec"]["securityContext"]["runAsNonRoot"], true);
         assert_eq!(

@@ -15,7 +15,7 @@ use k8s_openapi::{
 };
 
 use super::{
-    api_keys,
+    adapters, api_keys,
     common::{self, metadata, selector},
     pod::{self, flag},
 };
@@ -59,6 +59,7 @@ pub fn deployment(
         ..pod::spec(spec, container, drain_seconds(spec))
     };
     api_keys::mount(&mut pod, spec);
+    adapters::mount(&mut pod, parent);
     let mut labels = settings.labels;
     labels.extend(parent.selector(Gateway));
     let template = PodTemplateSpec {

@@ -1,5 +1,6 @@
 //! The objects that a resource should own. Pure.
 
+pub mod adapters;
 mod api_keys;
 mod common;
 mod engine_pod;

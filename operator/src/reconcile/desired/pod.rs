@@ -5,7 +5,7 @@ use inflight_policy::PRE_STOP_WAIT;
 use k8s_openapi::{
     api::core::v1::{
         Capabilities, Container, ContainerPort, EnvVar, EnvVarSource, HTTPGetAction, PodSecurityContext, PodSpec,
-        Probe, SeccompProfile, SecretKeySelector, SecurityContext,
+        Probe, SeccompProfile, SecretKeySelector, SecurityContext, Volume, VolumeMount,
     },
     apimachinery::pkg::util::intstr::IntOrString,
 };
@@ -82,6 +82,22 @@ pub fn secret(variable: &str, source: Option<&SecretKey>) -> Option<EnvVar> {
         value: None,
         value_from: Some(EnvVarSource { secret_key_ref, ..EnvVarSource::default() }),
     })
+}
+
+/// Mounts `volume` at `folder`, and names its `file` in a variable. An older image would exit on a flag.
+pub fn mount_file(pod: &mut PodSpec, volume: Volume, folder: &str, file: &str, variable: &str) {
+    for container in &mut pod.containers {
+        let mount = VolumeMount {
+            name: volume.name.clone(),
+            mount_path: folder.into(),
+            read_only: Some(true),
+            ..VolumeMount::default()
+        };
+        container.volume_mounts.get_or_insert_default().push(mount);
+        let variable = EnvVar { name: variable.into(), value: Some(format!("{folder}/{file}")), value_from: None };
+        container.env.get_or_insert_default().push(variable);
+    }
+    pod.volumes.get_or_insert_default().push(volume);
 }
 
 fn probe(path: &str, period_seconds: i32, failure_threshold: i32) -> Probe {

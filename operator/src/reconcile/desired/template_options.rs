@@ -19,11 +19,20 @@ pub struct TemplateOptions {
     pub omit_fs_group: bool,
     /// The API keys are mounted as a file, which the engine follows.
     pub live_keys: bool,
+    /// So is the list of adapters.
+    pub live_adapters: bool,
 }
 
 impl TemplateOptions {
     /// For pods that are being replaced anyway.
     pub fn latest(ipv6: bool, omit_fs_group: bool) -> Self {
-        Self { vllm_positional_model: true, vllm_writable_home: true, ipv6, omit_fs_group, live_keys: true }
+        Self {
+            vllm_positional_model: true,
+            vllm_writable_home: true,
+            ipv6,
+            omit_fs_group,
+            live_keys: true,
+            live_adapters: true,
+        }
     }
 }

@@ -204,7 +204,8 @@ impl PodSpecFields {
     pub fn of(spec: &InferenceDeploymentSpec) -> Self {
         let InferenceDeploymentSpec { model, engine, pod, api_key_secret_ref, drain_timeout_seconds, .. } =
             spec.clone();
-        Self { model, engine, pod, api_key_secret_ref, drain_timeout_seconds }
+        // The adapters shape no pod, and could outgrow an annotation.
+        Self { model: Model { adapters: Vec::new(), ..model }, engine, pod, api_key_secret_ref, drain_timeout_seconds }
     }
 }
 

@@ -38,6 +38,7 @@ impl TemplateChoice {
         });
         if let Some(before) = before
             && before.hash == hash(parent, spec, before.options)
+            && (before.options.live_adapters || spec.model.adapters.is_empty())
             && (before.image == *image || !defaults.follow_engine_image)
         {
             return before.clone();
@@ -52,7 +53,7 @@ impl TemplateChoice {
     }
 }
 
-fn hash(parent: Parent<'_>, spec: &InferenceDeploymentSpec, options: TemplateOptions) -> String {
+pub(super) fn hash(parent: Parent<'_>, spec: &InferenceDeploymentSpec, options: TemplateOptions) -> String {
     let template = json!(desired::engine_pod(parent, spec, options)).to_string();
     blake3::hash(template.as_bytes()).to_hex()[..16].to_owned()
 }

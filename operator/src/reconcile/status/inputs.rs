@@ -1,7 +1,10 @@
 //! What a pass has found out, from which the status is built.
 
+use std::sync::Arc;
+
 use inflight_crds::InferenceDeploymentSpec;
 use inflight_policy::{Goal, Latency};
+use inflight_protocol::AdapterReports;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::ResourceExt;
@@ -26,6 +29,8 @@ pub struct StatusInputs<'a> {
     pub gateway: Option<&'a Deployment>,
     pub plan: Option<&'a Plan>,
     pub pod_set: &'a PodSet,
+    /// One for each engine that takes requests. `None` until it has been read.
+    pub adapter_reports: Vec<Option<Arc<AdapterReports>>>,
     pub pod_events: &'a PodEvents,
     /// Why the canary cannot be created yet.
     pub canary_failure: Option<&'a PodFailure>,

@@ -1,5 +1,6 @@
 //! The status that describes one pass. Pure, and equal to the last one when nothing has changed.
 
+mod adapters;
 mod inputs;
 mod progress;
 mod scaling;
@@ -88,6 +89,12 @@ pub fn build(
     if let Some(state) = scaling::latency_goal_met(inputs) {
         states.push(("LatencyGoalMet", state));
     }
+    let of_this_spec = earlier("AdaptersLoaded").filter(|condition| condition.observed_generation == inputs.generation);
+    if let Some(state) =
+        inputs.spec.and_then(|spec| adapters::adapters_loaded(spec, &inputs.adapter_reports, of_this_spec))
+    {
+        states.push(("AdaptersLoaded", state));
+    }
 
     for (type_, ConditionState { holds, reason, message }) in states {
         let value = if holds { "True" } else { "False" };
@@ -147,6 +154,7 @@ mod tests {
             plan: Some(&Plan { replicas: 2, proved: true, ..Plan::default() }),
             pod_set: &PodSet { engines, gateways: vec![] },
             pod_events: &Default::default(),
+            adapter_reports: Vec::new(),
             canary_failure: None,
             is_room_coming: false,
             has_hpa: false,

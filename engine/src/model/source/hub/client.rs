@@ -63,8 +63,8 @@ impl RepoClient {
             authorization.insert(AUTHORIZATION, value);
         }
         let metadata_timeout = match policy {
-            RetryPolicy::WithCachedCopy => settings.metadata_timeout,
-            RetryPolicy::WithoutCachedCopy => settings.metadata_timeout.max(MIN_METADATA_TIMEOUT_WITHOUT_CACHE),
+            RetryPolicy::Brief => settings.metadata_timeout,
+            RetryPolicy::Patient => settings.metadata_timeout.max(MIN_METADATA_TIMEOUT_WITHOUT_CACHE),
         };
         let http = reqwest::Client::builder()
             .user_agent(concat!("inflight-engine/", env!("CARGO_PKG_VERSION")))

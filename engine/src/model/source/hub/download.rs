@@ -5,12 +5,13 @@ use reqwest::{Response, StatusCode};
 use tokio::time::timeout;
 use tracing::{debug, warn};
 
-use super::cache::RepoCache;
 use super::client::{FileMetadata, Forbidden, Lookup, RepoClient, connection_error, content_length, header};
 use super::partial_file::{Damaged, PartialFile};
 use super::retry::{Backoff, transient};
 use super::xet;
 use crate::model::ModelFolder;
+use crate::model::source::cache::RepoCache;
+use crate::model::source::needs::Fetcher;
 
 pub struct Downloader<'a> {
     client: &'a RepoClient,
@@ -20,17 +21,13 @@ pub struct Downloader<'a> {
     use_xet: bool,
 }
 
-impl<'a> Downloader<'a> {
-    pub fn new(client: &'a RepoClient, cache: &'a RepoCache, commit: &'a str, use_xet: bool) -> Self {
-        Self { client, cache, commit, use_xet }
-    }
-
-    pub fn folder(&self) -> ModelFolder {
+impl Fetcher for Downloader<'_> {
+    fn folder(&self) -> ModelFolder {
         self.cache.snapshot(self.commit)
     }
 
-    /// Whether the commit has the file. The hub is asked only if the cache does not know.
-    pub async fn fetch(&mut self, name: &str) -> Result<bool> {
+    /// The hub is asked only if the cache does not know.
+    async fn fetch(&mut self, name: &str) -> Result<bool> {
         if self.folder().has(name) {
             return Ok(true);
         }
@@ -40,13 +37,19 @@ impl<'a> Downloader<'a> {
         self.fetch_from_hub(name).await.with_context(|| format!("fetching {name} failed"))
     }
 
-    /// For a file that a model can do without. A mirror may forbid the paths that it does not know.
-    pub async fn fetch_optional(&mut self, name: &str) -> Result<()> {
+    /// A mirror may forbid the paths that it does not know.
+    async fn fetch_optional(&mut self, name: &str) -> Result<()> {
         match self.fetch(name).await {
             Err(error) if error.is::<Forbidden>() => warn!("doing without {name}, which the hub does not let us read"),
             outcome => _ = outcome?,
         }
         Ok(())
+    }
+}
+
+impl<'a> Downloader<'a> {
+    pub fn new(client: &'a RepoClient, cache: &'a RepoCache, commit: &'a str, use_xet: bool) -> Self {
+        Self { client, cache, commit, use_xet }
     }
 
     async fn fetch_from_hub(&mut self, name: &str) -> Result<bool> {

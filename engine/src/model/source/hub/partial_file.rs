@@ -8,9 +8,9 @@ use anyhow::{Result, bail};
 use sha2::{Digest, Sha256};
 use tokio::task::spawn_blocking;
 
-use super::cache::RepoCache;
 use super::client::FileMetadata;
-use super::progress::Progress;
+use crate::model::source::cache::RepoCache;
+use crate::model::source::progress::Progress;
 
 const HASH_BUFFER_BYTES: usize = 1 << 20;
 

@@ -26,10 +26,10 @@ pub fn transient(cause: impl Into<String>) -> anyhow::Error {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum RetryPolicy {
-    /// Serving the cached copy is better than waiting: one more try, and none after a rate limit.
-    WithCachedCopy,
+    /// Where waiting would hold up what can be served: one more try, and none after a rate limit.
+    Brief,
     /// As in Python: five more tries, each when the hub says or else after 1, 2, 4, 8 and 8 s.
-    WithoutCachedCopy,
+    Patient,
 }
 
 /// Counts the failures in a row of one call.
@@ -42,8 +42,8 @@ pub struct Backoff {
 impl Backoff {
     pub fn new(policy: RetryPolicy) -> Self {
         let retries_left = match policy {
-            RetryPolicy::WithCachedCopy => 1,
-            RetryPolicy::WithoutCachedCopy => 5,
+            RetryPolicy::Brief => 1,
+            RetryPolicy::Patient => 5,
         };
         Self { policy, retries_left, delay: FIRST_DELAY }
     }
@@ -51,7 +51,7 @@ impl Backoff {
     /// Waits until the next try for the file `name`, or gives `error` back if there is to be none.
     pub async fn wait(&mut self, name: &str, error: anyhow::Error) -> Result<()> {
         let Some(&Transient { requested_wait, .. }) = error.downcast_ref() else { return Err(error) };
-        if self.retries_left == 0 || (requested_wait.is_some() && self.policy == RetryPolicy::WithCachedCopy) {
+        if self.retries_left == 0 || (requested_wait.is_some() && self.policy == RetryPolicy::Brief) {
             return Err(error);
         }
         // The hub rounds down to whole seconds.

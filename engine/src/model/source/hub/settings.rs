@@ -8,7 +8,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct HubSettings {
     pub(super) endpoint: String,
-    pub(super) cache: PathBuf,
+    pub(in crate::model::source) cache: PathBuf,
     pub(super) token: Option<String>,
     pub(super) offline: bool,
     pub(super) use_xet: bool,

@@ -83,3 +83,23 @@ fn following_the_chart_brings_new_template_options_only_with_a_new_image() {
     };
     assert_eq!([omits_fs_group("Inflight"), omits_fs_group("VLLM")], [true, false]);
 }
+
+#[test]
+fn adapters_change_no_template_but_one_from_before_pods_could_follow_them() {
+    let with = |names: &[&str]| {
+        let adapters = Vec::from_iter(names.iter().map(|name| json!({"name": name, "source": "org/lora"})));
+        json!({"model": {"name": "m", "adapters": adapters}})
+    };
+    let first = next(None, with(&[]), "v1", false);
+    for names in [&["sql"][..], &["poem", "sql"]] {
+        assert_eq!(next(Some(&first), with(names), "v2", false), first);
+    }
+
+    let options = desired::TemplateOptions { live_adapters: false, ..first.template.options };
+    let spec = serde_json::from_value(with(&[])).unwrap();
+    let hash = template::hash(crate::cluster::CHAT, &spec, options);
+    let older = Plan { template: template::TemplateChoice { options, hash, ..first.template.clone() }, ..first };
+    assert_eq!(next(Some(&older), with(&[]), "v2", false).template, older.template);
+    let replaced = next(Some(&older), with(&["sql"]), "v2", false).template;
+    assert!(replaced.options.live_adapters && replaced.image == "v2");
+}

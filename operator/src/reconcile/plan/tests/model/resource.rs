@@ -147,6 +147,7 @@ impl Resource {
 
     fn write_status(&mut self, outcome: &Outcome, pod_set: &PodSet, second: u64, now: Duration) {
         let inputs = StatusInputs {
+            adapter_reports: Vec::new(),
             generation: Some(self.generation),
             is_spec_new: self.memory.spec_age.is_new(Some(self.generation), now),
             spec: Some(&self.spec),

@@ -21,7 +21,7 @@ use crate::http::{JsonBody, RawBody, headers};
 const LIGHT_SCORED_TOKENS: usize = 16;
 
 /// One route's wire format. A value of it writes one reply.
-pub trait Adapter: Sized + Send + 'static {
+pub trait Dialect: Sized + Send + 'static {
     /// Its `request_type` in the metrics.
     const NAME: &str;
 
@@ -49,7 +49,7 @@ pub fn json_event(data: impl Serialize) -> Event {
     Event::default().data(serde_json::to_string(&data).expect("a reply's maps have string keys"))
 }
 
-pub async fn answer<A: Adapter>(
+pub async fn answer<D: Dialect>(
     State(generator): State<Arc<Generator>>,
     Extension(arrival): Extension<Arrival>,
     request_headers: HeaderMap,
@@ -61,19 +61,19 @@ pub async fn answer<A: Adapter>(
     let _on_drop = client_gone.clone().drop_guard();
     let preparing = generator.off_thread(body.workload(), move |generator| {
         let started = generator.engine.clock.now();
-        let (request, adapter) = A::read(&body.json()?, &request_headers, generator)?;
+        let (request, dialect) = D::read(&body.json()?, &request_headers, generator)?;
         let prepared = generator.prepare(request, arrival, &client_gone)?;
-        generator.engine.metrics.calls.record_render(A::NAME, generator.engine.clock.now() - started);
-        Ok((prepared, adapter))
+        generator.engine.metrics.calls.record_render(D::NAME, generator.engine.clock.now() - started);
+        Ok((prepared, dialect))
     });
-    let (prepared, adapter) = preparing.await?;
+    let (prepared, dialect) = preparing.await?;
     let mut reply = generator.submit(prepared).await?;
     let unenforced = headers::unenforced_keywords(&std::mem::take(&mut reply.unenforced_keywords));
 
-    let mut response = if adapter.is_streamed() {
-        event_stream(chunks(Arc::clone(&generator), reply, adapter), generator.options.sse_keep_alive_interval)
+    let mut response = if dialect.is_streamed() {
+        event_stream(chunks(Arc::clone(&generator), reply, dialect), generator.options.sse_keep_alive_interval)
     } else {
-        whole(&generator, reply, adapter).await?
+        whole(&generator, reply, dialect).await?
     };
     response.headers_mut().extend(unenforced);
     if let Some(format) = load_format {
@@ -82,24 +82,24 @@ pub async fn answer<A: Adapter>(
     Ok(response)
 }
 
-async fn whole<A: Adapter>(generator: &Arc<Generator>, mut reply: Reply, mut adapter: A) -> Result<Response, ApiError> {
+async fn whole<D: Dialect>(generator: &Arc<Generator>, mut reply: Reply, mut dialect: D) -> Result<Response, ApiError> {
     // Choices are written one at a time, so that a large reply leaves room for others between them.
     let mut scored_tokens_by_choice = HashMap::new();
     while let Some(events) = reply.next().await? {
         let num_scored_tokens = scored_tokens_by_choice.entry(events.choice).or_default();
         *num_scored_tokens += events.num_scored_tokens();
         let ends_choice = events.ends_choice();
-        adapter.push(events);
+        dialect.push(events);
         if ends_choice {
-            adapter = write(generator, *num_scored_tokens, adapter, A::end_choice).await?.adapter;
+            dialect = write(generator, *num_scored_tokens, dialect, D::end_choice).await?.dialect;
         }
     }
     let is_small = scored_tokens_by_choice.len() == 1 && scored_tokens_by_choice[&0] <= LIGHT_SCORED_TOKENS;
-    let respond = move || Json(adapter.whole()).into_response();
+    let respond = move || Json(dialect.whole()).into_response();
     if is_small { Ok(respond()) } else { generator.off_thread(Workload::Light, |_| Ok(respond())).await }
 }
 
-fn chunks<A: Adapter>(generator: Arc<Generator>, mut reply: Reply, mut adapter: A) -> impl Stream<Item = Event> {
+fn chunks<D: Dialect>(generator: Arc<Generator>, mut reply: Reply, mut dialect: D) -> impl Stream<Item = Event> {
     async_stream::stream! {
         let outcome = loop {
             let events = match reply.next().await {
@@ -108,37 +108,37 @@ fn chunks<A: Adapter>(generator: Arc<Generator>, mut reply: Reply, mut adapter: 
                 Err(error) => break Err(error),
             };
             let num_scored_tokens = events.num_scored_tokens();
-            adapter.push(events);
-            let written = match write(&generator, num_scored_tokens, adapter, A::take_chunks).await {
+            dialect.push(events);
+            let written = match write(&generator, num_scored_tokens, dialect, D::take_chunks).await {
                 Ok(written) => written,
                 Err(error) => break Err(error),
             };
-            adapter = written.adapter;
+            dialect = written.dialect;
             for chunk in written.output {
                 yield chunk;
             }
         };
         // After an error this cancels the other choices. A client that has the end must find the reply in the metrics.
         drop(reply);
-        for chunk in A::last_chunks(outcome) {
+        for chunk in D::last_chunks(outcome) {
             yield chunk;
         }
     }
 }
 
-struct WriteResult<A, T> {
-    adapter: A,
+struct WriteResult<D, T> {
+    dialect: D,
     output: T,
 }
 
-/// Calls `method` here if that is light work. Otherwise the adapter moves to another thread, and back.
-async fn write<A: Adapter, T: Send + 'static>(
+/// Calls `method` here if that is light work. Otherwise the dialect moves to another thread, and back.
+async fn write<D: Dialect, T: Send + 'static>(
     generator: &Arc<Generator>,
     num_scored_tokens: usize,
-    mut adapter: A,
-    method: fn(&mut A) -> T,
-) -> Result<WriteResult<A, T>, ApiError> {
-    let call = move || WriteResult { output: method(&mut adapter), adapter };
+    mut dialect: D,
+    method: fn(&mut D) -> T,
+) -> Result<WriteResult<D, T>, ApiError> {
+    let call = move || WriteResult { output: method(&mut dialect), dialect };
     if num_scored_tokens <= LIGHT_SCORED_TOKENS {
         return Ok(call());
     }

@@ -15,9 +15,10 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System, UpdateKind};
-use tracing::info;
+use tracing::{info, warn};
 
-use crate::model::ModelFolder;
+use super::needs::Unusable;
+use super::{ModelFolder, Needs};
 
 const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -50,8 +51,20 @@ impl RepoCache {
         Some(fs::read_to_string(self.repo.join("refs").join(revision)).ok()?.trim().to_owned())
     }
 
+    /// Moves the ref, last of all, so that after a failed download it still names the earlier, whole snapshot. For the
+    /// same reason a start that needs only some parts leaves it with a snapshot that has more.
+    pub fn finish_snapshot(&self, revision: &str, commit: &str) -> ModelFolder {
+        let folder = self.snapshot(commit);
+        let loses_nothing =
+            self.snapshot_of(revision).is_none_or(|earlier| Needs::met_by(&earlier).are_met_by(&folder));
+        if loses_nothing && let Err(error) = self.set_ref(revision, commit) {
+            warn!("a start without the network will not find snapshot {commit}: {error:#}");
+        }
+        folder
+    }
+
     /// Writes nothing if the ref is right, so that a whole cache may be read-only.
-    pub fn set_ref(&self, revision: &str, commit: &str) -> Result<()> {
+    fn set_ref(&self, revision: &str, commit: &str) -> Result<()> {
         if self.commit_of(revision).as_deref() == Some(commit) {
             return Ok(());
         }
@@ -138,6 +151,17 @@ impl RepoCache {
              HF_HOME or --download-dir",
             path.display()
         )
+    }
+}
+
+/// Serving an older copy is better than not serving.
+pub fn or_cached(newest: Result<ModelFolder>, cached: Option<ModelFolder>, name: &str) -> Result<ModelFolder> {
+    match (newest, cached) {
+        (Err(error), Some(cached)) if !error.is::<Unusable>() => {
+            warn!("serving the cached {name}, because it could not be brought up to date: {error:#}");
+            Ok(cached)
+        }
+        (newest, _) => newest,
     }
 }
 

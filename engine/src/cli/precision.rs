@@ -1,0 +1,52 @@
+//! The flags for the number formats of the weights and of the KV cache.
+
+use clap::ValueEnum;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Quantization {
+    /// As the checkpoint has them
+    None,
+    /// Round 16-bit weights to integers at load. A CPU rounds activations too
+    Int8,
+    /// Round 16-bit weights to E4M3 at load, unless the checkpoint has them so
+    Fp8,
+    // vLLM's names for stored formats, which may only repeat what the checkpoint says.
+    #[value(hide = true, alias = "awq_marlin")]
+    Awq,
+    #[value(hide = true, alias = "gptq_marlin")]
+    Gptq,
+    #[value(hide = true, name = "moe_wna16")]
+    MoeWna16,
+    #[value(hide = true, alias = "compressed_tensors")]
+    CompressedTensors,
+    #[value(hide = true, aliases = ["modelopt_fp4", "modelopt_mixed"])]
+    Modelopt,
+    #[value(hide = true)]
+    Mxfp4,
+}
+
+impl Quantization {
+    /// The `quant_method`s of the checkpoints that it describes.
+    pub fn stored_methods(self) -> &'static [&'static str] {
+        match self {
+            Self::None | Self::Int8 => &[],
+            Self::Fp8 => &["fp8"],
+            Self::Awq => &["awq"],
+            Self::Gptq => &["gptq"],
+            Self::MoeWna16 => &["awq", "gptq"],
+            Self::CompressedTensors => &["compressed-tensors"],
+            Self::Modelopt => &["modelopt"],
+            Self::Mxfp4 => &["mxfp4"],
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum KvCacheDtype {
+    /// 16 bits
+    #[value(aliases = ["bfloat16", "float16"])]
+    Auto,
+    /// E4M3, which holds twice the tokens
+    #[value(alias = "fp8_e4m3")]
+    Fp8,
+}

@@ -1,0 +1,154 @@
+//! Quantized weights in panels.
+
+use bytemuck::cast_slice_mut;
+
+use crate::cpu::math::largest_magnitude;
+use crate::cpu::memory::{Arena, MappedSlice, SharedSlice};
+use crate::cpu::simd::{Fp8Line, Int8Line, Kernel, LANES, Line, QUAD, Simd};
+use crate::cpu::workers::Workers;
+use crate::quantized::{QuantizedRow, QuantizedStack};
+use crate::{Encoding, QuantizedFormat, Result};
+
+/// A row's largest group scale is stored as this, up to twice this, which leaves most of f16's range for smaller ones.
+const LARGEST_STORED_SCALE: f32 = 16_384.0;
+const F32_EXPONENT: u32 = 0x7f80_0000;
+
+pub struct QuantizedWeights {
+    pub format: QuantizedFormat,
+    pub inputs: usize,
+    /// Each has four bytes of each output's codes. In FP8 it is four [`Fp8Line`]s instead.
+    pub lines: MappedSlice<Int8Line>,
+    /// For each panel.
+    pub row_scales: Vec<[f32; LANES]>,
+    /// These two have a line for each group of each panel. The scales are f16.
+    group_scales: MappedSlice<Line>,
+    zeros: MappedSlice<[u8; LANES]>,
+    pub input_orders: Option<Vec<u16>>,
+}
+
+/// A list that the format does not have is empty.
+#[derive(Clone, Copy)]
+pub struct Panel<'a> {
+    pub lines: &'a [Int8Line],
+    group_scales: &'a [Line],
+    pub zeros: &'a [[u8; LANES]],
+}
+
+impl Panel<'_> {
+    #[inline(always)]
+    pub fn scales_of<S: Simd>(self, simd: S, group: usize) -> S::Lanes {
+        match self.group_scales.get(group) {
+            Some(scales) => simd.widen_f16(scales),
+            None => simd.splat(1.0),
+        }
+    }
+}
+
+impl QuantizedWeights {
+    /// `stack` has whole panels of rows.
+    pub fn pack(workers: &Workers, arena: &mut Arena, stack: QuantizedStack) -> Result<Self> {
+        let QuantizedStack { format, inputs, rows, input_orders, .. } = stack;
+        let num_panels = rows.len() / LANES;
+        let num_groups = num_panels * format.num_groups(inputs);
+        let mut lines = arena.take(num_panels * format.row_bytes(inputs) / QUAD)?;
+        let mut group_scales = arena.take(num_groups)?;
+        let mut zeros = arena.take(if format.has_zeros { num_groups } else { 0 })?;
+        let mut row_scales = vec![[0.0; LANES]; num_panels];
+        let pack = Pack {
+            format,
+            inputs,
+            rows: &rows,
+            lines: SharedSlice::new(&mut lines),
+            row_scales: SharedSlice::new(&mut row_scales),
+            group_scales: SharedSlice::new(&mut group_scales),
+            zeros: SharedSlice::new(&mut zeros),
+        };
+        workers.run(num_panels, &pack);
+        Ok(Self { format, inputs, lines, row_scales, group_scales, zeros, input_orders })
+    }
+
+    #[inline(always)]
+    pub fn panel(&self, index: usize) -> Panel<'_> {
+        let [lines, groups, zeros] = panel_ranges(self.format, self.inputs, index);
+        Panel { lines: &self.lines[lines], group_scales: &self.group_scales[groups], zeros: &self.zeros[zeros] }
+    }
+
+    /// Ends a tile: `totals * factor * row_scale + bias`.
+    #[inline(always)]
+    pub fn scale_rows<S: Simd, const ROWS: usize, const PANELS: usize>(
+        &self,
+        simd: S,
+        mut totals: [[S::Lanes; PANELS]; ROWS],
+        panels: [usize; PANELS],
+        factor: f32,
+        bias: [S::Lanes; PANELS],
+    ) -> [[S::Lanes; PANELS]; ROWS] {
+        for p in 0..PANELS {
+            let scales = simd.multiply_add(simd.load(&self.row_scales[panels[p]]), simd.splat(factor), simd.splat(0.0));
+            for row in &mut totals {
+                row[p] = simd.multiply_add(row[p], scales, bias[p]);
+            }
+        }
+        totals
+    }
+}
+
+/// Of a panel's lines, group scales and zeros.
+#[inline(always)]
+fn panel_ranges(format: QuantizedFormat, inputs: usize, panel: usize) -> [std::ops::Range<usize>; 3] {
+    let (lines, groups) = (format.row_bytes(inputs) / QUAD, format.num_groups(inputs));
+    let zeros = if format.has_zeros { groups } else { 0 };
+    [panel * lines..(panel + 1) * lines, panel * groups..(panel + 1) * groups, panel * zeros..(panel + 1) * zeros]
+}
+
+/// A task for each panel.
+struct Pack<'a> {
+    format: QuantizedFormat,
+    inputs: usize,
+    rows: &'a [QuantizedRow<'a>],
+    lines: SharedSlice<'a, Int8Line>,
+    row_scales: SharedSlice<'a, [f32; LANES]>,
+    group_scales: SharedSlice<'a, Line>,
+    zeros: SharedSlice<'a, [u8; LANES]>,
+}
+
+impl Kernel for Pack<'_> {
+    #[inline(always)]
+    fn run<S: Simd>(&self, simd: S, panel: usize) {
+        let [lines, groups, zeros] = panel_ranges(self.format, self.inputs, panel);
+        // SAFETY: this task alone has this panel.
+        let (lines, row_scales, group_scales, zeros) = unsafe {
+            let row_scales = &mut self.row_scales.part(panel..panel + 1)[0];
+            (self.lines.part(lines), row_scales, self.group_scales.part(groups), self.zeros.part(zeros))
+        };
+        let mut scales = vec![[0.0; LANES]; group_scales.len()];
+        for (lane, row) in self.rows[panel * LANES..][..LANES].iter().enumerate() {
+            if self.format.encoding == Encoding::Fp8 {
+                set_lane::<u8>(cast_slice_mut::<Int8Line, Fp8Line>(lines), lane, row.codes.iter().copied());
+            } else {
+                set_lane(lines, lane, row.codes.as_chunks().0.iter().copied());
+            }
+            set_lane(zeros, lane, row.zeros.iter().copied());
+            let unit = unit_of(row.group_scales);
+            set_lane(&mut scales, lane, row.group_scales.iter().map(|scale| scale / unit));
+            row_scales[lane] = row.scale * unit;
+        }
+        for (line, scales) in group_scales.iter_mut().zip(&scales) {
+            *line = simd.narrow_f16(scales);
+        }
+    }
+}
+
+#[inline(always)]
+fn set_lane<T>(lines: &mut [[T; LANES]], lane: usize, items: impl Iterator<Item = T>) {
+    for (line, item) in lines.iter_mut().zip(items) {
+        line[lane] = item;
+    }
+}
+
+/// What to divide a row's group scales by. It is a power of two, so those that came in 16 bits or fewer lose nothing.
+#[inline(always)]
+fn unit_of(group_scales: &[f32]) -> f32 {
+    let unit = f32::from_bits(largest_magnitude(group_scales).to_bits() & F32_EXPONENT) / LARGEST_STORED_SCALE;
+    if unit.is_normal() { unit } else { 1.0 }
+}
