@@ -28,11 +28,14 @@ impl Operands for Fp8Operands<'_> {
         prefetch: &mut Prefetch,
     ) -> [[S::Lanes; PANELS]; ROWS] {
         let rows = map_inline(rows, |row| self.input.row(row));
-        let panels = map_inline(panel_indices, |index| self.weights.panel(index));
+        let panels = map_inline(panel_indices, |index| self.weights.panel(simd, index));
         let lines: [&[Fp8Line]; PANELS] = map_inline(panels, |panel| cast_slice(panel.lines));
         let inputs = self.weights.inputs;
         let group_size = self.weights.format.group_size.unwrap_or(inputs);
 
+        for _ in 0..PANELS * self.weights.header_lines() {
+            prefetch.advance(simd);
+        }
         let mut totals = [[simd.splat(0.0); PANELS]; ROWS];
         for (group, start) in (0..inputs).step_by(group_size).enumerate() {
             let mut sums = [[simd.splat(0.0); PANELS]; ROWS];

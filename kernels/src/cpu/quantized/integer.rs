@@ -92,7 +92,7 @@ impl<C: Codes> Operands for IntegerOperands<'_, C> {
         prefetch: &mut Prefetch,
     ) -> [[S::Lanes; PANELS]; ROWS] {
         let rows = map_inline(rows, |row| self.input.row(row));
-        let panels = map_inline(panel_indices, |index| self.weights.panel(index));
+        let panels = map_inline(panel_indices, |index| self.weights.panel(simd, index));
         let (format, block_inputs) = (self.weights.format, self.input.block_inputs);
         let (block_lines, num_lines) = (block_inputs / (2 * C::PAIRS), panels[0].lines.len());
         let group_size = format.group_size.unwrap_or(usize::MAX);
@@ -100,7 +100,12 @@ impl<C: Codes> Operands for IntegerOperands<'_, C> {
         let zero = simd.splat(0.0);
         let mut totals = [[zero; PANELS]; ROWS];
         let (mut group, mut group_end) = (0, group_size);
-        for block in 0..rows[0].1.len() {
+        let num_blocks = rows[0].1.len();
+        let header_lines_per_block = (PANELS * self.weights.header_lines()).div_ceil(num_blocks);
+        for block in 0..num_blocks {
+            for _ in 0..header_lines_per_block {
+                prefetch.advance(simd);
+            }
             if block * block_inputs == group_end {
                 group += 1;
                 group_end += group_size;

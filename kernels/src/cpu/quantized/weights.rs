@@ -1,6 +1,6 @@
 //! Quantized weights in panels.
 
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::cpu::math::largest_magnitude;
 use crate::cpu::memory::{Arena, MappedSlice, SharedSlice};
@@ -16,20 +16,37 @@ const F32_EXPONENT: u32 = 0x7f80_0000;
 pub struct QuantizedWeights {
     pub format: QuantizedFormat,
     pub inputs: usize,
-    /// Each has four bytes of each output's codes. In FP8 it is four [`Fp8Line`]s instead.
+    layout: PanelLayout,
     pub lines: MappedSlice<Int8Line>,
     /// For each panel.
     pub row_scales: Vec<[f32; LANES]>,
-    /// These two have a line for each group of each panel. The scales are f16.
-    group_scales: MappedSlice<Line>,
-    zeros: MappedSlice<[u8; LANES]>,
     pub input_orders: Option<Vec<u16>>,
+}
+
+/// A panel begins with a header of its groups' scales and then their zeros, so that one stream of prefetches fetches all.
+#[derive(Clone, Copy)]
+struct PanelLayout {
+    num_groups: usize,
+    num_zeros: usize,
+    header_lines: usize,
+    num_lines: usize,
+}
+
+impl PanelLayout {
+    fn new(format: QuantizedFormat, inputs: usize) -> Self {
+        let num_groups = format.num_groups(inputs);
+        let num_zeros = if format.has_zeros { num_groups } else { 0 };
+        let header_lines = (num_groups * size_of::<Line>() + num_zeros * LANES).div_ceil(size_of::<Int8Line>());
+        Self { num_groups, num_zeros, header_lines, num_lines: header_lines + format.row_bytes(inputs) / QUAD }
+    }
 }
 
 /// A list that the format does not have is empty.
 #[derive(Clone, Copy)]
 pub struct Panel<'a> {
+    /// Each has four bytes of each output's codes. In FP8 it is four [`Fp8Line`]s instead.
     pub lines: &'a [Int8Line],
+    /// In f16.
     group_scales: &'a [Line],
     pub zeros: &'a [[u8; LANES]],
 }
@@ -49,28 +66,34 @@ impl QuantizedWeights {
     pub fn pack(workers: &Workers, arena: &mut Arena, stack: QuantizedStack) -> Result<Self> {
         let QuantizedStack { format, inputs, rows, input_orders, .. } = stack;
         let num_panels = rows.len() / LANES;
-        let num_groups = num_panels * format.num_groups(inputs);
-        let mut lines = arena.take(num_panels * format.row_bytes(inputs) / QUAD)?;
-        let mut group_scales = arena.take(num_groups)?;
-        let mut zeros = arena.take(if format.has_zeros { num_groups } else { 0 })?;
+        let layout = PanelLayout::new(format, inputs);
+        let mut lines = arena.take(num_panels * layout.num_lines)?;
         let mut row_scales = vec![[0.0; LANES]; num_panels];
         let pack = Pack {
-            format,
-            inputs,
+            encoding: format.encoding,
+            layout,
             rows: &rows,
             lines: SharedSlice::new(&mut lines),
             row_scales: SharedSlice::new(&mut row_scales),
-            group_scales: SharedSlice::new(&mut group_scales),
-            zeros: SharedSlice::new(&mut zeros),
         };
         workers.run(num_panels, &pack);
-        Ok(Self { format, inputs, lines, row_scales, group_scales, zeros, input_orders })
+        Ok(Self { format, inputs, layout, lines, row_scales, input_orders })
     }
 
+    /// Also starts to fetch its row scales, which end the tile.
     #[inline(always)]
-    pub fn panel(&self, index: usize) -> Panel<'_> {
-        let [lines, groups, zeros] = panel_ranges(self.format, self.inputs, index);
-        Panel { lines: &self.lines[lines], group_scales: &self.group_scales[groups], zeros: &self.zeros[zeros] }
+    pub fn panel(&self, simd: impl Simd, index: usize) -> Panel<'_> {
+        simd.prefetch(self.row_scales[index].as_ptr().cast());
+        let PanelLayout { num_groups, num_zeros, header_lines, num_lines } = self.layout;
+        let (header, lines) = self.lines[index * num_lines..][..num_lines].split_at(header_lines);
+        let (group_scales, rest) = cast_slice::<_, Line>(header).split_at(num_groups);
+        Panel { lines, group_scales, zeros: &cast_slice(rest)[..num_zeros] }
+    }
+
+    /// A tile advances its prefetch by this many lines for each panel, besides those of the codes.
+    #[inline(always)]
+    pub fn header_lines(&self) -> usize {
+        self.layout.header_lines
     }
 
     /// Ends a tile: `totals * factor * row_scale + bias`.
@@ -93,37 +116,32 @@ impl QuantizedWeights {
     }
 }
 
-/// Of a panel's lines, group scales and zeros.
-#[inline(always)]
-fn panel_ranges(format: QuantizedFormat, inputs: usize, panel: usize) -> [std::ops::Range<usize>; 3] {
-    let (lines, groups) = (format.row_bytes(inputs) / QUAD, format.num_groups(inputs));
-    let zeros = if format.has_zeros { groups } else { 0 };
-    [panel * lines..(panel + 1) * lines, panel * groups..(panel + 1) * groups, panel * zeros..(panel + 1) * zeros]
-}
-
 /// A task for each panel.
 struct Pack<'a> {
-    format: QuantizedFormat,
-    inputs: usize,
+    encoding: Encoding,
+    layout: PanelLayout,
     rows: &'a [QuantizedRow<'a>],
     lines: SharedSlice<'a, Int8Line>,
     row_scales: SharedSlice<'a, [f32; LANES]>,
-    group_scales: SharedSlice<'a, Line>,
-    zeros: SharedSlice<'a, [u8; LANES]>,
 }
 
 impl Kernel for Pack<'_> {
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, panel: usize) {
-        let [lines, groups, zeros] = panel_ranges(self.format, self.inputs, panel);
+        let PanelLayout { num_groups, header_lines, num_lines, .. } = self.layout;
         // SAFETY: this task alone has this panel.
-        let (lines, row_scales, group_scales, zeros) = unsafe {
-            let row_scales = &mut self.row_scales.part(panel..panel + 1)[0];
-            (self.lines.part(lines), row_scales, self.group_scales.part(groups), self.zeros.part(zeros))
+        let (all_lines, row_scales) = unsafe {
+            (
+                self.lines.part(panel * num_lines..(panel + 1) * num_lines),
+                &mut self.row_scales.part(panel..panel + 1)[0],
+            )
         };
+        let (header, lines) = all_lines.split_at_mut(header_lines);
+        let (group_scales, rest) = cast_slice_mut::<_, Line>(header).split_at_mut(num_groups);
+        let zeros: &mut [[u8; LANES]] = cast_slice_mut(rest);
         let mut scales = vec![[0.0; LANES]; group_scales.len()];
         for (lane, row) in self.rows[panel * LANES..][..LANES].iter().enumerate() {
-            if self.format.encoding == Encoding::Fp8 {
+            if self.encoding == Encoding::Fp8 {
                 set_lane::<u8>(cast_slice_mut::<Int8Line, Fp8Line>(lines), lane, row.codes.iter().copied());
             } else {
                 set_lane(lines, lane, row.codes.as_chunks().0.iter().copied());
