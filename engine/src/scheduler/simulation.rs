@@ -50,12 +50,15 @@ fn shapes() -> impl Strategy<Value = CacheShape> {
 /// A group, and which of a block's pages.
 type Layer = (usize, usize);
 
+/// Whose keys and values a slot has: a layer's, under an adapter, after these tokens.
+type SlotContents = (Layer, Option<LoraId>, Vec<u32>);
+
 struct Simulation<'a> {
     scheduler: Scheduler,
     jobs: &'a [Job],
     shape: CacheShape,
     /// By page and token. Like real keys and values, a slot depends on its layer, its adapter and every token up to its own.
-    slots: HashMap<(u32, usize), (Layer, Option<LoraId>, Vec<u32>)>,
+    slots: HashMap<(u32, usize), SlotContents>,
     /// By slot.
     loras: HashMap<usize, Option<LoraId>>,
     /// The tokens that each has taken in.
