@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use inflight_kernels::{AdapterShape, Backend, LowRank};
 
 use super::checkpoint::tensors::{Tensors, described_name};
 use super::checkpoint::{FloatMatrix, float};
+use super::lora_config::LoraConfig;
 use super::tensor_spec::LinearSpec;
 use super::{ModelConfig, ModelFolder, OperationSpec};
 
@@ -109,8 +110,15 @@ impl LoraWeights {
     pub fn read(folder: &ModelFolder, targets: &LoraTargets) -> Result<Self> {
         let config = folder.lora_config()?;
         let tensors = Tensors::copied_from(&folder.lora_weights_file()?)?;
+        Self::from_tensors(&tensors, &config, targets).map_err(|error| match &config.base_model {
+            Some(base) if !base.is_empty() => anyhow!("{error:#}. It was made for {base:.200}"),
+            _ => error,
+        })
+    }
+
+    fn from_tensors(tensors: &Tensors, config: &LoraConfig, targets: &LoraTargets) -> Result<Self> {
         let mut modules = HashMap::new();
-        for stored in adapted_modules(&tensors)? {
+        for stored in adapted_modules(tensors)? {
             let in_base = stored.strip_prefix(PEFT_PREFIX).unwrap_or(stored);
             let described = described_name(&format!("{in_base}."), targets.renames).trim_end_matches('.').to_owned();
             let Some(&[outputs, inputs]) = targets.shapes.get(&described) else {
@@ -119,14 +127,15 @@ impl LoraWeights {
                      lm_head and routed experts are not supported"
                 );
             };
+            config.ensure_selects(in_base)?;
             let (rank, max_rank) = (config.rank(in_base), targets.max_rank);
             ensure!(
                 (1..=max_rank).contains(&rank),
-                "{in_base} has rank {rank}; this server takes 1 to {max_rank} (--max-lora-rank)"
+                "{in_base} has rank {rank}, which must be at least 1 and at most --max-lora-rank, {max_rank}"
             );
             let module = LoraModule {
-                a: read_matrix(&tensors, &format!("{stored}.lora_A"), [rank, inputs])?,
-                b: read_matrix(&tensors, &format!("{stored}.lora_B"), [outputs, rank])?,
+                a: read_matrix(tensors, &format!("{stored}.lora_A"), [rank, inputs])?,
+                b: read_matrix(tensors, &format!("{stored}.lora_B"), [outputs, rank])?,
                 scale: config.scale(in_base),
             };
             modules.insert(described, module);

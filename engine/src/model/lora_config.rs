@@ -39,6 +39,10 @@ pub struct LoraConfig {
     rank: ByModule,
     alpha: ByModule,
     divides_by_root: bool,
+    /// These two are empty if the config does not list them.
+    target_modules: Vec<String>,
+    layers: Vec<u64>,
+    pub base_model: Option<String>,
 }
 
 /// A number, and the patterns of the modules that have another. The first that matches counts.
@@ -55,7 +59,30 @@ impl LoraConfig {
             rank: ByModule::new(keys.r, keys.rank_pattern).context("rank_pattern")?,
             alpha: ByModule::new(keys.lora_alpha, keys.alpha_pattern).context("alpha_pattern")?,
             divides_by_root: keys.use_rslora == Some(true),
+            target_modules: read_keys(&json["target_modules"]).unwrap_or_default(),
+            layers: match json["layers_to_transform"].as_u64() {
+                Some(layer) => vec![layer],
+                None => read_keys(&json["layers_to_transform"]).unwrap_or_default(),
+            },
+            base_model: json["base_model_name_or_path"].as_str().map(str::to_owned),
         })
+    }
+
+    /// peft would ignore the weights of a module that the config leaves out, and vLLM would use them.
+    ///
+    /// Only the names' last parts are compared, since the others differ between versions of transformers.
+    pub fn ensure_selects(&self, module: &str) -> Result<()> {
+        let is_target = |target: &String| target.rsplit('.').next() == module.rsplit('.').next();
+        ensure!(
+            self.target_modules.is_empty() || self.target_modules.iter().any(is_target),
+            "it has weights for {module}, which is not in its target_modules"
+        );
+        let layer = module.split('.').find_map(|part| part.parse().ok());
+        ensure!(
+            self.layers.is_empty() || layer.is_none_or(|layer| self.layers.contains(&layer)),
+            "it has weights for {module}, which is not in its layers_to_transform"
+        );
+        Ok(())
     }
 
     /// `module` is named as in the adapter's file.

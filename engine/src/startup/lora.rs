@@ -1,8 +1,9 @@
 //! The room for adapters, and those that are loaded before the server listens.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use inflight_protocol::{AdapterList, AdapterSource};
 use inflight_serving::follow_adapter_list;
 use tokio::sync::watch;
@@ -28,6 +29,10 @@ pub struct LoraPlan {
 impl LoraPlan {
     pub fn new(args: &LoraArgs) -> Result<Self> {
         ensure!(args.enable_lora || args.lora_modules.is_empty(), "--lora-modules needs --enable-lora");
+        let mut names = HashSet::new();
+        if let Some(repeated) = args.lora_modules.iter().find(|module| !names.insert(&module.name)) {
+            bail!("--lora-modules names {:?} twice", repeated.name);
+        }
         let list = args.adapters_file.as_deref().map(follow_adapter_list);
         let has_listed_adapters = list.as_ref().is_some_and(|list| !list.borrow().adapters.is_empty());
         let reservation = match (args.enable_lora, has_listed_adapters) {

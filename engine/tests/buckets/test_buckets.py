@@ -4,6 +4,7 @@ import json
 import os
 import random
 import re
+import socket
 import struct
 import subprocess
 import tempfile
@@ -235,6 +236,13 @@ class Buckets(unittest.TestCase):
             error = self.failure(url)
             self.assertIn("SCHEME://BUCKET/FOLDER", error)
             self.assertNotIn("s3cret", error)
+
+    def test_an_endpoint_that_cannot_be_used_is_explained(self):
+        self.assertIn("AWS_ENDPOINT_URL must begin", self.failure(AWS_ENDPOINT_URL="127.0.0.1:9000"))
+        with socket.socket() as not_listening:
+            not_listening.bind(("127.0.0.1", 0))
+            endpoint = f"http://127.0.0.1:{not_listening.getsockname()[1]}"
+            self.assertIn("Connection refused", self.failure(AWS_ENDPOINT_URL=endpoint))
 
     def test_googles_client_reads_a_server_that_speaks_its_xml_api(self):
         self.folder = f"{seaweed.PUBLIC}/chat"

@@ -153,13 +153,15 @@ async fn flags_that_cannot_work_end_the_start_with_the_cause() {
     for (flags, cause) in [
         (&["--lora-modules", &module][..], "needs --enable-lora"),
         (&["--enable-lora", "--lora-modules", "sql"], "NAME=SOURCE"),
-        (&["--enable-lora", "--lora-modules", &module, &module], "loaded already"),
+        (&["--enable-lora", "--lora-modules", &module, &module], r#"names "sql" twice"#),
+        (&["--enable-lora", "--lora-modules", &format!("{module}/adapter_model.safetensors")], "name the folder"),
         (&["--enable-lora", "--lora-modules", "sql=/no/such/folder"], "neither a folder nor a hub id"),
         (&["--enable-lora", "--max-loras", "0"], "--max-loras must be from 1"),
         (&["--enable-lora", "--max-lora-rank", "1", "--lora-modules", &module], "--max-lora-rank"),
     ] {
         assert_says(&failure(engine().args(flags)).await, cause);
     }
+    assert_says(&failure(&mut crate::support::engine(adapter("sql"))).await, "is an adapter");
 }
 
 /// Stands for the ConfigMap that the operator keeps.

@@ -98,6 +98,9 @@ class Refusals(FolderTest):
 
     def test_a_setting_that_is_not_implemented_is_refused_by_name(self):
         for key, value in [
+            # These two leave out modules that the file has weights for.
+            ("target_modules", ["v_proj"]),
+            ("layers_to_transform", 0),
             ("peft_type", "IA3"),
             ("peft_type", "ADALORA"),
             ("use_dora", True),

@@ -73,6 +73,8 @@ impl ModelFolder {
     }
 
     pub fn config(&self, overrides: &Map<String, Value>) -> Result<ModelConfig> {
+        let is_adapter = self.has(LORA_CONFIG) && !self.has(CONFIG);
+        ensure!(!is_adapter, "{} is an adapter; serve its base model, and name it in --lora-modules", self.0.display());
         let mut saved: Map<_, _> =
             self.json(CONFIG)?.with_context(|| format!("{} has no {CONFIG}", self.0.display()))?;
         let mut of_modelopt: Value = self.json(QUANTIZATION_CONFIG)?.unwrap_or_default();

@@ -12,7 +12,7 @@ mod progress;
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Map, Value};
 
 pub use self::folder::ModelFolder;
@@ -33,6 +33,8 @@ impl Sources {
     /// `name` is a folder, the URL of a folder in a bucket, or a hub id. Only the hub has revisions.
     pub async fn locate(&self, name: &str, revision: &str, needs: Needs) -> Result<ModelFolder> {
         let check_config = |folder: &ModelFolder| (self.check_config)(&folder.config(&self.config_overrides)?);
+        let is_weights_file = Path::new(name).is_file() && name.ends_with(".safetensors");
+        ensure!(!is_weights_file, "{name} is a file; name the folder that has it");
         if Path::new(name).is_dir() {
             Ok(ModelFolder(name.into()))
         } else if name.contains("://") {

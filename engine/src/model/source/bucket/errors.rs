@@ -24,12 +24,15 @@ pub fn explain(error: &Error, prefix: &str) -> anyhow::Error {
     let text = text.split_once("</Message>").map_or(&*text, |(start, _)| start);
     let text = format!("{:.MAX_MESSAGE_CHARS$}", Vec::from_iter(text.split_whitespace()).join(" "));
     let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
-    let is_stalled = causes.any(|cause| cause.downcast_ref().map(HttpError::kind) == Some(HttpErrorKind::Timeout));
+    let is_stalled =
+        causes.clone().any(|cause| cause.downcast_ref().map(HttpError::kind) == Some(HttpErrorKind::Timeout));
     let is_refused = matches!(error, Error::PermissionDenied { .. } | Error::Unauthenticated { .. });
     if is_refused {
         anyhow!("access was denied; the credentials in {prefix}* must allow listing and reading ({text})")
     } else if is_stalled {
         anyhow!("the store stopped sending, and the read timed out ({prefix}READ_TIMEOUT): {text}")
+    } else if let Some(of_system) = causes.find_map(|cause| cause.downcast_ref::<std::io::Error>()) {
+        anyhow!("{text}: {of_system}")
     } else {
         anyhow!("{text}")
     }

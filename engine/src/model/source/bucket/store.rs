@@ -66,6 +66,12 @@ impl Store {
         let variables = variables_with(prefix);
         let servers = variables.iter().filter(|(name, _)| SERVER_VARIABLES.iter().any(|part| name.contains(part)));
         let servers: Vec<&str> = servers.map(|(_, value)| value.as_str()).collect();
+        // Some, such as AWS_USE_FIPS_ENDPOINT, are switches.
+        let lacks_scheme = |value: &str| !value.contains("://") && value.contains(['.', ':']);
+        if let Some((name, _)) = variables.iter().find(|(name, value)| name.contains("ENDPOINT") && lacks_scheme(value))
+        {
+            bail!("{name} must begin with https:// or http://");
+        }
         let options = ClientOptions::new()
             .with_timeout_disabled()
             .with_read_timeout(READ_TIMEOUT)
@@ -76,7 +82,9 @@ impl Store {
             "GOOGLE_" => build_client!(GoogleCloudStorageBuilder::new().with_url(&root), options, &variables),
             _ => build_client!(MicrosoftAzureBuilder::new().with_url(&root), options, &variables),
         };
-        let client = client.map_err(|error| explain(&error, prefix)).with_context(|| format!("cannot get {url}"))?;
+        let client = client
+            .map_err(|error| explain(&error, prefix))
+            .with_context(|| format!("cannot use {prefix}* for {url}"))?;
         let repo_id =
             format!("{scheme}/{bucket}-{}", &blake3::hash(format!("{servers:?} {folder}").as_bytes()).to_hex()[..16]);
         Ok(Self { client, folder, prefix, repo_id })
