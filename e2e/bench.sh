@@ -16,8 +16,10 @@ BENCHMARKS='
 throughput  engine   run_script      Tokens a second beside llama.cpp or other servers: [NAME=URL...] [--out FOLDER]
 start-up    engine   run_start_up    Start-up, memory, stalls, the cost of a schema, and sharing cores: [--only PART...]
 load        engine   run_script      /load with 2,000 open requests, and memory after 20,000 hang-ups
-limits      engine   run_limits      The worst request of each kind, under a memory cap and beside a stream: [--only TEXT]
-perplexity  -        run_perplexity  Perplexity in int8 beside 16 bits: --text FILE
+limits      engine   run_on_model    The worst request of each kind, under a memory cap and beside a stream: [--only TEXT]
+formats     engine   run_on_model    Speed and memory of quantized checkpoints and of the FP8 cache, beside int8
+adapters    engine   run_on_model    A batch over eight adapters beside one on the base model: [--quantization NAME]
+perplexity  -        run_perplexity  Perplexity in int8, in FP8 and with an FP8 cache, beside 16 bits: --text FILE
 kernels     -        run_kernels     The CPU kernels, with criterion: [-- FILTER]
 gpu         -        run_gpu         The CUDA kernels and whole steps, on a GPU: [--model FOLDER] [--filter TEXT]
 policy      -        run_policy      The scaling policy beside the HPA and Knative, simulated: --traces FOLDER [--out FOLDER]
@@ -43,9 +45,9 @@ run_start_up() {
   python3 "$SCRIPTS/engine_bench.py" "$RELEASE/inflight-engine" "$MODEL" "${@:2}"
 }
 
-run_limits() {
+run_on_model() {
   build_workspace --release
-  python3 "$SCRIPTS/limits_bench.py" "$RELEASE/inflight-engine" "$MODEL" "${@:2}"
+  python3 "$SCRIPTS/$1_bench.py" "$RELEASE/inflight-engine" "$MODEL" "${@:2}"
 }
 
 run_perplexity() {

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compare a model's perplexity in 16 bits and in int8, over pieces of 512 tokens of a text."""
+"""Compare a model's perplexity in 16 bits and in each narrower format, over pieces of 512 tokens of a text."""
 
 import argparse
 import math
@@ -9,6 +9,8 @@ from pathlib import Path
 from engine_process import serve
 
 PIECE_TOKENS = 512
+# The most that each flag may add to the perplexity.
+BOUNDS = {"--quantization=int8": 0.01, "--quantization=fp8": 0.03, "--kv-cache-dtype=fp8": 0.03}
 
 
 def perplexity(command: list[str], text: str, pieces: int) -> tuple[float, int]:
@@ -35,10 +37,15 @@ def main() -> None:
     command = [args.binary, "serve", args.model]
     text = args.text.read_text()
     in_16_bits, count = perplexity(command, text, args.pieces)
-    in_int8, _ = perplexity([*command, "--quantization=int8"], text, args.pieces)
-    print(f"over {count} tokens: {in_16_bits:.3f} in 16 bits, {in_int8:.3f} in int8, {in_int8 / in_16_bits - 1:+.2%}")
-    if in_int8 > 1.01 * in_16_bits:
-        raise SystemExit("int8 is more than 1% worse")
+    print(f"{'16 bits':21} {in_16_bits:.3f} over {count} tokens")
+    too_costly = []
+    for flag, bound in BOUNDS.items():
+        narrow, _ = perplexity([*command, flag], text, args.pieces)
+        print(f"{flag:21} {narrow:.3f}, {narrow / in_16_bits - 1:+.2%}")
+        if narrow > (1 + bound) * in_16_bits:
+            too_costly.append(f"{flag} is more than {bound:.0%} worse")
+    if too_costly:
+        raise SystemExit("; ".join(too_costly))
 
 
 if __name__ == "__main__":
