@@ -85,6 +85,14 @@ class StoredFormats(FolderTest):
             with self.subTest(name), serving(quantized(name).folder, "--quantization", method) as post:
                 self.assertLess(worst_difference(quantized(name).twin, *scores(post)), CPU_BOUND)
 
+    def test_the_older_key_of_compressed_tensors_is_read(self):
+        checkpoint = quantized("compressed-w4a16")
+        folder = new_folder(copy_of=checkpoint.folder)
+        keys = json.loads((folder / "config.json").read_text())["quantization_config"]
+        update_json(folder / "config.json", quantization_config=None, compression_config=keys)
+        with serving(folder) as post:
+            self.assertLess(worst_difference(checkpoint.twin, *scores(post)), CPU_BOUND)
+
 
 class Refusals(FolderTest):
     def test_a_variant_that_is_not_implemented_is_refused_by_name(self):

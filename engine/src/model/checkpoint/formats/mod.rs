@@ -60,9 +60,10 @@ const METHODS: [(&str, ReadConfig); 6] = [
 impl Quantization {
     /// Needs only `config.json`, so that a format is refused before its weights are downloaded.
     pub fn from_json(config: &Value) -> Result<Option<Self>> {
-        // compressed-tensors once had a key of its own.
-        let stated = [&config["quantization_config"], &config["compression_config"]];
-        let Some(keys) = stated.into_iter().find(|keys| !keys.is_null()) else { return Ok(None) };
+        // compressed-tensors once had a key of its own, which it also wrote for weights that are only sparse.
+        let older = Some(&config["compression_config"]).filter(|keys| word(keys, "format").ends_with("-quantized"));
+        let usual = Some(&config["quantization_config"]).filter(|keys| !keys.is_null());
+        let Some(keys) = usual.or(older) else { return Ok(None) };
         let name = word(keys, "quant_method").replace('_', "-");
         let Some(&(method, read_config)) = METHODS.iter().find(|(method, _)| *method == name) else {
             let (stated, known) = (&keys["quant_method"], METHODS.map(|(method, _)| method).join(", "));
