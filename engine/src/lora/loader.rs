@@ -9,7 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::spawn_blocking;
 use tracing::info;
 
-use crate::model::{LoraTargets, LoraWeights, Needs, Sources};
+use crate::model::{LoraFiles, LoraTargets, Needs, Sources};
 use crate::runner::{Lora, LoraSlotsHandle};
 
 const MAX_NAME_BYTES: usize = 256;
@@ -52,11 +52,10 @@ impl LoraLoader {
         let needs = Needs { lora: true, newest: is_replacement, ..Needs::default() };
         let folder = self.sources.locate(source, revision.as_deref().unwrap_or("main"), needs).await?;
         let _turn = self.reading.acquire().await?;
-        let size = LoraWeights::size_in(&folder, &self.targets)?;
-        let (memory, _for_reading) = (self.take_memory(size)?, self.take_memory(size)?);
+        let files = LoraFiles::open(&folder, &self.targets)?;
+        let (memory, _for_reading) = (self.take_memory(files.size)?, self.take_memory(files.size)?);
         let targets = Arc::clone(&self.targets);
-        let weights =
-            spawn_blocking(move || LoraWeights::read(&folder, &targets)).await.context("its files are damaged")??;
+        let weights = spawn_blocking(move || files.read(&targets)).await.context("its files are damaged")??;
         self.slots.reserve().await?;
         info!("loaded the adapter {name} from {source}");
         Ok(Arc::new(Lora::new(name, weights, memory)))

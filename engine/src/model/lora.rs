@@ -1,6 +1,7 @@
 //! A LoRA adapter's weights, read from peft's files and checked against the base model.
 
 use std::collections::{BTreeSet, HashMap};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
@@ -83,7 +84,6 @@ impl LoraTargets {
 }
 
 /// A copy, so that its files may change or go.
-#[derive(Default)]
 pub struct LoraWeights(HashMap<String, LoraModule>);
 
 struct LoraModule {
@@ -92,30 +92,37 @@ struct LoraModule {
     scale: f32,
 }
 
-impl LoraWeights {
-    /// The size of its file, which is about what it takes in memory.
-    pub fn size_in(folder: &ModelFolder, targets: &LoraTargets) -> Result<ByteSize> {
-        // If this is wrong too, it is the better clue.
-        folder.lora_config()?;
-        let path = folder.lora_weights_file()?;
-        let (size, max_size) = (ByteSize(path.metadata()?.len()), targets.max_file_size());
+/// An adapter whose config has been read, and whose weights have not.
+pub struct LoraFiles {
+    config: LoraConfig,
+    weights: PathBuf,
+    /// Of the weights' file, which is about what they take in memory.
+    pub size: ByteSize,
+}
+
+impl LoraFiles {
+    pub fn open(folder: &ModelFolder, targets: &LoraTargets) -> Result<Self> {
+        let config = folder.lora_config()?;
+        let weights = folder.lora_weights_file()?;
+        let (size, max_size) = (ByteSize(weights.metadata()?.len()), targets.max_file_size());
         ensure!(
             size <= max_size,
             "{} has {size}; an adapter within --max-lora-rank has at most {max_size}",
-            path.display()
+            weights.display()
         );
-        Ok(size)
+        Ok(Self { config, weights, size })
     }
 
-    pub fn read(folder: &ModelFolder, targets: &LoraTargets) -> Result<Self> {
-        let config = folder.lora_config()?;
-        let tensors = Tensors::copied_from(&folder.lora_weights_file()?)?;
-        Self::from_tensors(&tensors, &config, targets).map_err(|error| match &config.base_model {
+    pub fn read(&self, targets: &LoraTargets) -> Result<LoraWeights> {
+        let tensors = Tensors::copied_from(&self.weights)?;
+        LoraWeights::from_tensors(&tensors, &self.config, targets).map_err(|error| match &self.config.base_model {
             Some(base) if !base.is_empty() => anyhow!("{error:#}. It was made for {base:.200}"),
             _ => error,
         })
     }
+}
 
+impl LoraWeights {
     fn from_tensors(tensors: &Tensors, config: &LoraConfig, targets: &LoraTargets) -> Result<Self> {
         let mut modules = HashMap::new();
         for stored in adapted_modules(tensors)? {

@@ -32,6 +32,6 @@ pub use checkpoint::Weights;
 pub use config::ModelConfig;
 pub use decoder::{CacheSize, Decoder, DecoderLimits, NoRoomFor};
 pub use executor::Executor;
-pub use lora::{LoraLimits, LoraTargets, LoraWeights, SlotReservation};
+pub use lora::{LoraFiles, LoraLimits, LoraTargets, LoraWeights, SlotReservation};
 pub use operations::OperationSpec;
 pub use source::{ConfigCheck, HubSettings, ModelFolder, Needs, Sources};

@@ -187,9 +187,9 @@ impl Capacity {
                 self.max_num_seqs,
             ),
             NoRoomFor::LoraSlots => no_room.into(),
-            NoRoomFor::KvCache(CacheSize { num_blocks, num_states }) => anyhow!(
+            NoRoomFor::KvCache(size) => anyhow!(
                 "the KV cache takes {}, and the model leaves {} free; lower {}",
-                ByteSize((num_blocks * self.block_bytes() + num_states * self.state_bytes) as u64),
+                ByteSize(self.bytes_of(size) as u64),
                 ByteSize(free_bytes as u64),
                 self.kv_cache_flag(),
             ),

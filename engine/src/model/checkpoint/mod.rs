@@ -46,7 +46,7 @@ impl Weights {
             quantization: config.quantization.clone(),
             rounding: None,
         };
-        // Of a compressed-tensors checkpoint, only the KV cache may be quantized.
+        // A compressed-tensors config has no encoding if it quantizes only the KV cache.
         if let Some(Quantization { method, format }) = config.quantization.as_deref()
             && !format.encodings().is_empty()
         {

@@ -66,12 +66,7 @@ impl Store {
         let variables = variables_with(prefix);
         let servers = variables.iter().filter(|(name, _)| SERVER_VARIABLES.iter().any(|part| name.contains(part)));
         let servers: Vec<&str> = servers.map(|(_, value)| value.as_str()).collect();
-        // Some, such as AWS_USE_FIPS_ENDPOINT, are switches.
-        let lacks_scheme = |value: &str| !value.contains("://") && value.contains(['.', ':']);
-        if let Some((name, _)) = variables.iter().find(|(name, value)| name.contains("ENDPOINT") && lacks_scheme(value))
-        {
-            bail!("{name} must begin with https:// or http://");
-        }
+        ensure_endpoints_have_schemes(&variables)?;
         let options = ClientOptions::new()
             .with_timeout_disabled()
             .with_read_timeout(READ_TIMEOUT)
@@ -120,6 +115,15 @@ impl Store {
         }
         Ok(())
     }
+}
+
+fn ensure_endpoints_have_schemes(variables: &[(String, String)]) -> Result<()> {
+    for (name, value) in variables.iter().filter(|(name, _)| name.contains("ENDPOINT")) {
+        // Some, such as AWS_USE_FIPS_ENDPOINT, are switches.
+        let is_address = value.contains(['.', ':']);
+        ensure!(!is_address || value.contains("://"), "{name} must begin with https:// or http://");
+    }
+    Ok(())
 }
 
 /// In order. A Secret often ends with a newline, and an empty variable counts as unset.
