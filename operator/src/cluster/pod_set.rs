@@ -50,7 +50,7 @@ impl PolledPod {
     }
 
     /// Whether it has just begun to take traffic, and its first reading is on its way.
-    fn is_pending(&self) -> bool {
+    pub fn is_pending(&self) -> bool {
         self.reading == Reading::Pending && self.takes_traffic()
     }
 }

@@ -137,6 +137,11 @@ impl Reconciler {
             time: Timestamp::now(),
         };
 
+        // Read now, since a pod's reports go with it, and this pass may remove the last pod.
+        let serving = pass.pod_set.engines.iter().filter(|polled| polled.takes_traffic());
+        let adapter_reports =
+            serving.map(|polled| self.cluster.adapter_reports(&polled.pod.uid().unwrap_or_default())).collect();
+
         let spec: Result<InferenceDeploymentSpec, _> = serde_path_to_error::deserialize(&object.data["spec"]);
         state.observe(&pass, spec.as_ref().ok());
         let mut writers = Writers::default();
@@ -159,10 +164,8 @@ impl Reconciler {
         let plan = state.children.engines.plan(&pass);
         let engines = state.children.engines.deployment(&pass);
         let gateway = state.children.gateway.deployment(&pass);
-        let serving = pass.pod_set.engines.iter().filter(|polled| polled.takes_traffic());
-        let adapter_reports = serving.map(|polled| self.cluster.adapter_reports(&polled.pod.uid().unwrap_or_default()));
         let inputs = StatusInputs {
-            adapter_reports: adapter_reports.collect(),
+            adapter_reports,
             generation: object.metadata.generation,
             is_spec_new: state.spec_age.is_new(pass.generation, now),
             spec: spec.as_ref().ok(),

@@ -56,9 +56,11 @@ impl StatusWriter {
 }
 
 /// What an HPA, Helm or `kubectl wait` acts on.
-fn urgent_fields(status: &InferenceDeploymentStatus) -> impl PartialEq {
+fn urgent_fields(status: &InferenceDeploymentStatus) -> impl PartialEq + use<> {
     let awaited = |it: &&Condition| matches!(&*it.type_, "Ready" | "Reconciling" | "Stalled" | "RolledOut");
     let holds: Vec<_> = status.conditions.iter().filter(awaited).map(|it| it.status == "True").collect();
+    // Its reason counts too: at zero it is known only while one pod proves the spec, which may be for a moment.
+    let adapters = status.conditions.iter().find(|it| it.type_ == "AdaptersLoaded").map(|it| it.reason.clone());
     (
         status.observed_generation,
         status.replicas,
@@ -66,6 +68,7 @@ fn urgent_fields(status: &InferenceDeploymentStatus) -> impl PartialEq {
         status.desired_replicas,
         status.summary.clone(),
         holds,
+        adapters,
     )
 }
 
@@ -83,5 +86,24 @@ async fn write(pass: &Pass<'_>, status: &InferenceDeploymentStatus, has_spec: bo
         // The API server applies nothing to an object that no longer fits its definition, as after a downgrade.
         Err(kube::Error::Api(_)) if !has_spec => resources.patch_status(name, &params, &Patch::Merge(&patch)).await,
         outcome => outcome,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn status(type_: &str, reason: &str) -> InferenceDeploymentStatus {
+        let time = "2026-01-01T00:00:00Z";
+        let condition =
+            json!({"type": type_, "status": "False", "reason": reason, "message": "", "lastTransitionTime": time});
+        serde_json::from_value(json!({"conditions": [condition]})).unwrap()
+    }
+
+    #[test]
+    fn news_of_the_adapters_is_written_at_once_and_news_of_the_load_waits() {
+        let can_wait = |type_, from, to| urgent_fields(&status(type_, from)) == urgent_fields(&status(type_, to));
+        assert!(!can_wait("AdaptersLoaded", "NoReadyPod", "LoadFailed"));
+        assert!(can_wait("LoadKnown", "NoReadyPod", "SilentPods"));
     }
 }

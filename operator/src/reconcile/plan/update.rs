@@ -75,7 +75,8 @@ impl UpdatePlanner {
         };
 
         let canary = if update.trial.is_some() { context.engines.canary(plan) } else { None };
-        if let Some(canary) = canary.filter(|canary| canary.state == PodState::Ready) {
+        // At zero it is removed at once, so it must first have reported on its adapters.
+        if let Some(canary) = canary.filter(|canary| canary.state == PodState::Ready && !canary.polled.is_pending()) {
             notices.push(Notice::UpdateProved { canary: canary.name().into() });
             deploy(plan, update.template, inputs);
             plan.proved = true;
