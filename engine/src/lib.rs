@@ -1,8 +1,10 @@
 //! An OpenAI-compatible LLM server that reports its live load.
 //!
-//! `http` counts a request in [`load`]. An adapter in [`api`] reads it, and [`generate`] turns it into tokens with [`text`]
+//! `http` counts a request in [`load`]. A dialect in [`api`] reads it, and [`generate`] turns it into tokens with [`text`]
 //! and hands it to [`runner`]. That one thread asks `scheduler` for a batch, runs it on a [`model`], times each token in
-//! [`stats`] and sends it back.
+//! [`stats`] and sends it back. For embeddings and scores, [`pooling`] stands in the place of `generate`. What the two
+//! share is in [`frontend`].
+//!
 //! A `constraint` limits which tokens may come, and `parsers` find the reasoning and the tool calls in the text.
 //! [`lora`] keeps the LoRA adapters that a request may name. `/load` and `/metrics` read shared counts and never wait for the thread.
 
@@ -10,6 +12,7 @@ pub mod api;
 pub mod cli;
 pub mod clock;
 mod constraint;
+pub mod frontend;
 pub mod generate;
 pub mod http;
 pub mod kv;
@@ -17,6 +20,7 @@ pub mod load;
 pub mod lora;
 pub mod model;
 mod parsers;
+pub mod pooling;
 pub mod runner;
 mod sampler;
 mod scheduler;
@@ -24,5 +28,6 @@ mod startup;
 pub mod stats;
 pub mod telemetry;
 pub mod text;
+pub mod wanted_task;
 
 pub use startup::run;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use inflight_kernels::{Choice, LogitEdit};
+use inflight_kernels::{Choice, LogitEdit, TokenMask};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -24,8 +24,23 @@ pub struct SamplingParams {
     /// On tokens of the prompt and of the reply.
     pub repetition_penalty: f32,
     pub logit_bias: Arc<[(u32, f32)]>,
+    pub filter: TokenFilter,
     pub seed: u64,
     pub num_logprobs: Option<usize>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TokenFilter {
+    pub allowed: Option<Arc<TokenMask>>,
+    /// The last token of each is ruled out where the reply ends in all the others.
+    pub bad_sequences: Arc<[Vec<u32>]>,
+}
+
+impl TokenFilter {
+    fn ruled_out_after(&self, reply: &[u32]) -> impl Iterator<Item = u32> {
+        let split = self.bad_sequences.iter().filter_map(|sequence| sequence.split_last());
+        split.filter(|(_, start)| reply.ends_with(start)).map(|(&last, _)| last)
+    }
 }
 
 /// The biases, and the penalties that a prompt's tokens have earned, in the order of the tokens. All the choices of a
@@ -61,30 +76,33 @@ pub struct Sampler {
     prompt_edits: PromptEdits,
     /// How often the reply has each token. Empty unless there is a penalty.
     counts: BTreeMap<u32, u32>,
+    reply: Vec<u32>,
 }
 
 impl Sampler {
     pub fn new(params: SamplingParams, prompt_edits: PromptEdits) -> Self {
         let mut generator = Xoshiro256PlusPlus::seed_from_u64(params.seed);
-        Self { random: generator.random(), generator, params, prompt_edits, counts: BTreeMap::new() }
+        Self { random: generator.random(), generator, params, prompt_edits, counts: BTreeMap::new(), reply: Vec::new() }
     }
 
     pub fn next_choice(&self, ruled_out: &[u32]) -> Choice {
         let SamplingParams { temperature, top_p, top_k, min_p, num_logprobs, .. } = self.params;
         let temperature = if temperature < MIN_TEMPERATURE { 0.0 } else { temperature };
         let mut edits = self.edits();
-        for &token in ruled_out {
+        for token in ruled_out.iter().copied().chain(self.params.filter.ruled_out_after(&self.reply)) {
             let banned = LogitEdit { bias: RULED_OUT, ..LogitEdit::neutral(token) };
             match edits.binary_search_by_key(&token, |edit| edit.token) {
                 Ok(index) => edits[index] = banned,
                 Err(index) => edits.insert(index, banned),
             }
         }
-        Choice { temperature, top_k, top_p, min_p, random: self.random, num_logprobs, edits, ..Choice::GREEDY }
+        let allowed = self.params.filter.allowed.as_deref().cloned();
+        Choice { temperature, top_k, top_p, min_p, random: self.random, num_logprobs, edits, allowed, forced: None }
     }
 
     pub fn record(&mut self, token: u32) {
         self.random = self.generator.random();
+        self.reply.push(token);
         let SamplingParams { presence_penalty, frequency_penalty, repetition_penalty, .. } = self.params;
         if presence_penalty == 0.0 && frequency_penalty == 0.0 && repetition_penalty == 1.0 {
             return;
@@ -125,6 +143,7 @@ mod tests {
             frequency_penalty: 0.25,
             repetition_penalty: 2.0,
             logit_bias: [(3, 7.0), (4, 1.0)].into(),
+            filter: TokenFilter::default(),
             seed: 0,
             num_logprobs: None,
         };

@@ -15,3 +15,5 @@ pub mod quantity;
 pub mod trace;
 
 pub mod properties;
+#[path = "../../engine/src/wanted_task.rs"]
+mod wanted_task;

@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use crate::Pick;
+use crate::{EncoderRow, Pick};
 
 /// Tokens in one block of the KV cache.
 pub const BLOCK_TOKENS: usize = 16;
@@ -14,6 +14,8 @@ pub struct Batch {
     pub scored_rows: Vec<usize>,
     /// The rows whose token the host does not know yet. Their entries in `tokens` mean nothing.
     pub picked_rows: Vec<PickedRow>,
+    /// One for each row if the model is an encoder, and else none.
+    pub encoder_rows: Vec<EncoderRow>,
 }
 
 /// A row whose token comes from the pick that has been started and not yet finished.
@@ -76,6 +78,13 @@ impl Batch {
         self.tokens.extend_from_slice(tokens);
         self.spans.push(Span { rows: rows.clone(), first_position, cache, adapter_slot: None });
         rows
+    }
+
+    /// Appends all of a sequence, for an encoder.
+    pub fn push_whole(&mut self, tokens: &[u32], rows: impl IntoIterator<Item = EncoderRow>) {
+        self.push(tokens, 0, CacheSlots::default());
+        self.encoder_rows.extend(rows);
+        assert!(!tokens.is_empty() && self.encoder_rows.len() == self.tokens.len());
     }
 
     /// Appends a row for a token that is still being picked.

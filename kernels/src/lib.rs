@@ -1,7 +1,8 @@
-//! The tensor operations of a decoder-only transformer.
+//! The tensor operations of a transformer.
 //!
-//! A model is written once against [`Backend`]. [`Reference`] states each operation in plain scalar code, and
-//! every other backend is tested against it. [`Cuda`] serves on NVIDIA GPUs, and [`Cpu`] where there is none.
+//! A model is written once against [`Backend`], or [`EncoderBackend`] if it is an encoder. [`Reference`] states each
+//! operation in plain scalar code, and every other backend is tested against it. [`Cuda`] serves on NVIDIA GPUs, and
+//! [`Cpu`] where there is none.
 
 mod adapters;
 mod backend;
@@ -9,6 +10,7 @@ mod batch;
 mod choice;
 mod cpu;
 mod cuda;
+mod encoder;
 mod host;
 mod kv_layout;
 pub mod minifloat;
@@ -22,6 +24,7 @@ pub use batch::{BLOCK_TOKENS, Batch, BlockTable, CacheSlots, PickedRow, Span, St
 pub use choice::{Choice, LogitEdit, Logprobs, Pick, Picks, TokenMask};
 pub use cpu::Cpu;
 pub use cuda::{Cuda, Gpu, KernelSet, Memory};
+pub use encoder::{EncoderBackend, EncoderRow, LayerNorm, PlainActivation, Pooling};
 pub use host::{Dtype, HostMatrix};
 pub use kv_layout::{AttentionShape, CacheGroup, KvDtype, KvLayout};
 pub use params::{

@@ -12,7 +12,7 @@ pub struct ErrorBody {
     pub error: ErrorDetail,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct ErrorDetail {
     pub message: String,
     #[serde(rename = "type")]

@@ -10,6 +10,7 @@ pub mod lenient;
 pub mod limits;
 mod load;
 mod record;
+mod wire_format;
 
 pub use adapters::{
     ADAPTER_LIST_VARIABLE, ADAPTER_REPORTS_PATH, AdapterList, AdapterReport, AdapterReports, AdapterSource,
@@ -18,6 +19,7 @@ pub use error::{ErrorBody, ErrorDetail, REQUEST_FAILED_TYPE, SHOULD_RETRY_HEADER
 pub use latency::{Buckets, Latencies};
 pub use load::{EngineLoad, GatewayLoad, Load, STALE_AFTER};
 pub use record::{LoggedRequest, RequestRecord, Timings};
+pub use wire_format::{ServerEvent, WireFormat};
 
 /// The header in which the gateway tells an engine how many milliseconds a request has waited already.
 pub const WAITED_HEADER: &str = "x-inflight-waited-ms";

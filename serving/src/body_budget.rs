@@ -164,7 +164,7 @@ mod tests {
 
     /// The bytes, or the error's status.
     async fn read(budget: &BodyBudget, body: Body, caller: Caller) -> Result<Bytes, u16> {
-        budget.read(body, caller, Duration::from_secs(75)).await.map_err(|error| error.into_body().error.code)
+        budget.read(body, caller, Duration::from_secs(75)).await.map_err(|error| error.into_detail().code)
     }
 
     fn body(size: usize) -> Body {

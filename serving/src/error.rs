@@ -86,9 +86,20 @@ impl ApiError {
         Self::status(StatusCode::SERVICE_UNAVAILABLE, message)
     }
 
-    pub fn into_body(self) -> ErrorBody {
+    /// For an API that has other names for parameters. Each pair is our name, and then its own.
+    pub fn with_param_names(mut self, names: &[(&str, &str)]) -> Self {
+        if let Some((ours, own)) = names.iter().find(|(ours, _)| self.param.as_deref() == Some(ours)) {
+            if let Some(rest) = self.message.strip_prefix(ours) {
+                self.message = format!("{own}{rest}");
+            }
+            self.param = Some((*own).to_owned());
+        }
+        self
+    }
+
+    pub fn into_detail(self) -> ErrorDetail {
         let Self { status, kind, message, param, .. } = self;
-        ErrorBody { error: ErrorDetail { message, kind, param, code: status.as_u16() } }
+        ErrorDetail { message, kind, param, code: status.as_u16() }
     }
 
     fn refusal(&self) -> RefusalCause {
@@ -102,7 +113,9 @@ impl ApiError {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let Self { status, kind, .. } = self;
-        let mut response = (status, Extension(self.refusal()), Json(self.into_body())).into_response();
+        let (refusal, error) = (self.refusal(), self.into_detail());
+        let mut response =
+            (status, Extension(refusal), Extension(error.clone()), Json(ErrorBody { error })).into_response();
         if status == StatusCode::SERVICE_UNAVAILABLE {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(1));
             // A Service balances connections, so a retry on this one would come back to this pod.

@@ -2,12 +2,12 @@
 
 use std::{env, path::Path};
 
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::Json;
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::{Extension, Json};
 use serde::Serialize;
 
-use crate::{key_file::KeyFile, refusals::RefusalCause};
+use crate::{ApiError, key_file::KeyFile};
 
 /// Only hashes are kept. They compare in constant time, so timing tells nothing of a key.
 pub struct ApiKeys {
@@ -30,10 +30,13 @@ impl ApiKeys {
         if self.fixed.is_empty() && self.file.is_none() {
             return Some("");
         }
-        let token = bearer_token(headers).filter(|token| !token.is_empty())?;
-        let hash = blake3::hash(token.as_bytes());
-        let is_valid = self.fixed.contains(&hash) || self.file.as_ref().is_some_and(|file| file.contains(hash));
-        is_valid.then_some(token)
+        let is_valid = |key: &&str| {
+            let hash = blake3::hash(key.as_bytes());
+            self.fixed.contains(&hash) || self.file.as_ref().is_some_and(|file| file.contains(hash))
+        };
+        // Anthropic's clients send their key in a header of its own, and may send both.
+        let of_anthropic = headers.get("x-api-key").and_then(|key| key.to_str().ok());
+        [bearer_token(headers), of_anthropic].into_iter().flatten().filter(|key| !key.is_empty()).find(is_valid)
     }
 
     /// How often the file's keys have changed. `None` without a file.
@@ -59,7 +62,8 @@ struct UnauthorizedBody {
 }
 
 pub fn unauthorized() -> Response {
-    let body = UnauthorizedBody { error: "Unauthorized" };
-    let refusal = RefusalCause { cause: "the API key is missing or wrong", field: None };
-    (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], Extension(refusal), Json(body)).into_response()
+    let mut response = ApiError::status(StatusCode::UNAUTHORIZED, "the API key is missing or wrong").into_response();
+    response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    *response.body_mut() = Json(UnauthorizedBody { error: "Unauthorized" }).into_response().into_body();
+    response
 }

@@ -1,4 +1,4 @@
-//! What an inference route must bring, and the one handler behind them all.
+//! What a route that generates must bring, and the one handler behind them all.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,11 +10,14 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use futures::{Stream, StreamExt};
+use inflight_protocol::{ErrorDetail, ServerEvent, WireFormat};
 use inflight_serving::ApiError;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use crate::generate::{Arrival, GenerateRequest, Generator, Reply, TokenEvents, Workload};
+use super::Task;
+use crate::frontend::{Arrival, Workload};
+use crate::generate::{GenerateRequest, Generator, Reply, TokenEvents};
 use crate::http::{JsonBody, RawBody, headers};
 
 /// Writing the log-probabilities of more tokens than this would keep a thread from other streams for too long.
@@ -24,6 +27,9 @@ const LIGHT_SCORED_TOKENS: usize = 16;
 pub trait Dialect: Sized + Send + 'static {
     /// Its `request_type` in the metrics.
     const NAME: &str;
+    const FORMAT: WireFormat = WireFormat::OpenAi;
+    /// Its own name for each parameter that `generate` has another name for, after that other name.
+    const PARAM_NAMES: &[(&str, &str)] = &[];
 
     fn read(body: &JsonBody, headers: &HeaderMap, generator: &Generator) -> Result<(GenerateRequest, Self), ApiError>;
 
@@ -41,17 +47,55 @@ pub trait Dialect: Sized + Send + 'static {
     /// If it is streamed: what to send after each push.
     fn take_chunks(&mut self) -> Vec<Event>;
 
-    /// What ends a stream.
-    fn last_chunks(outcome: Result<(), ApiError>) -> Vec<Event>;
+    /// What follows the chunks of a stream's last token.
+    fn last_chunks(self) -> Vec<Event> {
+        Vec::new()
+    }
+
+    /// What ends a stream that has failed.
+    fn error_chunks(self, error: &ErrorDetail) -> Vec<Event> {
+        error_events(Self::FORMAT, error, 0)
+    }
 }
 
 pub fn json_event(data: impl Serialize) -> Event {
-    Event::default().data(serde_json::to_string(&data).expect("a reply's maps have string keys"))
+    Event::default().data(to_json(data))
+}
+
+/// `name` is both the event's and the `type` in its data.
+pub fn named_event(name: &'static str, fields: impl Serialize) -> Event {
+    #[derive(Serialize)]
+    struct Data<T> {
+        r#type: &'static str,
+        #[serde(flatten)]
+        fields: T,
+    }
+    Event::default().event(name).data(to_json(Data { r#type: name, fields }))
+}
+
+fn to_json(data: impl Serialize) -> String {
+    serde_json::to_string(&data).expect("a reply's maps have string keys")
+}
+
+pub fn error_events(format: WireFormat, error: &ErrorDetail, num_sent: usize) -> Vec<Event> {
+    let event =
+        |ServerEvent { name, data }| name.map_or_else(Event::default, |name| Event::default().event(name)).data(data);
+    format.error_events(error, num_sent).into_iter().map(event).collect()
 }
 
 pub async fn answer<D: Dialect>(
-    State(generator): State<Arc<Generator>>,
+    State(task): State<Task>,
     Extension(arrival): Extension<Arrival>,
+    request_headers: HeaderMap,
+    body: RawBody,
+) -> Result<Response, ApiError> {
+    let answering = generate::<D>(Arc::clone(task.generator()?), arrival, request_headers, body);
+    answering.await.map_err(|error| error.with_param_names(D::PARAM_NAMES))
+}
+
+async fn generate<D: Dialect>(
+    generator: Arc<Generator>,
+    arrival: Arrival,
     request_headers: HeaderMap,
     body: RawBody,
 ) -> Result<Response, ApiError> {
@@ -60,10 +104,10 @@ pub async fn answer<D: Dialect>(
     let client_gone = CancellationToken::new();
     let _on_drop = client_gone.clone().drop_guard();
     let preparing = generator.off_thread(body.workload(), move |generator| {
-        let started = generator.engine.clock.now();
+        let started = generator.engine.status.clock.now();
         let (request, dialect) = D::read(&body.json()?, &request_headers, generator)?;
         let prepared = generator.prepare(request, arrival, &client_gone)?;
-        generator.engine.metrics.calls.record_render(D::NAME, generator.engine.clock.now() - started);
+        generator.engine.status.metrics.calls.record_render(D::NAME, generator.engine.status.clock.now() - started);
         Ok((prepared, dialect))
     });
     let (prepared, dialect) = preparing.await?;
@@ -71,13 +115,13 @@ pub async fn answer<D: Dialect>(
     let unenforced = headers::unenforced_keywords(&std::mem::take(&mut reply.unenforced_keywords));
 
     let mut response = if dialect.is_streamed() {
-        event_stream(chunks(Arc::clone(&generator), reply, dialect), generator.options.sse_keep_alive_interval)
+        event_stream(chunks(Arc::clone(&generator), reply, dialect), generator.frontend.options.sse_keep_alive_interval)
     } else {
         whole(&generator, reply, dialect).await?
     };
     response.headers_mut().extend(unenforced);
     if let Some(format) = load_format {
-        response.headers_mut().extend(headers::load_report(format, &generator.engine.load.read()));
+        response.headers_mut().extend(headers::load_report(format, &generator.engine.status.load.read()));
     }
     Ok(response)
 }
@@ -101,17 +145,17 @@ async fn whole<D: Dialect>(generator: &Arc<Generator>, mut reply: Reply, mut dia
 
 fn chunks<D: Dialect>(generator: Arc<Generator>, mut reply: Reply, mut dialect: D) -> impl Stream<Item = Event> {
     async_stream::stream! {
-        let outcome = loop {
+        let last_chunks = loop {
             let events = match reply.next().await {
                 Ok(Some(events)) => events,
-                Ok(None) => break Ok(()),
-                Err(error) => break Err(error),
+                Ok(None) => break dialect.last_chunks(),
+                Err(error) => break dialect.error_chunks(&error.with_param_names(D::PARAM_NAMES).into_detail()),
             };
             let num_scored_tokens = events.num_scored_tokens();
             dialect.push(events);
             let written = match write(&generator, num_scored_tokens, dialect, D::take_chunks).await {
                 Ok(written) => written,
-                Err(error) => break Err(error),
+                Err(error) => break error_events(D::FORMAT, &error.into_detail(), 0),
             };
             dialect = written.dialect;
             for chunk in written.output {
@@ -120,7 +164,7 @@ fn chunks<D: Dialect>(generator: Arc<Generator>, mut reply: Reply, mut dialect: 
         };
         // After an error this cancels the other choices. A client that has the end must find the reply in the metrics.
         drop(reply);
-        for chunk in D::last_chunks(outcome) {
+        for chunk in last_chunks {
             yield chunk;
         }
     }

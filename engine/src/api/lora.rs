@@ -1,14 +1,12 @@
 //! `POST /v1/load_lora_adapter` and `POST /v1/unload_lora_adapter`, which answer in plain text as vLLM's do.
 
-use std::sync::Arc;
-
 use axum::extract::State;
 use inflight_protocol::{AdapterSource, lenient};
 use inflight_serving::ApiError;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::generate::Generator;
+use super::Task;
 use crate::http::RawBody;
 use crate::lora::ChangeRefused;
 
@@ -27,19 +25,19 @@ pub struct UnloadParams {
     lora_name: String,
 }
 
-pub async fn load(State(generator): State<Arc<Generator>>, body: RawBody) -> Result<String, ApiError> {
-    let params: LoadParams = generator.off_thread(body.workload(), move |_| body.json()?.parse()).await?;
+pub async fn load(State(task): State<Task>, body: RawBody) -> Result<String, ApiError> {
+    let params: LoadParams = task.frontend().workers.run(body.workload(), move || body.json()?.parse()).await?;
     let name = params.lora_name;
     let source = AdapterSource { name: name.clone(), source: params.lora_path, revision: None };
-    match generator.loras.load(source, params.load_inplace == Some(true)).await {
+    match task.frontend().loras.load(source, params.load_inplace == Some(true)).await {
         Ok(()) => Ok(format!("Success: LoRA adapter '{name}' added successfully.")),
         Err(error) => Err(error.downcast().map_or_else(|error| cannot_load(&name, &error), refused)),
     }
 }
 
-pub async fn unload(State(generator): State<Arc<Generator>>, body: RawBody) -> Result<String, ApiError> {
-    let params: UnloadParams = generator.off_thread(body.workload(), move |_| body.json()?.parse()).await?;
-    generator.loras.unload(&params.lora_name).map_err(refused)?;
+pub async fn unload(State(task): State<Task>, body: RawBody) -> Result<String, ApiError> {
+    let params: UnloadParams = task.frontend().workers.run(body.workload(), move || body.json()?.parse()).await?;
+    task.frontend().loras.unload(&params.lora_name).map_err(refused)?;
     Ok(format!("Success: LoRA adapter '{}' removed successfully.", params.lora_name))
 }
 

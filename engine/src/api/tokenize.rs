@@ -1,4 +1,4 @@
-//! `POST /tokenize` and `POST /detokenize`.
+//! `POST /tokenize`, `POST /detokenize` and `GET /tokenizer_info`.
 
 use std::sync::Arc;
 
@@ -8,11 +8,12 @@ use inflight_protocol::lenient;
 use inflight_serving::ApiError;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use super::openai::messages::read_conversation;
-use super::openai::unsupported::refuse_unsupported;
-use crate::generate::Generator;
-use crate::generate::checks::{in_one_call, known_tokens};
+use super::Task;
+use super::params::messages::read_conversation;
+use super::params::unsupported::{FOR_GENERATION, refuse_unsupported};
+use crate::frontend::checks::{in_one_call, known_tokens};
 use crate::http::RawBody;
 
 /// Or the context, if that is longer. Decoding takes about a hundred bytes for each.
@@ -51,36 +52,43 @@ pub struct Detokenized {
 }
 
 /// The text may be longer than the context: finding that out is what callers come for.
-pub async fn tokenize(State(generator): State<Arc<Generator>>, body: RawBody) -> Result<Json<Tokenized>, ApiError> {
-    let tokenized = generator.off_thread(body.workload(), move |generator| {
-        let body = body.json()?;
+pub async fn tokenize(State(task): State<Task>, body: RawBody) -> Result<Json<Tokenized>, ApiError> {
+    let frontend = Arc::clone(task.frontend());
+    let tokenized = frontend.workers.run(body.workload(), move || {
+        let (frontend, body) = (task.frontend(), body.json()?);
         let params: TokenizeParams = body.parse()?;
-        generator.lora_named(params.model.as_deref())?;
-        refuse_unsupported(&body.parse()?)?;
+        frontend.lora_named(params.model.as_deref())?;
+        refuse_unsupported(&body, FOR_GENERATION)?;
         let add_special_tokens = params.add_special_tokens.unwrap_or(params.prompt.is_some());
         let text = match params.prompt {
             Some(text) => text,
-            None => generator.render(read_conversation(&body)?)?,
+            None => {
+                let conversation = read_conversation(&body)?;
+                task.generator()?.render(conversation)?.text
+            }
         };
-        let tokens = generator.encode("prompt", &text, add_special_tokens)?;
+        let tokens = frontend.encode("prompt", &text, add_special_tokens)?;
         let mut token_strs = None;
         if params.return_token_strs == Some(true) {
-            token_strs = Some(tokens.iter().map(|&token| generator.engine.tokenizer.token_piece(token)).collect());
+            token_strs = Some(tokens.iter().map(|&token| frontend.tokenizer.token_piece(token)).collect());
         }
-        Ok(Tokenized { count: tokens.len(), max_model_len: generator.engine.limits.max_model_len, tokens, token_strs })
+        Ok(Tokenized { count: tokens.len(), max_model_len: frontend.max_model_len, tokens, token_strs })
     });
     tokenized.await.map(Json)
 }
 
-pub async fn detokenize(State(generator): State<Arc<Generator>>, body: RawBody) -> Result<Json<Detokenized>, ApiError> {
-    let detokenized = generator.off_thread(body.workload(), move |generator| {
-        let body = body.json()?;
-        let params: DetokenizeParams = body.parse()?;
-        generator.lora_named(params.model.as_deref())?;
-        let limit = generator.engine.limits.max_model_len.max(ALWAYS_DECODED_TOKENS);
-        in_one_call("tokens", params.tokens.len(), limit, "tokens")?;
-        known_tokens("tokens", params.tokens.iter().copied(), generator.model.vocab_size)?;
-        Ok(Detokenized { prompt: generator.engine.tokenizer.decode(&params.tokens, false) })
+pub async fn detokenize(State(task): State<Task>, body: RawBody) -> Result<Json<Detokenized>, ApiError> {
+    let frontend = Arc::clone(task.frontend());
+    let detokenized = task.frontend().workers.run(body.workload(), move || {
+        let params: DetokenizeParams = body.json()?.parse()?;
+        frontend.lora_named(params.model.as_deref())?;
+        in_one_call("tokens", params.tokens.len(), frontend.max_model_len.max(ALWAYS_DECODED_TOKENS), "tokens")?;
+        known_tokens("tokens", params.tokens.iter().copied(), frontend.model.vocab_size)?;
+        Ok(Detokenized { prompt: frontend.tokenizer.decode(&params.tokens, false) })
     });
     detokenized.await.map(Json)
+}
+
+pub async fn tokenizer_info(State(task): State<Task>) -> Json<Map<String, Value>> {
+    Json(task.frontend().model.tokenizer_info.clone())
 }

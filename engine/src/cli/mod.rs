@@ -4,6 +4,7 @@ mod check;
 mod lora;
 mod precision;
 mod python;
+mod task;
 mod values;
 mod vllm;
 
@@ -20,6 +21,7 @@ use crate::parsers::ToolFormat;
 pub use self::check::check;
 pub use self::lora::LoraArgs;
 pub use self::precision::{KvCacheDtype, Quantization};
+pub use self::task::TaskArgs;
 pub use self::values::ContextLength;
 pub use self::vllm::Translation;
 
@@ -213,6 +215,8 @@ pub struct ServeArgs {
     pub load_format: LoadFormat,
 
     #[command(flatten)]
+    pub task: TaskArgs,
+    #[command(flatten)]
     pub capacity: CapacityArgs,
     #[command(flatten)]
     pub lora: LoraArgs,
@@ -256,6 +260,18 @@ pub struct CapacityArgs {
     pub no_enable_prefix_caching: bool,
 }
 
+impl CapacityArgs {
+    /// The most that `--max-model-len` may come to, for a model that takes `max_positions`.
+    pub fn context_within(&self, max_positions: usize) -> Result<usize> {
+        let Some(ContextLength::Tokens(tokens)) = self.max_model_len else { return Ok(max_positions) };
+        ensure!(
+            tokens.get() <= max_positions,
+            "--max-model-len is {tokens}, but this model takes {max_positions} tokens"
+        );
+        Ok(tokens.get())
+    }
+}
+
 #[derive(Args)]
 #[command(next_help_heading = "Server")]
 pub struct ListenArgs {
@@ -274,7 +290,7 @@ pub struct ListenArgs {
 #[derive(Parser)]
 #[command(next_help_heading = "API", about = None, long_about = None)]
 pub struct ApiArgs {
-    /// Keys, any of which opens the routes under /v1
+    /// Keys, any of which opens the routes under /v1 and those for inference
     #[arg(long, num_args = 1.., env = "VLLM_API_KEY", hide_env_values = true, value_name = "KEY")]
     pub api_key: Vec<String>,
     /// A file of such keys, one a line, which is read again when it changes. It replaces VLLM_API_KEY

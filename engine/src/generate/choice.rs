@@ -23,6 +23,8 @@ pub struct Echo {
 pub struct ChoiceReader {
     /// Until the first token.
     echo: Option<Echo>,
+    /// If token ids were asked for.
+    prompt_ids: Option<Arc<[u32]>>,
     include_reasoning: bool,
     conventions: Arc<ChatConventions>,
     pub num_tokens: usize,
@@ -30,7 +32,11 @@ pub struct ChoiceReader {
 
 impl ChoiceReader {
     pub fn new(echo: Option<Echo>, include_reasoning: bool, conventions: Arc<ChatConventions>) -> Self {
-        Self { echo, include_reasoning, conventions, num_tokens: 0 }
+        Self { echo, prompt_ids: None, include_reasoning, conventions, num_tokens: 0 }
+    }
+
+    pub fn return_token_ids(&mut self, prompt: &[u32]) {
+        self.prompt_ids = Some(prompt.into());
     }
 
     pub fn read(&mut self, output: Output) -> Vec<ReplyEvent> {
@@ -47,6 +53,10 @@ impl ChoiceReader {
                 picks.extend(prompt_picks.iter().flatten().cloned());
             }
             wants_token = !echo.is_prompt_only;
+        }
+        if let Some(prompt) = &self.prompt_ids {
+            let prompt = (self.num_tokens == 0).then(|| Arc::clone(prompt));
+            events.push(ReplyEvent::TokenIds { prompt, token: wants_token.then_some(pick.token) });
         }
         if wants_token {
             self.num_tokens += 1;

@@ -1,5 +1,7 @@
 //! What every API's reply is written from.
 
+use std::sync::Arc;
+
 use inflight_kernels::Pick;
 
 use crate::runner::StopCause;
@@ -34,6 +36,11 @@ pub enum ReplyEvent {
     Logprobs(Vec<Pick>),
     /// With the first token, if they were asked for: those of the prompt's tokens from its second on.
     PromptLogprobs(Vec<Pick>),
+    /// If they were asked for. The prompt's come with the first token.
+    TokenIds {
+        prompt: Option<Arc<[u32]>>,
+        token: Option<u32>,
+    },
     /// The last event of its choice.
     End(Box<ChoiceEnd>),
 }

@@ -1,59 +1,60 @@
-//! All that requests share.
+//! All that requests for generation share.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
-use inflight_serving::{ApiError, ApiKeys};
+use inflight_serving::ApiError;
 use parking_lot::Mutex;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
-use tokio_util::sync::CancellationToken;
 
-use super::checks::refused;
 use super::conventions::ChatConventions;
 use super::prepare::PreparedRequest;
-use super::workers::Workers;
-use super::{Reply, ServedModel, Workload};
+use super::tools::refused;
+use super::{Reply, ServedModel};
 use crate::cli::ApiArgs;
 use crate::constraint::{Compiled, Compiler, Cost, TrialError, Trials};
-use crate::load::{QueueLimit, QueueLimits};
+use crate::frontend::{Frontend, Workload};
 use crate::lora::LoraRegistry;
 use crate::runner::Engine;
 
 pub struct Generator {
     pub engine: Engine,
     pub model: ServedModel,
-    pub loras: Arc<LoraRegistry>,
-    pub(crate) options: ApiArgs,
-    pub(crate) api_keys: ApiKeys,
-    /// Once it is cancelled, open replies end with an error.
-    pub(crate) drain_timed_out: CancellationToken,
+    pub frontend: Arc<Frontend>,
     pub(super) conventions: Arc<ChatConventions>,
     /// Made for the first request that needs it, so that a start does not wait for it.
     compiler: OnceLock<Result<Compiler, String>>,
     trials: Option<Trials>,
     seeds: Mutex<Xoshiro256PlusPlus>,
-    workers: Workers,
 }
 
 impl Generator {
-    pub fn new(engine: Engine, mut model: ServedModel, options: ApiArgs) -> Self {
+    pub fn new(engine: Engine, model: ServedModel, options: ApiArgs) -> Self {
+        Self::with_loras(engine, model, Arc::default(), options)
+    }
+
+    pub fn with_loras(engine: Engine, mut model: ServedModel, loras: Arc<LoraRegistry>, options: ApiArgs) -> Self {
         let conventions = ChatConventions::of(model.chat_template.as_ref().ok(), &engine.tokenizer, &options);
-        let of_format = conventions.end_tokens(&engine.tokenizer).filter(|&token| (token as usize) < model.vocab_size);
+        let of_format =
+            conventions.end_tokens(&engine.tokenizer).filter(|&token| (token as usize) < model.info.vocab_size);
         model.end_tokens =
             model.end_tokens.iter().copied().chain(of_format).collect::<BTreeSet<_>>().into_iter().collect();
         Self {
             conventions: Arc::new(conventions),
             seeds: Mutex::new(Xoshiro256PlusPlus::seed_from_u64(options.seed.unwrap_or_else(rand::random))),
-            api_keys: ApiKeys::new(&options.api_key, options.api_key_file.as_deref()),
+            frontend: Frontend::new(
+                engine.status.clone(),
+                model.info.clone(),
+                engine.limits.max_model_len,
+                Arc::clone(&engine.tokenizer),
+                loras,
+                options,
+            ),
             engine,
             model,
-            loras: Arc::default(),
-            options,
-            drain_timed_out: CancellationToken::new(),
             compiler: OnceLock::new(),
             trials: None,
-            workers: Workers::new(),
         }
     }
 
@@ -62,23 +63,10 @@ impl Generator {
         Self { trials: Some(Trials::new()), ..self }
     }
 
-    /// The adapter that a request's `model` names. It is `None` for the base, which a request that names none gets.
-    pub(crate) fn lora_named(&self, model: Option<&str>) -> Result<Option<String>, ApiError> {
-        match model {
-            None | Some("") => Ok(None),
-            Some(name) if self.model.names.iter().any(|served| served == name) => Ok(None),
-            Some(name) if self.loras.knows(name) => Ok(Some(name.to_owned())),
-            Some(other) => {
-                let loras = self.loras.served().into_iter().map(|lora| lora.name);
-                Err(ApiError::unknown_model(other, &Vec::from_iter(self.model.names.iter().cloned().chain(loras))))
-            }
-        }
-    }
-
     /// Queues the request's sequences, once its adapter is loaded and its grammar compiled.
     pub(crate) async fn submit(self: &Arc<Self>, mut prepared: PreparedRequest) -> Result<Reply, ApiError> {
         if let Some(name) = &prepared.common.call.lora {
-            let lora = self.drain_timed_out.run_until_cancelled(self.loras.get(name)).await;
+            let lora = self.frontend.drain_timed_out.run_until_cancelled(self.frontend.loras.get(name)).await;
             let shut_down = || ApiError::unavailable("this server shut down before the adapter had loaded");
             prepared.common.lora = Some(lora.ok_or_else(shut_down)??);
         }
@@ -88,11 +76,11 @@ impl Generator {
             let unenforced_keywords = generator.constrain(&mut prepared)?;
             let sequences = generator.sequences(&prepared);
             let PreparedRequest { choices, choices_per_prompt, prompt_tokens, .. } = prepared;
-            let generation = generator.engine.submit(sequences, generator.queue_limits());
-            let generation = generation.map_err(|limit| generator.queue_full(limit))?;
+            let generation = generator.engine.submit(sequences, generator.frontend.queue_limits());
+            let generation = generation.map_err(|limit| generator.frontend.queue_full(limit))?;
             Ok(Reply::new(generator, generation, choices, choices_per_prompt, prompt_tokens, unenforced_keywords))
         };
-        self.workers.run(workload, enqueue).await
+        self.frontend.workers.run(workload, enqueue).await
     }
 
     async fn workload_to_enqueue(&self, prepared: &PreparedRequest) -> Result<Workload, ApiError> {
@@ -126,7 +114,7 @@ impl Generator {
         let build = || {
             Compiler::new(
                 &self.engine.tokenizer,
-                self.model.vocab_size,
+                self.model.info.vocab_size,
                 &self.model.end_tokens,
                 &self.conventions.markers,
             )
@@ -145,23 +133,7 @@ impl Generator {
     }
 
     pub(crate) fn max_logprobs(&self) -> usize {
-        self.options.max_logprobs.min(self.model.vocab_size)
-    }
-
-    pub(crate) fn queue_limits(&self) -> QueueLimits {
-        let ApiArgs { max_num_queued_reqs, max_num_queued_tokens, .. } = self.options;
-        QueueLimits { sequences: max_num_queued_reqs.get(), prompt_tokens: max_num_queued_tokens.get() }
-    }
-
-    /// Counts the rejection, and returns its error.
-    pub(crate) fn queue_full(&self, limit: QueueLimit) -> ApiError {
-        self.engine.metrics.calls.record_rejection(limit);
-        let QueueLimits { sequences, prompt_tokens } = self.queue_limits();
-        let room = match limit {
-            QueueLimit::Sequences => format!("{sequences} sequences (--max-num-queued-reqs)"),
-            QueueLimit::PromptTokens => format!("{prompt_tokens} tokens (--max-num-queued-tokens)"),
-        };
-        ApiError::unavailable(format!("the queue has no room: it takes {room}")).because("the queue is full")
+        self.frontend.options.max_logprobs.min(self.model.info.vocab_size)
     }
 
     /// Runs `work` on a thread that may be held up.
@@ -171,6 +143,6 @@ impl Generator {
         work: impl FnOnce(&Self) -> Result<T, ApiError> + Send + 'static,
     ) -> Result<T, ApiError> {
         let generator = Arc::clone(self);
-        self.workers.run(workload, move || work(&generator)).await
+        self.frontend.workers.run(workload, move || work(&generator)).await
     }
 }

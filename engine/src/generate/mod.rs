@@ -1,13 +1,12 @@
 //! A [`GenerateRequest`] in, [`ReplyEvent`]s out. Nothing here knows an API's wire format.
 //!
 //! ```text
-//! GenerateRequest -> prompt (template, tokens) -> prepare (checks; a runner request for each choice)
+//! GenerateRequest -> render (template) -> prompt (tokens) -> prepare (checks; a runner request for each choice)
 //!                 -> the runner (reasoning, text, calls) -> reply (follows every choice) -> choice -> ReplyEvent
 //! ```
 //!
 //! An error names the parameter at fault as vLLM does.
 
-pub(crate) mod checks;
 mod choice;
 mod conventions;
 mod event;
@@ -15,20 +14,21 @@ mod generator;
 mod history;
 mod prepare;
 mod prompt;
+mod render;
 mod reply;
 mod request;
 mod sampling;
 mod served_model;
 #[cfg(test)]
 mod tests;
+mod token_filter;
 mod tools;
-mod workers;
 
 pub use event::{ChoiceEnd, EndReason, ReplyEvent, TokenEvents, Usage};
 pub use generator::Generator;
 pub use reply::Reply;
-pub use request::{Arrival, Constraint, Conversation, GenerateRequest, Input, StopSpec};
+pub use request::{Constraint, Conversation, ConversationEnd, GenerateRequest, Input, StopSpec};
 pub use sampling::SamplingSpec;
 pub use served_model::ServedModel;
+pub use token_filter::TokenFilterSpec;
 pub use tools::{ToolChoice, Tools};
-pub use workers::Workload;

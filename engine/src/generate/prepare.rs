@@ -1,22 +1,23 @@
 //! Checks a request against the model and the limits, and makes a runner request for each of its choices.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use inflight_protocol::limits::{MAX_CHOICES_PER_CALL, MAX_CHOICES_PER_PROMPT};
 use inflight_serving::ApiError;
 use tokio_util::sync::CancellationToken;
 
-use super::checks::{count_within, in_one_call, known_tokens, refused, within};
 use super::choice::{ChoiceReader, Echo};
 use super::prompt::{PromptOptions, Prompts};
-use super::{Arrival, Constraint, GenerateRequest, Generator, Input, StopSpec};
-use crate::cli::SchedulingPolicy;
+use super::tools::refused;
+use super::{Constraint, GenerateRequest, Generator, Input, StopSpec};
 use crate::constraint::Grammar;
+use crate::frontend::checks::{count_within, in_one_call, known_tokens, within};
+use crate::frontend::{Arrival, Truncation};
 use crate::parsers::{CallParser, ReplyParser, Thinking};
 use crate::runner::{Request, StopConditions, StopStrings};
 use crate::sampler::{PromptEdits, SamplingParams};
-use crate::telemetry::CallInfo;
+use crate::telemetry::{CallInfo, SamplingInfo};
+use crate::text::{Cut, TruncationSide};
 
 const MAX_STOPS: usize = 256;
 const MAX_STOP_BYTES: usize = 1024;
@@ -50,14 +51,14 @@ impl Generator {
         let num_choices = request.num_choices();
         let (grammar, calls) = self.grammar_and_calls(request.constraint, &request.input)?;
         let sampling = request.sampling.suppressing(&self.model.suppressed_tokens);
-        let sampling = sampling.resolve(&self.model.sampling_defaults, self.model.vocab_size)?;
+        let sampling = sampling.resolve(&self.model.sampling_defaults, self.model.info.vocab_size)?;
+        let filter = request.token_filter.resolve(!grammar.is_empty(), &self.frontend)?;
         let stop = self.stop_conditions(request.stop, request.max_tokens, &request.input)?;
-        if request.priority != 0 && self.options.scheduling_policy != SchedulingPolicy::Priority {
-            return Err(ApiError::invalid("priority", "priority needs a server with --scheduling-policy priority"));
-        }
+        self.frontend.check_priority(request.priority)?;
         // Last, since it is by far the slowest to find a fault.
         let num_echoes = if request.echo { request.n } else { 0 };
-        let options = PromptOptions { add_special_tokens: request.add_special_tokens, num_echoes, client_gone };
+        let cut = request.truncation.map(|truncation| self.cut(truncation, request.max_tokens));
+        let options = PromptOptions { add_special_tokens: request.add_special_tokens, cut, num_echoes, client_gone };
         let prompts = self.prompts(request.input, &options)?;
 
         let is_parsed = !grammar.is_empty() || prompts.thinking != Thinking::Off || !matches!(calls, CallParser::None);
@@ -72,7 +73,7 @@ impl Generator {
             priority: request.priority,
             cache_salt: request.cache_salt.map(|salt| blake3::hash(salt.as_bytes())),
             lora: None,
-            sampling: SamplingParams { num_logprobs: request.num_logprobs, ..sampling },
+            sampling: SamplingParams { num_logprobs: request.num_logprobs, filter, ..sampling },
             stop,
             skip_special_tokens: request.skip_special_tokens,
             markers: if is_parsed { Arc::clone(&self.conventions.markers) } else { Arc::default() },
@@ -92,7 +93,10 @@ impl Generator {
                 is_prompt_only: request.max_tokens == Some(0),
             });
             let conventions = Arc::clone(&self.conventions);
-            let reader = ChoiceReader::new(echo, request.include_reasoning, conventions);
+            let mut reader = ChoiceReader::new(echo, request.include_reasoning, conventions);
+            if request.return_token_ids {
+                reader.return_token_ids(prompt);
+            }
             choices.extend(std::iter::repeat_n(reader, request.n));
         }
         Ok(PreparedRequest {
@@ -118,7 +122,19 @@ impl Generator {
         if request.num_choices() == 0 {
             return Err(ApiError::invalid("prompt", "there is no prompt"));
         }
-        in_one_call("n", request.num_choices(), MAX_CHOICES_PER_CALL.min(self.queue_limits().sequences), "choices")
+        in_one_call(
+            "n",
+            request.num_choices(),
+            MAX_CHOICES_PER_CALL.min(self.frontend.queue_limits().sequences),
+            "choices",
+        )
+    }
+
+    /// To fit, a prompt must leave room for `max_tokens`, or else for one token.
+    fn cut(&self, truncation: Truncation, max_tokens: Option<usize>) -> Cut {
+        let context = self.engine.limits.max_model_len;
+        let wanted = truncation.max_tokens.unwrap_or(context - max_tokens.unwrap_or(1));
+        Cut { max_tokens: wanted.min(context - 1).max(1), side: truncation.side.unwrap_or(TruncationSide::Left) }
     }
 
     /// What the whole reply is held to, and how its calls are read.
@@ -154,7 +170,7 @@ impl Generator {
         if stop.tokens.len() > MAX_STOPS {
             return Err(ApiError::invalid("stop_token_ids", format!("stop_token_ids takes at most {MAX_STOPS} ids")));
         }
-        known_tokens("stop_token_ids", stop.tokens.iter().copied(), self.model.vocab_size)?;
+        known_tokens("stop_token_ids", stop.tokens.iter().copied(), self.model.info.vocab_size)?;
 
         let max_tokens = max_tokens.or(self.model.default_max_tokens).unwrap_or(self.engine.limits.max_model_len);
         // Echoing alone still takes one step.
@@ -170,21 +186,14 @@ impl Generator {
     }
 
     fn call_info(&self, arrival: Arrival, lora: Option<String>, n: usize, sampling: &SamplingParams) -> CallInfo {
-        CallInfo {
-            arrived_at: SystemTime::now() - (self.engine.clock.now() - arrival.time),
-            waited: arrival.waited,
-            trace_headers: arrival.trace_headers,
-            lora,
-            n,
-            temperature: sampling.temperature,
-            top_p: sampling.top_p,
-        }
+        let sampling = SamplingInfo { n, temperature: sampling.temperature, top_p: sampling.top_p };
+        CallInfo { lora, sampling: Some(sampling), ..arrival.into_call_info(self.engine.status.clock.now()) }
     }
 
     /// Comes before anything is copied for each choice. A call that even an empty queue would refuse gets a 400 here,
     /// so that it is not retried.
     fn check_size(&self, common: &Request, prompts: &Prompts, n: usize) -> Result<(), ApiError> {
-        let queue = self.queue_limits();
+        let queue = self.frontend.queue_limits();
         let num_choices = n * prompts.tokens.len();
         let prompt_tokens = n * prompts.num_tokens();
         let reply_tokens: usize = prompts.tokens.iter().map(|prompt| n * self.reply_length(common, prompt)).sum();

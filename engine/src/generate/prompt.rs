@@ -3,16 +3,14 @@
 use std::sync::Arc;
 
 use inflight_serving::ApiError;
-use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use super::checks::{in_one_call, known_tokens};
-use super::{Conversation, Generator, Input};
+use super::render::Rendered;
+use super::{Generator, Input};
+use crate::frontend::checks::{in_one_call, known_tokens};
 use crate::parsers::Thinking;
+use crate::text::Cut;
 
-/// Four times what prose and code take.
-const MAX_BYTES_PER_TOKEN: usize = 16;
-const ALWAYS_TOKENIZED_BYTES: usize = 512 << 10;
 /// A prompt with more bytes than this for each token of the context is first measured in pieces.
 const USUAL_BYTES_PER_TOKEN: usize = 6;
 const PIECE_BYTES: usize = 16 << 10;
@@ -21,6 +19,7 @@ const MAX_ECHOED_BYTES: usize = 16 << 20;
 
 pub struct PromptOptions<'a> {
     pub add_special_tokens: bool,
+    pub cut: Option<Cut>,
     /// How many replies begin with each prompt: none without `echo`.
     pub num_echoes: usize,
     pub client_gone: &'a CancellationToken,
@@ -49,20 +48,23 @@ impl Generator {
         let mut tokens = Vec::new();
         match input {
             Input::Conversation(conversation) => {
-                let text = self.render(conversation)?;
-                let thinking =
-                    self.conventions.reasoning_format.map_or(Thinking::Off, |format| Thinking::after(&text, format));
+                let Rendered { text, thinking } = self.render(conversation)?;
                 tokens.push(self.encode_prompt("messages", &text, options)?);
                 return Ok(Prompts { param: "messages", tokens, echoed_texts: None, thinking });
             }
             Input::Texts(texts) => {
                 for text in texts {
-                    tokens.push(self.encode_prompt("prompt", &text, options)?);
-                    echoes.add(|| text)?;
+                    let prompt = self.encode_prompt("prompt", &text, options)?;
+                    let was_cut = options.cut.is_some_and(|cut| prompt.len() == cut.max_tokens);
+                    echoes.add(|| if was_cut { self.engine.tokenizer.decode(&prompt, true) } else { text })?;
+                    tokens.push(prompt);
                 }
             }
             Input::Tokens(prompts) => {
-                for prompt in prompts {
+                for mut prompt in prompts {
+                    if let Some(cut) = options.cut {
+                        cut.apply(&mut prompt);
+                    }
                     self.check_prompt("prompt", &prompt)?;
                     echoes.add(|| self.engine.tokenizer.decode(&prompt, false))?;
                     tokens.push(prompt);
@@ -77,8 +79,14 @@ impl Generator {
         if options.client_gone.is_cancelled() {
             return Err(ApiError::unavailable("the client has gone"));
         }
-        self.refuse_if_far_too_long(param, text)?;
-        let tokens = self.encode(param, text, options.add_special_tokens)?;
+        let text = match options.cut {
+            Some(cut) => cut.kept_end(text, self.frontend.max_tokenized_bytes()),
+            None => self.refuse_if_far_too_long(param, text).map(|()| text)?,
+        };
+        let mut tokens = self.frontend.encode(param, text, options.add_special_tokens)?;
+        if let Some(cut) = options.cut {
+            cut.apply(&mut tokens);
+        }
         self.check_prompt(param, &tokens)?;
         Ok(tokens)
     }
@@ -93,64 +101,24 @@ impl Generator {
         let mut num_tokens = 0;
         while !text.is_empty() {
             let (piece, rest) = text.split_at(text.floor_char_boundary(PIECE_BYTES));
-            num_tokens += self.encode(param, piece, false)?.len();
+            num_tokens += self.frontend.encode(param, piece, false)?.len();
             if num_tokens > 2 * context {
-                return Err(self.too_long(&format!("more than {num_tokens} tokens")));
+                return Err(self.frontend.too_long(&format!("more than {num_tokens} tokens")));
             }
             text = rest;
         }
         Ok(())
     }
 
-    /// Through the chat template.
-    pub(crate) fn render(&self, conversation: Conversation) -> Result<String, ApiError> {
-        let Conversation { messages, mut tools, add_generation_prompt, template_variables } = conversation;
-        self.conventions.complete_tools(&mut tools.described);
-        let callable = if tools.may_be_called() { &tools.described[..] } else { &[] };
-        let has_tools = !tools.described.is_empty();
-        let mut variables = self.model.template_variables.clone();
-        variables.extend(template_variables);
-        variables.insert("messages".into(), self.conventions.adapt(messages, has_tools, callable).into());
-        variables.insert("add_generation_prompt".into(), add_generation_prompt.into());
-        // transformers passes these as None, and templates test them with `is not none`.
-        let tools = if has_tools { tools.described.into() } else { Value::Null };
-        variables.insert("tools".into(), tools);
-        variables.insert("documents".into(), Value::Null);
-
-        let template =
-            self.model.chat_template.as_ref().map_err(|cause| ApiError::invalid("messages", cause.clone()))?;
-        template.select(has_tools).render(&variables).map_err(|error| ApiError::invalid("messages", error.to_string()))
-    }
-
-    /// Tokenizes a text, unless it is far beyond any context. Tokenizing can take 400 times a text's size in memory.
-    pub(crate) fn encode(&self, param: &str, text: &str, add_special_tokens: bool) -> Result<Vec<u32>, ApiError> {
-        let limit = (self.engine.limits.max_model_len * MAX_BYTES_PER_TOKEN).max(ALWAYS_TOKENIZED_BYTES);
-        if text.len() > limit {
-            return Err(self.too_long(&format!("{} bytes, of which {limit} could be tokenized", text.len())));
-        }
-        let tokens = self.engine.tokenizer.encode(text, add_special_tokens);
-        tokens.map_err(|error| ApiError::invalid(param, format!("cannot tokenize: {error}")))
-    }
-
     fn check_prompt(&self, param: &str, prompt: &[u32]) -> Result<(), ApiError> {
         if prompt.is_empty() {
             return Err(ApiError::invalid(param, "the prompt is empty"));
         }
-        known_tokens(param, prompt.iter().copied(), self.model.vocab_size)?;
+        known_tokens(param, prompt.iter().copied(), self.model.info.vocab_size)?;
         if prompt.len() >= self.engine.limits.max_model_len {
-            return Err(self.too_long(&format!("{} tokens", prompt.len())));
+            return Err(self.frontend.too_long(&format!("{} tokens", prompt.len())));
         }
         Ok(())
-    }
-
-    fn too_long(&self, size: &str) -> ApiError {
-        // Client libraries recognise this error by the words "maximum context length".
-        let message = format!(
-            "the prompt has {size}; this model's maximum context length is {} tokens, the reply included \
-             (--max-model-len)",
-            self.engine.limits.max_model_len
-        );
-        ApiError::invalid("input_tokens", message).because("the prompt is longer than the context")
     }
 }
 

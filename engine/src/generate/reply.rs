@@ -7,7 +7,7 @@ use inflight_serving::ApiError;
 
 use super::choice::ChoiceReader;
 use super::{Generator, TokenEvents, Usage};
-use crate::runner::{Event, Failure, Generation};
+use crate::runner::{Event, Generation};
 
 /// Dropping it cancels what has not ended.
 pub struct Reply {
@@ -53,16 +53,8 @@ impl Reply {
         if self.num_open_choices == 0 {
             return Ok(None);
         }
-        let Event { index, output } = self.next_event().await?;
-        let output = output.map_err(|failure| match failure {
-            Failure::Model(cause) => ApiError::internal(cause),
-            Failure::NotFinite => ApiError::request_failed(
-                "the model's scores for this request are not finite numbers; the weights of one of its tokens may be damaged",
-            ),
-            Failure::Constraint(cause) => {
-                ApiError::invalid("structured_outputs", format!("the reply's constraint cannot be followed: {cause}"))
-            }
-        })?;
+        let Event { index, output } = self.generator.frontend.wait_for_runner(self.generation.next()).await?;
+        let output = output?;
         if let Some(ending) = &output.ending {
             self.num_open_choices -= 1;
             if index.is_multiple_of(self.choices_per_prompt) {
@@ -75,16 +67,6 @@ impl Reply {
         let events = choice.read(output);
         self.completion_tokens += choice.num_tokens - tokens_before;
         Ok(Some(TokenEvents { choice: index, events, usage: self.usage(), is_last: self.num_open_choices == 0 }))
-    }
-
-    async fn next_event(&mut self) -> Result<Event, ApiError> {
-        tokio::select! {
-            biased;
-            event = self.generation.next() => event.ok_or_else(|| ApiError::internal("the engine has stopped")),
-            () = self.generator.drain_timed_out.cancelled() => {
-                Err(ApiError::unavailable("this server shut down before the reply was complete"))
-            }
-        }
     }
 
     fn usage(&self) -> Usage {
@@ -100,7 +82,7 @@ impl Drop for Reply {
     fn drop(&mut self) {
         for choices in self.choices.chunks(self.choices_per_prompt) {
             let longest = choices.iter().map(|choice| choice.num_tokens).max().unwrap_or(0);
-            self.generator.engine.metrics.calls.record_prompt_answered(choices.len(), longest);
+            self.generator.engine.status.metrics.calls.record_prompt_answered(choices.len(), longest);
         }
     }
 }

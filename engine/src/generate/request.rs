@@ -1,11 +1,10 @@
 //! What every API's request becomes.
 
-use std::time::{Duration, Instant};
-
 use serde_json::{Map, Value};
 
-use super::{SamplingSpec, Tools};
+use super::{SamplingSpec, TokenFilterSpec, Tools};
 use crate::constraint::Shape;
+use crate::frontend::Truncation;
 
 /// Every value is checked when this is prepared. An adapter checks one first if its error should have another name.
 pub struct GenerateRequest {
@@ -15,6 +14,8 @@ pub struct GenerateRequest {
     pub lora: Option<String>,
     pub input: Input,
     pub add_special_tokens: bool,
+    /// By default a prompt's start is what is cut.
+    pub truncation: Option<Truncation>,
     /// Choices for each prompt.
     pub n: usize,
     pub seed: Option<u64>,
@@ -23,12 +24,14 @@ pub struct GenerateRequest {
     pub max_tokens: Option<usize>,
     pub stop: StopSpec,
     pub constraint: Option<Constraint>,
+    pub token_filter: TokenFilterSpec,
     /// Asks for each token's log-probability, with this many of the likeliest.
     pub num_logprobs: Option<usize>,
     /// The same for the prompt's tokens.
     pub prompt_logprobs: Option<usize>,
     /// Each choice begins with its prompt, unless that is a conversation.
     pub echo: bool,
+    pub return_token_ids: bool,
     pub skip_special_tokens: bool,
     pub include_reasoning: bool,
     /// Lower runs first.
@@ -45,15 +48,18 @@ impl GenerateRequest {
             // A chat template writes them itself.
             add_special_tokens: !matches!(input, Input::Conversation(_)),
             input,
+            truncation: None,
             n: 1,
             seed: None,
             sampling: SamplingSpec::default(),
             max_tokens: None,
             stop: StopSpec::default(),
             constraint: None,
+            token_filter: TokenFilterSpec::default(),
             num_logprobs: None,
             prompt_logprobs: None,
             echo: false,
+            return_token_ids: false,
             skip_special_tokens: true,
             include_reasoning: true,
             priority: 0,
@@ -84,9 +90,19 @@ pub struct Conversation {
     /// and a `content` that are strings, and there is at least one.
     pub messages: Vec<Value>,
     pub tools: Tools,
-    pub add_generation_prompt: bool,
+    pub end: ConversationEnd,
     /// Further variables for the chat template.
     pub template_variables: Map<String, Value>,
+}
+
+/// Where a conversation's prompt stops.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ConversationEnd {
+    /// At the start of the assistant's next turn.
+    GenerationPrompt,
+    AfterFinalMessage,
+    /// After the last character of its content, which the reply continues.
+    WithinFinalMessage,
 }
 
 #[derive(Default)]
@@ -105,14 +121,4 @@ pub struct Constraint {
     /// The parameter that gave it, for errors.
     pub param: &'static str,
     pub shape: Shape,
-}
-
-/// How a request reached the engine.
-#[derive(Clone)]
-pub struct Arrival {
-    pub time: Instant,
-    /// At the gateway, before that.
-    pub waited: Duration,
-    /// The `traceparent` and `tracestate` headers, where the caller sent them.
-    pub trace_headers: Vec<(String, String)>,
 }

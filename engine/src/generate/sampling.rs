@@ -7,7 +7,7 @@ use inflight_serving::ApiError;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
-use super::checks::{known_tokens, within};
+use crate::frontend::checks::{known_tokens, within};
 use crate::sampler::SamplingParams;
 
 /// Beyond these a penalised logit could overflow.
@@ -80,6 +80,7 @@ impl SamplingSpec {
             frequency_penalty: within("frequency_penalty", frequency_penalty, -2.0..=2.0)?,
             repetition_penalty: within("repetition_penalty", repetition_penalty, REPETITION_PENALTIES)?,
             logit_bias: biases.collect(),
+            filter: Default::default(),
             seed: 0,
             num_logprobs: None,
         })

@@ -1,18 +1,15 @@
-//! What requests need to know of the model.
+//! What requests need to know of a model that generates.
 
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
 use super::SamplingSpec;
+use crate::frontend::ModelInfo;
 use crate::text::ChatTemplate;
 
 pub struct ServedModel {
-    /// Requests may use any. Replies and metrics carry the first.
-    pub names: Vec<String>,
-    /// The hub id, folder or bucket's URL.
-    pub root: String,
-    pub vocab_size: usize,
+    pub info: ModelInfo,
     /// The model is not meant to write these, such as the tokens that stand for an image.
     pub suppressed_tokens: Vec<u32>,
     pub end_tokens: Arc<[u32]>,

@@ -3,8 +3,7 @@
 use inflight_serving::ApiError;
 use serde_json::Value;
 
-use super::checks::refused;
-use crate::constraint::{Grammar, Tool};
+use crate::constraint::{Grammar, Refusal, Tool};
 use crate::parsers::functions::Function;
 use crate::parsers::{AutoCalls, CallParser, Delivery, NamedCall, ToolFormat};
 
@@ -89,4 +88,8 @@ impl Tools {
             .map(|tool| (tool.name.clone(), Function::new(&tool.schema, are_all_constrained || tool.is_strict)));
         CallParser::Auto(Box::new(AutoCalls::new(format, functions.collect(), self.parallel, delivery)))
     }
+}
+
+pub(super) fn refused(Refusal { param, problem }: Refusal) -> ApiError {
+    ApiError::invalid(&param, format!("{param} cannot be used: {problem}")).because("a constraint cannot be used")
 }

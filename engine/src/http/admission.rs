@@ -8,22 +8,22 @@ use axum::response::Response;
 use inflight_serving::{ApiError, hold_until_sent};
 
 use super::headers;
-use crate::generate::{Arrival, Generator};
+use crate::frontend::{Arrival, Frontend};
 use crate::load::QueueLimit;
 
 /// Gives the request its [`Arrival`], as an extension.
 pub async fn admit(
-    State(generator): State<Arc<Generator>>,
+    State(frontend): State<Arc<Frontend>>,
     mut request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    let engine = &generator.engine;
+    let engine = &frontend.engine;
     if let Some(cause) = engine.failure() {
         return Err(ApiError::unavailable(cause.to_owned()).because("the model has failed"));
     }
     // A full queue is refused before its body is read. Submitting checks again, with the call's real size.
-    if engine.load.read().requests >= generator.queue_limits().sequences {
-        return Err(generator.queue_full(QueueLimit::Sequences));
+    if engine.load.read().requests >= frontend.queue_limits().sequences {
+        return Err(frontend.queue_full(QueueLimit::Sequences));
     }
     let guard = engine.load.accept().ok_or_else(|| ApiError::unavailable("this server is shutting down"))?;
     let arrival = Arrival {

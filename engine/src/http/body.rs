@@ -3,8 +3,6 @@
 use std::io::{Cursor, Write};
 use std::sync::Arc;
 
-use axum::Extension;
-use axum::RequestExt;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, Request};
 use inflight_serving::{ApiError, BodyBudget, Caller};
@@ -14,10 +12,17 @@ use serde_json::Value;
 
 use super::client_timeout;
 use super::value_limit::ValueLimit;
-use crate::generate::{Generator, Workload};
+use crate::frontend::{Frontend, Workload};
 
 const LIGHT_BODY_BYTES: usize = 64 << 10;
 const MAX_PROBLEM_BYTES: usize = 1000;
+
+/// An extension of every request, so that a route can read its body whatever its own state is.
+#[derive(Clone)]
+pub(super) struct BodyReader {
+    pub budget: Arc<BodyBudget>,
+    pub frontend: Arc<Frontend>,
+}
 
 /// A body that has arrived. It counts against the server's budget until it is dropped.
 pub struct RawBody {
@@ -25,14 +30,15 @@ pub struct RawBody {
     caller: Caller,
 }
 
-impl FromRequest<Arc<Generator>> for RawBody {
+impl<S: Sync> FromRequest<S> for RawBody {
     type Rejection = ApiError;
 
-    async fn from_request(mut request: Request, generator: &Arc<Generator>) -> Result<Self, ApiError> {
-        let Extension(budget): Extension<Arc<BodyBudget>> =
-            request.extract_parts().await.map_err(|_| ApiError::internal("the route has no budget for bodies"))?;
-        let options = &generator.options;
-        let caller = if generator.api_keys.admit(request.headers()) { Caller::Authorized } else { Caller::Anonymous };
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+        let reader = request.extensions().get::<BodyReader>().cloned();
+        let BodyReader { budget, frontend } =
+            reader.ok_or_else(|| ApiError::internal("the route cannot read bodies"))?;
+        let options = &frontend.options;
+        let caller = if frontend.api_keys.admit(request.headers()) { Caller::Authorized } else { Caller::Anonymous };
         let bytes = budget.read(request.into_body(), caller, client_timeout(options)).await?;
         Ok(Self { bytes, caller })
     }

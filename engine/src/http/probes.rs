@@ -10,21 +10,21 @@ use inflight_protocol::EngineLoad;
 use inflight_serving::{ApiError, exposition};
 use serde::{Deserialize, Serialize};
 
-use crate::generate::Generator;
+use crate::frontend::Frontend;
 
-pub async fn health(State(generator): State<Arc<Generator>>) -> Result<(), ApiError> {
-    match generator.engine.failure() {
+pub async fn health(State(frontend): State<Arc<Frontend>>) -> Result<(), ApiError> {
+    match frontend.engine.failure() {
         None => Ok(()),
         Some(cause) => Err(ApiError::unavailable(cause.to_owned())),
     }
 }
 
 /// Being busy never fails this: Kubernetes removes unready pods first, and a busy pod is the one to keep.
-pub async fn ready(State(generator): State<Arc<Generator>>) -> Result<(), ApiError> {
-    if generator.engine.load.read().draining {
+pub async fn ready(State(frontend): State<Arc<Frontend>>) -> Result<(), ApiError> {
+    if frontend.engine.load.read().draining {
         return Err(ApiError::unavailable("this server is shutting down"));
     }
-    health(State(generator)).await
+    health(State(frontend)).await
 }
 
 #[derive(Deserialize)]
@@ -34,21 +34,21 @@ pub struct LoadQuery {
 }
 
 pub async fn load(
-    State(generator): State<Arc<Generator>>,
+    State(frontend): State<Arc<Frontend>>,
     query: Result<Query<LoadQuery>, QueryRejection>,
 ) -> Result<Json<EngineLoad>, ApiError> {
     let query = query.map_err(|rejection| ApiError::status(rejection.status(), rejection.body_text()))?;
     let mut load = EngineLoad {
-        key_changes: generator.api_keys.num_changes(),
-        adapter_changes: generator.loras.num_changes(),
-        adapter_list_version: generator.loras.list_version(),
-        ..generator.engine.load.read()
+        key_changes: frontend.api_keys.num_changes(),
+        adapter_changes: frontend.loras.num_changes(),
+        adapter_list_version: frontend.loras.list_version(),
+        ..frontend.engine.load.read()
     };
     if is_asked("latency", query.latency.as_deref())? {
-        load.latency = Some(generator.engine.metrics.latencies());
+        load.latency = Some(frontend.engine.metrics.latencies());
     }
     if is_asked("adapters", query.adapters.as_deref())? {
-        let reports = generator.loras.reports();
+        let reports = frontend.loras.reports();
         load.adapter_list_version = reports.adapter_list_version;
         load.adapters = Some(reports.adapters);
     }
@@ -63,8 +63,8 @@ fn is_asked(param: &str, value: Option<&str>) -> Result<bool, ApiError> {
     }
 }
 
-pub async fn metrics(State(generator): State<Arc<Generator>>) -> Response {
-    exposition(generator.engine.metrics.render(&generator.engine.load))
+pub async fn metrics(State(frontend): State<Arc<Frontend>>) -> Response {
+    exposition(frontend.engine.metrics.render(&frontend.engine.load))
 }
 
 #[derive(Serialize)]

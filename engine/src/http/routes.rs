@@ -8,11 +8,12 @@ use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::routing::{MethodRouter, get};
 use axum::{Extension, Router};
-use inflight_serving::{ApiError, BodyBudget, log_refusals};
+use inflight_serving::{ApiError, BodyBudget, format_errors, log_refusals};
 use tower_http::cors::{AllowHeaders, CorsLayer};
 
+use super::body::BodyReader;
 use super::{admission, auth, headers, probes};
-use crate::generate::Generator;
+use crate::frontend::Frontend;
 
 /// What stands before a route.
 #[derive(Clone, Copy)]
@@ -27,16 +28,16 @@ pub enum Access {
 pub struct ApiRoute {
     path: &'static str,
     access: Access,
-    handler: MethodRouter<Arc<Generator>>,
+    handler: MethodRouter<Arc<Frontend>>,
 }
 
 impl ApiRoute {
-    pub fn new(path: &'static str, access: Access, handler: MethodRouter<Arc<Generator>>) -> Self {
+    pub fn new(path: &'static str, access: Access, handler: MethodRouter<Arc<Frontend>>) -> Self {
         Self { path, access, handler }
     }
 }
 
-pub fn router(generator: &Arc<Generator>, api_routes: Vec<ApiRoute>, budget: Arc<BodyBudget>) -> Result<Router> {
+pub fn router(frontend: &Arc<Frontend>, api_routes: Vec<ApiRoute>, budget: Arc<BodyBudget>) -> Result<Router> {
     let mut keyed = Router::new();
     let mut open = Router::new();
     let probes = Router::new()
@@ -51,29 +52,30 @@ pub fn router(generator: &Arc<Generator>, api_routes: Vec<ApiRoute>, budget: Arc
             Access::Open => open = open.route(path, handler),
             Access::Key => keyed = keyed.route(path, handler),
             Access::Inference => {
-                let counted = from_fn_with_state(Arc::clone(generator), admission::admit);
+                let counted = from_fn_with_state(Arc::clone(frontend), admission::admit);
                 keyed = keyed.route(path, handler.route_layer(counted));
             }
         }
     }
     let mut routes = keyed
-        .route_layer(from_fn_with_state(Arc::clone(generator), auth::require_key))
+        .route_layer(from_fn_with_state(Arc::clone(frontend), auth::require_key))
         .merge(open)
         .method_not_allowed_fallback(wrong_method)
         .route_layer(from_fn(log_refusals))
         // A probe's 503 is an answer, and no refusal.
         .merge(probes.method_not_allowed_fallback(wrong_method));
 
-    let options = &generator.options;
+    let options = &frontend.options;
     let prefix = options.root_path.as_deref().unwrap_or_default();
     if !prefix.is_empty() {
         routes = routes.clone().nest(&format!("/{prefix}"), routes);
     }
-    routes = routes.fallback(no_route.layer(from_fn(log_refusals)));
+    routes = routes.fallback(no_route.layer(from_fn(log_refusals))).layer(from_fn(format_errors));
     if options.enable_request_id_headers {
         routes = routes.layer(from_fn(headers::return_request_id));
     }
-    Ok(routes.layer(cors(&options.allowed_origins)?).layer(Extension(budget)).with_state(Arc::clone(generator)))
+    let body_reader = Extension(BodyReader { budget, frontend: Arc::clone(frontend) });
+    Ok(routes.layer(cors(&options.allowed_origins)?).layer(body_reader).with_state(Arc::clone(frontend)))
 }
 
 async fn no_route(method: Method, uri: Uri) -> ApiError {

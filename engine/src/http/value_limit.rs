@@ -26,6 +26,11 @@ struct TokenFields<'a> {
     tokens: Option<&'a RawValue>,
     #[serde(borrow)]
     logit_bias: Option<&'a RawValue>,
+    #[serde(borrow)]
+    allowed_token_ids: Option<&'a RawValue>,
+    /// Unless it has objects: the items of a response are read into trees.
+    #[serde(borrow)]
+    input: Option<&'a RawValue>,
 }
 
 impl ValueLimit {
@@ -33,8 +38,10 @@ impl ValueLimit {
         let limit =
             Self { limit: VALUES_IN_ANY_BODY + json.len() / BYTES_FOR_EACH_FURTHER_VALUE, num_counted: 0.into() };
         // A body that is not JSON gets its error later.
-        let TokenFields { prompt, tokens, logit_bias } = serde_json::from_str(json).unwrap_or_default();
-        let token_fields = [prompt, tokens, logit_bias].into_iter().flatten();
+        let fields: TokenFields = serde_json::from_str(json).unwrap_or_default();
+        let input = fields.input.filter(|input| !input.get().contains('{'));
+        let token_fields =
+            [fields.prompt, fields.tokens, fields.logit_bias, fields.allowed_token_ids, input].into_iter().flatten();
         let num_exempt: usize = token_fields.map(|field| count_inner_values(field.get())).sum();
         limit.add(count_inner_values(json) - num_exempt)?;
         Ok(limit)

@@ -35,7 +35,6 @@ impl LoraRegistry {
     }
 
     fn apply(self: &Arc<Self>, list: &AdapterList) {
-        let Some(loader) = &self.loader else { return };
         self.change(|state| {
             state.list_version = Some(list.version);
             let is_still_listed = |name: &String| list.adapters.iter().any(|listed| listed.name == *name);
@@ -46,10 +45,17 @@ impl LoraRegistry {
                     continue;
                 }
                 let served = earlier.and_then(|entry| entry.served.clone());
-                let loading =
-                    load_until_done(Arc::downgrade(self), Arc::clone(loader), source.clone(), served.is_some());
-                let origin = Origin::List { _task: AbortOnDropHandle::new(tokio::spawn(loading)) };
-                let entry = Entry { source: source.clone(), served, outcome: Outcome::Pending, origin };
+                let start_loading = |loader: &Arc<LoraLoader>| {
+                    let loading =
+                        load_until_done(Arc::downgrade(self), Arc::clone(loader), source.clone(), served.is_some());
+                    AbortOnDropHandle::new(tokio::spawn(loading))
+                };
+                let task = self.loader.as_ref().map(start_loading);
+                let outcome = match task {
+                    Some(_) => Outcome::Pending,
+                    None => Outcome::Failed("a model that embeds or ranks takes no adapters".into()),
+                };
+                let entry = Entry { source: source.clone(), served, outcome, origin: Origin::List { _task: task } };
                 state.entries.insert(source.name.clone(), entry);
             }
         });

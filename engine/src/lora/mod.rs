@@ -52,7 +52,7 @@ enum Origin {
     FlagOrRoute,
     /// Dropping the entry ends the task that loads it.
     List {
-        _task: AbortOnDropHandle<()>,
+        _task: Option<AbortOnDropHandle<()>>,
     },
 }
 
@@ -146,7 +146,11 @@ impl LoraRegistry {
 
     /// It changes whenever [`LoraRegistry::reports`] do.
     pub fn num_changes(&self) -> Option<u32> {
-        Some(self.loader.as_ref()?.slots.num_changes().wrapping_add(self.state.borrow().num_changes))
+        let state = self.state.borrow();
+        match &self.loader {
+            Some(loader) => Some(loader.slots.num_changes().wrapping_add(state.num_changes)),
+            None => state.list_version.map(|_| state.num_changes),
+        }
     }
 
     pub fn reports(&self) -> AdapterReports {

@@ -25,6 +25,8 @@ pub struct ModelConfig {
     /// When it is tied, the name under which a checkpoint may have it nonetheless.
     pub tied_lm_head: Option<LinearSpec>,
     pub logit_softcap: Option<f32>,
+    /// False if it is served for embeddings.
+    pub has_logits: bool,
     /// Pieces of the names that published checkpoints have, each with the piece that the descriptions have in its place.
     pub renames: &'static [(&'static str, &'static str)],
     pub quantization: Option<Arc<Quantization>>,
@@ -85,6 +87,10 @@ impl ModelConfig {
         Ok(config)
     }
 
+    pub fn without_logits(self) -> Self {
+        Self { has_logits: false, lm_head: None, logit_softcap: None, ..self }
+    }
+
     pub fn operations(&self) -> impl Iterator<Item = &OperationSpec> {
         self.layers.iter().flat_map(LayerSpec::sublayers).map(|sublayer| &sublayer.operation)
     }
@@ -138,14 +144,9 @@ impl ModelConfig {
         Cpu::ensure_is_supported(&self.kv_layout(), self.state_shapes()).map_err(unsupported)
     }
 
-    /// Needs no GPU and no weights.
-    pub fn ensure_gpu_has_kernels(&self) -> Result<()> {
-        for set in self.kernel_sets(None) {
-            if let Err(error) = set.ensure_is_supported() {
-                return Err(unsupported(format!("{error} (--device cpu serves without the GPU)")));
-            }
-        }
-        Ok(())
+    /// The `quant_method` of a quantized checkpoint.
+    pub fn stored_method(&self) -> Option<&'static str> {
+        self.quantization.as_ref().map(|quantization| quantization.method)
     }
 
     /// The numbers in the layers' matrices, if each layer uses as many experts as `experts_used` says.

@@ -17,7 +17,7 @@ use super::unsupported::{refuse_unless, unsupported};
 const MAX_POSITIONS: usize = 1 << 30;
 /// Beyond any real model, and low enough that a product of sizes does not overflow.
 const MAX_SIZE: usize = 1 << 20;
-const MAX_LAYERS: usize = 1 << 10;
+pub const MAX_LAYERS: usize = 1 << 10;
 const TOO_LARGE: &str = "one of its sizes is larger than any model's";
 
 /// Reads the keys that `T` names. An error names the key at fault.

@@ -1,6 +1,6 @@
 //! The forward pass, written once for every backend.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use inflight_kernels::Precision::{Half, Single};
 use inflight_kernels::{Backend, Batch, CacheSlots, Choice, Error, KvLayout, Norm, Picks, StateSlots, Update};
 
@@ -44,7 +44,7 @@ pub enum NoRoomFor {
 
 impl NoRoomFor {
     /// The backend's own error gives the size of the one allocation that failed, which says little.
-    fn if_out_of_memory(self, error: Error) -> anyhow::Error {
+    pub(super) fn if_out_of_memory(self, error: Error) -> anyhow::Error {
         match error {
             Error::OutOfMemory { .. } => self.into(),
             other => other.into(),
@@ -92,7 +92,8 @@ struct Buffers<B: Backend> {
     update: B::Buffer,
     /// The rows of `normed` whose logits are wanted.
     scored: B::Buffer,
-    logits: B::Buffer,
+    /// `None` if the model is served for embeddings.
+    logits: Option<B::Buffer>,
 }
 
 impl<B: Backend> Model<B> {
@@ -121,6 +122,7 @@ impl<B: Backend> Model<B> {
         device.add_norm(residual, last_update, Some(&self.final_norm), normed)?;
 
         device.gather(normed, scored)?;
+        let Some(logits) = logits else { return Ok(()) };
         device.linear(scored, self.lm_head.as_ref().unwrap_or(&self.embedding.table), logits)?;
         if let Some(cap) = self.logit_softcap {
             device.softcap(cap, logits)?;
@@ -212,6 +214,7 @@ impl<B: Backend> Buffers<B> {
         limits: DecoderLimits,
     ) -> inflight_kernels::Result<Self> {
         let activations = || backend.buffer(limits.max_rows, config.hidden_size, Half);
+        let logits = || backend.buffer(limits.max_scored_rows, config.vocab_size, Single);
         let has_per_layer_inputs = config.layers.iter().any(|layer| layer.per_layer_input.is_some());
         Ok(Self {
             residual: backend.buffer(limits.max_rows, config.hidden_size, Single)?,
@@ -220,7 +223,7 @@ impl<B: Backend> Buffers<B> {
             scratch: scratch.allocate(backend, limits.max_rows)?,
             update: activations()?,
             scored: backend.buffer(limits.max_scored_rows, config.hidden_size, Half)?,
-            logits: backend.buffer(limits.max_scored_rows, config.vocab_size, Single)?,
+            logits: if config.has_logits { Some(logits()?) } else { None },
         })
     }
 }
@@ -251,11 +254,16 @@ impl<B: Backend> Executor for Decoder<B> {
     }
 
     fn start_pick(&mut self, choices: &[Choice]) -> Result<()> {
-        Ok(self.backend.start_pick(&mut self.model.buffers.logits, choices)?)
+        let logits = self.model.buffers.logits.as_mut().context("the model was loaded without its logits")?;
+        Ok(self.backend.start_pick(logits, choices)?)
     }
 
     fn finish_pick(&mut self) -> Result<Picks> {
         Ok(self.backend.finish_pick()?)
+    }
+
+    fn read_final_states(&mut self) -> Result<Vec<f32>> {
+        Ok(self.backend.read(&self.model.buffers.scored)?)
     }
 }
 
@@ -284,7 +292,7 @@ mod tests {
         let mut batch = Batch { scored_rows: vec![7], ..Batch::default() };
         batch.push(&[3, 14, 15, 9, 26, 5, 35, 8], 0, decoder.cache_slots(&[0], 0, 0));
         decoder.start_forward(&batch).unwrap();
-        decoder.backend.read(&decoder.model.buffers.logits).unwrap()
+        decoder.backend.read(decoder.model.buffers.logits.as_ref().unwrap()).unwrap()
     }
 
     /// The reference sizes its rows as it goes, and the CPU panics on a buffer of the wrong width.

@@ -45,10 +45,32 @@ pub trait Executor: Send {
 
     fn finish_pick(&mut self) -> Result<Picks>;
 
+    /// In place of a pick, for a model without logits: waits for the final state of each scored row.
+    fn read_final_states(&mut self) -> Result<Vec<f32>> {
+        bail!("this model gives no embeddings")
+    }
+
     /// One whole step, with nothing done meanwhile.
     fn execute(&mut self, batch: &Batch, choices: &[Choice]) -> Result<Vec<Pick>> {
         self.start_forward(batch)?;
         self.start_pick(choices)?;
         Ok(self.finish_pick()?.all_finite()?)
     }
+}
+
+/// One text, or a pair that is to be scored.
+#[derive(Clone, Debug, Default)]
+pub struct PoolingInput {
+    /// At least one, and no more than the context.
+    pub tokens: Vec<u32>,
+    /// Where the tokens of the second type begin, if it has any.
+    pub second_text_start: Option<usize>,
+}
+
+/// A model that makes one vector of each input: its embedding before that is normalised, or a classifier's one logit.
+///
+/// Any error means that the model can serve no more.
+pub trait PoolingExecutor: Send {
+    /// There is one input, or they are within `max_num_batched_tokens` together.
+    fn pool(&mut self, inputs: Vec<PoolingInput>) -> Result<Vec<Vec<f32>>>;
 }

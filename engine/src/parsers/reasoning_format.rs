@@ -57,6 +57,21 @@ pub enum Thinking {
 }
 
 impl Thinking {
+    /// After `content`, with which the reply's own message begins.
+    pub fn within(content: &str, format: ReasoningFormat) -> Self {
+        let [opening, closing] = format.tags();
+        if format == ReasoningFormat::Harmony {
+            // The template has already opened the channel of the answer.
+            Self::Off
+        } else if content.trim().is_empty() {
+            Self::Possible(format)
+        } else if content.rfind(opening) > content.rfind(closing) {
+            Self::Begun(format)
+        } else {
+            Self::Off
+        }
+    }
+
     /// A template may have opened the thought, or closed an empty one to switch it off.
     pub fn after(prompt: &str, format: ReasoningFormat) -> Self {
         let [opening, closing] = format.tags();

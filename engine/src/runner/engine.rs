@@ -1,25 +1,24 @@
 //! The handle to the runner's thread.
 
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::Result;
 use inflight_kernels::BLOCK_TOKENS;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 
 use super::lora::SlotContents;
 use super::sequence::Sequence;
 use super::step_budget::StepBudget;
 use super::thread::{Intake, Runner, Submission};
-use super::{Event, LoraSlotsHandle, Request};
+use super::{EngineStatus, Event, LoraSlotsHandle, Request};
 use crate::clock::Clock;
 use crate::kv::{CacheManager, CacheOptions};
-use crate::load::{LoadCounter, Phase, QueueLimit, QueueLimits, SequenceShare};
+use crate::load::{Phase, QueueLimit, QueueLimits, SequenceShare};
 use crate::model::Executor;
 use crate::scheduler::{Scheduler, SequenceOptions};
-use crate::telemetry::{MetricLabels, Metrics, RecordSink};
+use crate::telemetry::{MetricLabels, RecordSink};
 use crate::text::Tokenizer;
 
 #[derive(Clone, Copy, Debug)]
@@ -47,31 +46,26 @@ pub struct EngineParts {
 /// The thread stops when this is dropped and its sequences have ended.
 pub struct Engine {
     pub limits: Limits,
-    pub clock: Clock,
     pub tokenizer: Arc<Tokenizer>,
-    pub load: Arc<LoadCounter>,
-    pub metrics: Arc<Metrics>,
+    pub status: EngineStatus,
     intake: mpsc::Sender<Intake>,
     slot_contents: watch::Receiver<SlotContents>,
-    failure: Arc<OnceLock<String>>,
-    stopped: CancellationToken,
 }
 
 impl Engine {
     pub fn start(parts: EngineParts) -> Result<Self> {
         let EngineParts { model_name, executor, tokenizer, limits, clock, sinks } = parts;
-        let load = LoadCounter::new(limits.max_num_seqs.min(limits.max_num_batched_tokens), clock.clone());
         let num_lora_slots = executor.num_lora_slots();
-        let metrics = Arc::new(Metrics::new(&MetricLabels {
+        let labels = MetricLabels {
             model_name,
             max_model_len: limits.max_model_len,
             block_size: BLOCK_TOKENS,
             num_blocks: limits.num_blocks,
             prefix_caching: limits.prefix_caching,
             num_lora_slots,
-        })?);
+        };
+        let status = EngineStatus::new(&labels, limits.max_num_seqs.min(limits.max_num_batched_tokens), clock)?;
         let (intake, submissions) = mpsc::channel();
-        let failure = Arc::default();
         let cache_options = CacheOptions {
             num_blocks: limits.num_blocks,
             block_tokens: BLOCK_TOKENS,
@@ -89,29 +83,11 @@ impl Engine {
             sequences: Default::default(),
             next_id: 0,
             started_pick: None,
-            clock: clock.clone(),
-            load: Arc::clone(&load),
-            metrics: Arc::clone(&metrics),
+            status: status.clone(),
             sinks,
-            failure: Arc::clone(&failure),
         };
-        let stopped = CancellationToken::new();
-        let on_exit = stopped.clone().drop_guard();
-        std::thread::Builder::new().name("runner".into()).spawn(move || {
-            let _on_exit = on_exit;
-            runner.run(&submissions);
-        })?;
-        Ok(Self { limits, clock, tokenizer, load, metrics, intake, slot_contents, failure, stopped })
-    }
-
-    /// Completes when the thread has stopped and its sinks are flushed.
-    pub fn stopped(&self) -> impl Future<Output = ()> + use<> {
-        self.stopped.clone().cancelled_owned()
-    }
-
-    /// Why the model can serve no more, if it cannot.
-    pub fn failure(&self) -> Option<&str> {
-        self.failure.get().map(String::as_str)
+        status.spawn_runner(move || runner.run(&submissions))?;
+        Ok(Self { limits, tokenizer, status, intake, slot_contents })
     }
 
     pub fn lora_slots(&self) -> LoraSlotsHandle {
@@ -122,8 +98,8 @@ impl Engine {
     pub fn submit(&self, requests: Vec<Request>, limits: QueueLimits) -> Result<Generation, QueueLimit> {
         let prompt_lengths: Vec<usize> = requests.iter().map(|request| request.prompt.len()).collect();
         let lora = requests.first().and_then(|request| request.lora.as_ref());
-        let shares = self.load.enqueue(&prompt_lengths, lora.map(|lora| &lora.name), limits)?;
-        let now = self.clock.now();
+        let shares = self.status.load.enqueue(&prompt_lengths, lora.map(|lora| &lora.name), limits)?;
+        let now = self.status.clock.now();
         let (sender, events) = unbounded_channel();
         let submissions = requests.into_iter().zip(&shares).enumerate().map(|(index, (request, share))| {
             let (tokenizer, share) = (Arc::clone(&self.tokenizer), Arc::clone(share));

@@ -73,7 +73,9 @@ impl ReplyState {
         if self.num_tokens < self.stop.min_tokens {
             banned.extend(self.stop.end_tokens.iter().chain(&*self.stop.tokens));
         }
-        NextChoice::Ready(Choice { allowed, ..self.sampler.next_choice(&banned) })
+        let choice = self.sampler.next_choice(&banned);
+        // A request has a grammar or a list of allowed tokens, and never both.
+        NextChoice::Ready(Choice { allowed: allowed.or(choice.allowed), ..choice })
     }
 
     /// Returns what `token` releases, and whether it ends the sequence.

@@ -7,12 +7,11 @@
 //! device  ...... forward n ......... | pick n | ................ forward n+1 ................... | pick n+1
 //! ```
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Once;
 use std::sync::mpsc::Receiver;
-use std::sync::{Arc, Once, OnceLock};
 use std::time::Instant;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use inflight_kernels::{Pick, Picks};
 use tokio::sync::{oneshot, watch};
 
@@ -20,14 +19,13 @@ use super::lora::SlotContents;
 use super::sequence::{Client, Sequence, Sequences};
 use super::step::{Purpose, StartedForward, StartedPick};
 use super::step_budget::StepBudget;
-use super::{Ending, Failure, Output};
-use crate::clock::Clock;
-use crate::load::{LoadCounter, Phase};
+use super::{Ending, EngineStatus, Failure, Output};
+use crate::load::Phase;
 use crate::model::Executor;
 use crate::parsers::Parts;
 use crate::scheduler::{Discarded, Scheduler, SequenceId, SequenceOptions, Step};
 use crate::stats::{FinishReason, FinishedRequestStats};
-use crate::telemetry::{Metrics, RecordSink};
+use crate::telemetry::RecordSink;
 
 pub enum Intake {
     Sequences(Vec<Submission>),
@@ -49,15 +47,13 @@ pub struct Runner {
     pub next_id: SequenceId,
     /// The step whose tokens have not been waited for.
     pub started_pick: Option<StartedPick>,
-    pub clock: Clock,
-    pub load: Arc<LoadCounter>,
-    pub metrics: Arc<Metrics>,
+    pub status: EngineStatus,
     pub sinks: Vec<RecordSink>,
-    pub failure: Arc<OnceLock<String>>,
 }
 
 impl Runner {
     pub fn run(mut self, intake: &Receiver<Intake>) {
+        let status = self.status.clone();
         loop {
             if self.is_idle() {
                 let Ok(message) = intake.recv() else { return };
@@ -67,19 +63,15 @@ impl Runner {
                 self.take_in(message);
             }
             for id in self.ids_where(|sequence| sequence.client.is_gone()) {
-                self.finish(id, FinishReason::Abort, self.clock.now());
+                self.finish(id, FinishReason::Abort, self.status.clock.now());
             }
-            if self.failure.get().is_none() && !self.is_idle() {
-                let outcome = catch_unwind(AssertUnwindSafe(|| self.step()));
-                if let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow!("a step panicked"))) {
-                    tracing::error!("the model can serve no more: {error:#}");
-                    self.failure.get_or_init(|| format!("the model failed: {error:#}"));
-                }
+            if status.failure().is_none() && !self.is_idle() {
+                status.run_step(|| self.step());
             }
-            if let Some(cause) = self.failure.get().cloned() {
+            if let Some(cause) = status.failure() {
                 self.started_pick = None;
                 for id in self.ids_where(|_| true) {
-                    self.fail(id, Failure::Model(cause.clone()), self.clock.now());
+                    self.fail(id, Failure::Model(cause.to_owned()), self.status.clock.now());
                 }
             }
         }
@@ -128,7 +120,7 @@ impl Runner {
 
     /// `None` if there is nothing to compute until the step before is finished.
     fn start_forward(&mut self) -> Result<Option<StartedForward>> {
-        let began = self.clock.now();
+        let began = self.status.clock.now();
         let step = self.scheduler.schedule(self.step_budget.budget(self.scheduler.num_decoding()));
         let first_scheduled = self.record_schedule(&step);
         self.write_loras(&step)?;
@@ -159,9 +151,9 @@ impl Runner {
         };
         let Picks { picks, age } = self.executor.finish_pick()?;
         // One stamp for the whole step: when the device made these tokens, however late this thread comes for them.
-        let made_at = self.clock.now() - age;
+        let made_at = self.status.clock.now() - age;
         ensure!(picks.len() == purposes.len(), "it gave {} tokens for {} choices", picks.len(), purposes.len());
-        self.metrics.record_step(num_tokens);
+        self.status.metrics.record_step(num_tokens);
         self.step_budget.record(num_sequences, num_tokens, made_at - began);
 
         for (pick, purpose) in picks.into_iter().zip(purposes) {
@@ -207,7 +199,7 @@ impl Runner {
     /// are scheduled for the first time.
     fn record_schedule(&mut self, step: &Step) -> Vec<SequenceId> {
         let mut first_scheduled = Vec::new();
-        let now = self.clock.now();
+        let now = self.status.clock.now();
         for &id in &step.preempted {
             self.record_preemption(id);
         }
@@ -216,11 +208,11 @@ impl Runner {
             sequence.share.enter(Phase::Running);
             sequence.reply.start_masks();
             if sequence.stats.record_scheduled(num_cached_tokens, now) {
-                self.metrics.record_prefix_lookup(&sequence.stats);
+                self.status.metrics.record_prefix_lookup(&sequence.stats);
                 first_scheduled.push(id);
             }
         }
-        self.load.set_kv_cache_usage(self.scheduler.kv_cache_usage());
+        self.status.load.set_kv_cache_usage(self.scheduler.kv_cache_usage());
         first_scheduled
     }
 
@@ -228,13 +220,13 @@ impl Runner {
         let sequence = sequence(&mut self.sequences, id);
         sequence.share.enter(Phase::Waiting);
         sequence.stats.record_preemption();
-        self.metrics.record_preemption();
+        self.status.metrics.record_preemption();
     }
 
     fn send_token(&mut self, id: SequenceId, pick: Pick, now: Instant) {
         let sequence = sequence(&mut self.sequences, id);
         let latency = sequence.stats.record_token(now);
-        self.metrics.record_token(latency, &sequence.stats, &sequence.call);
+        self.status.metrics.record_token(latency, &sequence.stats, &sequence.call);
         let prompt_picks = sequence.prompt_scores.take().map(|scores| scores.picks);
         let (parts, stopped) = sequence.reply.push(pick.token);
         if parts != Parts::default() {
@@ -261,10 +253,10 @@ impl Runner {
     fn finish(&mut self, id: SequenceId, reason: FinishReason, now: Instant) -> (Client, FinishedRequestStats) {
         let sequence = self.sequences.remove(&id).expect("a sequence finishes once");
         self.scheduler.remove(id);
-        self.load.set_kv_cache_usage(self.scheduler.kv_cache_usage());
+        self.status.load.set_kv_cache_usage(self.scheduler.kv_cache_usage());
         sequence.share.enter(Phase::Released);
         let record = sequence.stats.finish(reason, now);
-        self.metrics.record_finished(&record);
+        self.status.metrics.record_finished(&record);
         for sink in &mut self.sinks {
             sink(&record, &sequence.call);
         }

@@ -37,15 +37,7 @@ pub struct Capacity {
 
 impl Capacity {
     pub fn new(args: &CapacityArgs, config: &ModelConfig, defaults: Defaults) -> Result<Self> {
-        let max_positions = config.max_positions;
-        let max_model_len = match args.max_model_len {
-            Some(ContextLength::Tokens(tokens)) => tokens.get(),
-            Some(ContextLength::WhatFits) | None => max_positions,
-        };
-        ensure!(
-            max_model_len <= max_positions,
-            "--max-model-len is {max_model_len}, but this model takes {max_positions} tokens"
-        );
+        let max_model_len = args.context_within(config.max_positions)?;
         let max_num_seqs = args.max_num_seqs.map_or(defaults.max_num_seqs, usize::from);
         let token_budget =
             args.max_num_batched_tokens.map_or(defaults.max_num_batched_tokens.max(max_num_seqs), usize::from);

@@ -9,9 +9,11 @@ use sysinfo::{MemoryRefreshKind, Pid, Process, ProcessRefreshKind, ProcessesToUp
 use tracing::info;
 
 use super::capacity::{Capacity, Defaults};
-use crate::cli::{CapacityArgs, Device, Quantization, ServeArgs};
+use super::precision;
+use crate::cli::{CapacityArgs, Device, LoadFormat, Quantization, ServeArgs};
 use crate::model::{
-    CacheSize, Decoder, DecoderLimits, Executor, LoraLimits, ModelConfig, NoRoomFor, SlotReservation, Weights,
+    CacheSize, Decoder, DecoderLimits, Executor, LoraLimits, ModelConfig, ModelFolder, NoRoomFor, SlotReservation,
+    Weights,
 };
 use crate::runner::Limits;
 use crate::scheduler::MAX_SCORED_PROMPT_TOKENS;
@@ -34,10 +36,10 @@ pub struct Loaded {
 }
 
 #[derive(Clone, Copy)]
-pub struct ModelToLoad<'a> {
-    pub config: &'a ModelConfig,
-    pub weights: &'a Weights,
-    pub lora: Option<LoraLimits>,
+struct ModelToLoad<'a> {
+    config: &'a ModelConfig,
+    weights: &'a Weights,
+    lora: Option<LoraLimits>,
 }
 
 impl ModelToLoad<'_> {
@@ -72,7 +74,48 @@ pub fn choose(device: Device) -> Result<Option<Cuda>> {
     }
 }
 
-pub fn load(gpu: Option<Cuda>, model: ModelToLoad, args: &ServeArgs) -> Result<Loaded> {
+/// Makes sure that the weights fit, and that these kernels give right results. Returns what was free before.
+pub fn prepare_gpu(cuda: &mut Cuda, weight_bytes: usize, kernel_sets: &[KernelSet]) -> Result<ByteSize> {
+    let name = cuda.gpu().name.clone();
+    let memory = cuda.memory()?;
+    let [needed, free, total] = [weight_bytes, memory.free, memory.total].map(|bytes| ByteSize(bytes as u64));
+    ensure!(needed < free, "the weights take {needed}, and {name} has {free} of {total} free");
+    cuda.check_kernels(kernel_sets).with_context(|| format!("cannot serve on {name}"))?;
+    info!(device = "cuda", gpu = name, %free, "loading the weights");
+    Ok(free)
+}
+
+pub fn cpu(int8: bool) -> Cpu {
+    // This respects a container's CPU quota, rounded down. A thread beyond it would only be throttled.
+    let threads = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
+    let cpu = if int8 { Cpu::new(threads).int8() } else { Cpu::new(threads) };
+    info!(device = "cpu", instructions = cpu.instruction_set(), int8, threads, "loading the weights");
+    cpu
+}
+
+/// What the host's memory limit leaves beside the program and the weights.
+pub fn memory_beside_weights(weight_bytes: usize) -> Result<usize> {
+    let (needed, limit) = (weight_bytes.saturating_add(CPU_HEADROOM_BYTES), memory_limit());
+    ensure!(
+        needed < limit,
+        "the model needs {} before any KV cache, and the memory limit is {}",
+        ByteSize(needed as u64),
+        ByteSize(limit as u64)
+    );
+    Ok(limit - needed)
+}
+
+pub fn load_decoder(
+    gpu: Option<Cuda>,
+    mut config: ModelConfig,
+    folder: &ModelFolder,
+    lora: Option<LoraLimits>,
+    args: &ServeArgs,
+) -> Result<Loaded> {
+    let is_dummy = args.load_format == LoadFormat::Dummy;
+    let mut weights = if is_dummy { Weights::random(&config) } else { Weights::open(folder, &mut config)? };
+    weights.rounding = precision::rounding(args.quantization, config.quantization.is_some(), gpu.is_some());
+    let model = ModelToLoad { config: &config, weights: &weights, lora };
     match gpu {
         Some(gpu) => load_on_gpu(gpu, model, &args.capacity),
         None => load_on_cpu(model, &args.capacity, args.quantization == Quantization::Int8),
@@ -82,21 +125,13 @@ pub fn load(gpu: Option<Cuda>, model: ModelToLoad, args: &ServeArgs) -> Result<L
 fn load_on_gpu(mut cuda: Cuda, model: ModelToLoad, args: &CapacityArgs) -> Result<Loaded> {
     let ModelToLoad { config, weights, lora } = model;
     let capacity = Capacity::new(args, config, GPU_DEFAULTS)?;
-    let name = cuda.gpu().name.clone();
-    let memory = cuda.memory()?;
-    let needed = ByteSize(weights.num_bytes(config, 2) as u64);
-    let free = ByteSize(memory.free as u64);
-    let total = ByteSize(memory.total as u64);
-    ensure!(needed < free, "the weights take {needed}, and {name} has {free} of {total} free");
-
-    let utilization = args.gpu_memory_utilization;
-    let about_memory = format!("cannot load on {name}, with {free} free and --gpu-memory-utilization {utilization}");
-    let about_shape = format!("cannot serve on {name} (--device cpu serves without the GPU)");
     let mut kernel_sets = config.kernel_sets(weights.rounding);
     kernel_sets.extend(lora.map(|_| KernelSet::Adapters));
-    cuda.check_kernels(&kernel_sets).with_context(|| format!("cannot serve on {name}"))?;
+    let free = prepare_gpu(&mut cuda, weights.num_bytes(config, 2), &kernel_sets)?;
 
-    info!(device = "cuda", gpu = name, %free, "loading the weights");
+    let (name, utilization) = (&cuda.gpu().name, args.gpu_memory_utilization);
+    let about_memory = format!("cannot load on {name}, with {free} free and --gpu-memory-utilization {utilization}");
+    let about_shape = format!("cannot serve on {name} (--device cpu serves without the GPU)");
     let mut free_for_kv_cache = 0;
     let loaded = load_and_check(cuda, model, &capacity, memory_limit() / 2, |cuda| {
         let memory = cuda.memory()?;
@@ -127,26 +162,14 @@ fn default_gpu_kv_bytes(memory: Memory, utilization: f64) -> usize {
 
 fn load_on_cpu(model: ModelToLoad, args: &CapacityArgs, int8: bool) -> Result<Loaded> {
     let capacity = Capacity::new(args, model.config, CPU_DEFAULTS)?;
-    let limit = memory_limit();
-    let needed = model.weights.num_bytes(model.config, if int8 { 1 } else { 2 }).saturating_add(CPU_HEADROOM_BYTES);
-    ensure!(
-        needed < limit,
-        "the model needs {} before any KV cache, and the memory limit is {}",
-        ByteSize(needed as u64),
-        ByteSize(limit as u64)
-    );
-    let free_for_kv_cache = limit - needed;
+    let free_for_kv_cache = memory_beside_weights(model.weights.num_bytes(model.config, if int8 { 1 } else { 2 }))?;
     let cache_size = model.cache_beside_slots(|slots| {
         capacity.cache_size(capacity.wanted_bytes(CPU_KV_BYTES).min(free_for_kv_cache.saturating_sub(slots) / 4 * 3))
     })?;
     // Mapping memory succeeds beyond the limit, and touching it then ends the process.
     let lora_bytes = free_for_kv_cache.saturating_sub(capacity.bytes_of(cache_size)).saturating_sub(model.slot_bytes());
 
-    // This respects a container's CPU quota, rounded down. A thread beyond it would only be throttled.
-    let threads = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
-    let cpu = if int8 { Cpu::new(threads).int8() } else { Cpu::new(threads) };
-    info!(device = "cpu", instructions = cpu.instruction_set(), int8, threads, "loading the weights");
-    let loaded = load_and_check(cpu, model, &capacity, lora_bytes, |_| Ok(cache_size));
+    let loaded = load_and_check(cpu(int8), model, &capacity, lora_bytes, |_| Ok(cache_size));
     loaded.map_err(|error| match error.downcast_ref::<NoRoomFor>() {
         Some(&no_room) => capacity.explain(no_room, free_for_kv_cache),
         None => error,
@@ -164,7 +187,7 @@ fn memory_limit() -> usize {
     groups.into_iter().flatten().map(|limits| limits.total_memory).fold(system.total_memory(), u64::min) as usize
 }
 
-/// Loads the model, and runs one token through it.
+/// Loads the model, and runs one token through it if it generates.
 fn load_and_check<B: Backend>(
     backend: B,
     ModelToLoad { config, weights, lora }: ModelToLoad,
@@ -180,9 +203,11 @@ fn load_and_check<B: Backend>(
         lora,
     };
     let mut decoder = Decoder::load(backend, config, weights, decoder_limits, cache_size)?;
-    let mut batch = Batch { scored_rows: vec![0], ..Batch::default() };
-    batch.push(&[0], 0, decoder.cache_slots(&[0], 0, 0));
-    decoder.execute(&batch, &[Choice::GREEDY]).context("the model failed its first step")?;
+    if config.has_logits {
+        let mut batch = Batch { scored_rows: vec![0], ..Batch::default() };
+        batch.push(&[0], 0, decoder.cache_slots(&[0], 0, 0));
+        decoder.execute(&batch, &[Choice::GREEDY]).context("the model failed its first step")?;
+    }
     let limits = capacity.limits(decoder.cache_size);
     if limits.max_num_seqs < capacity.max_num_seqs {
         info!(

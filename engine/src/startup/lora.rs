@@ -58,6 +58,19 @@ impl LoraPlan {
         Ok(Self { limits, modules: args.lora_modules.clone(), list })
     }
 
+    pub fn is_asked_for_by_flag(&self) -> bool {
+        self.limits.is_some_and(|limits| limits.reservation == SlotReservation::Required)
+    }
+
+    /// For a model that takes none. Each one on the list shows as failed in the resource's status.
+    pub async fn refuse_all(self) -> Arc<LoraRegistry> {
+        let registry = Arc::<LoraRegistry>::default();
+        if let Some(list) = self.list {
+            registry.follow(list).await;
+        }
+        registry
+    }
+
     /// An adapter from a flag must load. One from the list may fail, and shows in the resource's status.
     pub async fn load(self, loader: LoraLoader) -> Result<Arc<LoraRegistry>> {
         let registry = Arc::new(LoraRegistry::new(loader));

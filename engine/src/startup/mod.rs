@@ -1,33 +1,33 @@
 //! From the command line to a running server: find the model, load it on a `device`, listen, and stop on a signal.
+//!
+//! `generation` and `pooling` each put one kind of model together.
 
 mod capacity;
 mod device;
+mod files;
+mod generation;
 mod lora;
+mod pooling;
 mod precision;
+mod records;
 mod served_model;
+mod spec;
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use inflight_kernels::{Cuda, KvDtype};
+use anyhow::{Context, Result, ensure};
 use inflight_serving::{LISTEN_BACKLOG, Signals, bind};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
-use self::device::{Loaded, ModelToLoad};
+use self::files::ModelFiles;
 use self::lora::LoraPlan;
-use crate::cli::{Cli, Command, KvCacheDtype, ListenArgs, LoadFormat, ModelArgs, RecordArgs, ServeArgs};
-use crate::clock::Clock;
-use crate::generate::Generator;
-use crate::lora::LoraLoader;
-use crate::model::{
-    ConfigCheck, HubSettings, LoraLimits, LoraTargets, ModelConfig, ModelFolder, Needs, Sources, Weights,
-};
-use crate::runner::{Engine, EngineParts};
-use crate::telemetry::{RecordSink, log_sink, span_sink};
-use crate::text::Tokenizer;
+use self::spec::SpecReader;
+use crate::api::Task;
+use crate::cli::{Cli, Command, ListenArgs, LoadFormat, ServeArgs};
+use crate::model::{ModelFolder, ModelSpec};
+use crate::wanted_task::WantedTask;
 
 /// For the runner to finish its step and send the last spans and log lines.
 const LAST_RECORDS_TIME: Duration = Duration::from_secs(3);
@@ -43,8 +43,9 @@ pub fn run(cli: Cli) -> Result<()> {
             Command::Check { arguments } => crate::cli::check(arguments),
             Command::TryGrammar => crate::constraint::try_grammar(),
             Command::Download(args) => {
-                let (folder, _) = locate(&args, true, Box::new(|_| Ok(()))).await?;
-                println!("{}", folder.0.display());
+                let overrides = args.hf_overrides.clone().unwrap_or_default();
+                let check = move |folder: &ModelFolder| ModelSpec::read(folder, &overrides, WantedTask::Auto).map(drop);
+                println!("{}", ModelFiles::locate(&args, true, Box::new(check)).await?.model.0.display());
                 Ok(())
             }
         }
@@ -52,36 +53,6 @@ pub fn run(cli: Cli) -> Result<()> {
     // Dropping the runtime would wait for a model that is still loading.
     runtime.shutdown_background();
     outcome
-}
-
-fn sources(args: &ModelArgs, check_config: ConfigCheck) -> Sources {
-    Sources {
-        settings: HubSettings::from_environment(args.download_dir.clone(), args.hf_token.as_deref(), args.offline),
-        config_overrides: args.hf_overrides.clone().unwrap_or_default(),
-        check_config,
-    }
-}
-
-/// The folders of the model and of its tokenizer. A repository is asked only for its own part.
-async fn locate(
-    args: &ModelArgs,
-    needs_weights: bool,
-    check_config: ConfigCheck,
-) -> Result<(ModelFolder, ModelFolder)> {
-    let sources = sources(args, check_config);
-    let tokenizer = args.tokenizer.as_deref().unwrap_or(args.name());
-    let default_revision = if tokenizer == args.name() { &args.revision } else { "main" };
-    let tokenizer_revision = args.tokenizer_revision.as_deref().unwrap_or(default_revision);
-    let are_together = tokenizer == args.name() && tokenizer_revision == args.revision;
-    let needs = Needs { config: true, weights: needs_weights, tokenizer: are_together, ..Needs::default() };
-    if are_together {
-        let folder = sources.locate(args.name(), &args.revision, needs).await?;
-        return Ok((folder.clone(), folder));
-    }
-    // The tokenizer first, so that a wrong name is found before the weights are fetched.
-    let only_tokenizer = Needs { tokenizer: true, ..Needs::default() };
-    let text_folder = sources.locate(tokenizer, tokenizer_revision, only_tokenizer).await?;
-    Ok((sources.locate(args.name(), &args.revision, needs).await?, text_folder))
 }
 
 async fn serve(args: ServeArgs) -> Result<()> {
@@ -94,13 +65,13 @@ async fn serve(args: ServeArgs) -> Result<()> {
     // Bound now, so that a taken port fails before the download.
     let cannot_listen = format!("cannot listen on {host} port {port}");
     let socket = bind(host, *port).await.context(cannot_listen.clone())?;
-    let generator = tokio::select! {
-        generator = load(args) => generator?,
+    let task = tokio::select! {
+        task = load(args) => task?,
         () = signals.next() => return Ok(()),
     };
-    let name = generator.model.names[0].clone();
-    let stopped = generator.engine.stopped();
-    let server = crate::api::server(generator.with_grammar_trials())?;
+    let name = task.frontend().model.names[0].clone();
+    let stopped = task.frontend().engine.stopped();
+    let server = crate::api::server(task)?;
     let listener = socket.listen(LISTEN_BACKLOG).context(cannot_listen)?;
     info!("serving {name} after {:.2?} on http://{}", started.elapsed(), listener.local_addr()?);
 
@@ -111,77 +82,30 @@ async fn serve(args: ServeArgs) -> Result<()> {
     Ok(())
 }
 
-async fn load(args: ServeArgs) -> Result<Generator> {
+async fn load(args: ServeArgs) -> Result<Task> {
     let lora = LoraPlan::new(&args.lora)?;
     // Before the download, which a GPU that cannot be used would waste.
     let gpu = spawn_blocking(move || device::choose(args.device)).await??;
-    let (quantization, is_on_gpu) = (args.quantization, gpu.is_some());
-    let check = move |config: &ModelConfig| {
-        precision::ensure_flag_suits(quantization, config)?;
-        if is_on_gpu { config.ensure_gpu_has_kernels() } else { config.ensure_cpu_has_kernels() }
+    let reader = SpecReader {
+        overrides: args.model.hf_overrides.clone().unwrap_or_default(),
+        task: args.task.wanted()?,
+        quantization: args.quantization,
+        kv_cache_dtype: args.kv_cache_dtype,
+        needs_adapters: lora.is_asked_for_by_flag(),
+        is_on_gpu: gpu.is_some(),
     };
-    let (folder, text_folder) = locate(&args.model, args.load_format != LoadFormat::Dummy, Box::new(check)).await?;
-    let mut config = folder.config(&args.model.hf_overrides.clone().unwrap_or_default())?;
-    check(&config)?;
-    config.kv_dtype = if args.kv_cache_dtype == KvCacheDtype::Fp8 { KvDtype::Fp8 } else { KvDtype::Half };
-
-    let lora_targets = lora.limits.map(|limits| LoraTargets::new(&config, limits));
-    let lora_sources = sources(&args.model, Box::new(|_| Ok(())));
-    let lora_limits = lora.limits;
-    let (mut generator, lora_bytes) =
-        spawn_blocking(move || assemble(args, gpu, config, lora_limits, [&folder, &text_folder])).await??;
-    if let Some(targets) = lora_targets {
-        let (base_names, slots) = (generator.model.names.clone(), generator.engine.lora_slots());
-        let loader = LoraLoader::new(lora_sources, targets, base_names, slots, lora_bytes);
-        generator.loras = lora.load(loader).await?;
-    }
-    Ok(generator)
-}
-
-/// Also gives the bytes of the host's memory that are left for adapters.
-fn assemble(
-    args: ServeArgs,
-    gpu: Option<Cuda>,
-    mut config: ModelConfig,
-    lora: Option<LoraLimits>,
-    [folder, text_folder]: [&ModelFolder; 2],
-) -> Result<(Generator, usize)> {
     let is_dummy = args.load_format == LoadFormat::Dummy;
+    let checker = reader.clone();
+    let files =
+        ModelFiles::locate(&args.model, !is_dummy, Box::new(move |folder| checker.read(folder).map(drop))).await?;
     if is_dummy {
         warn!("the weights are random (--load-format dummy), so replies mean nothing");
     }
-    let mut weights = if is_dummy { Weights::random(&config) } else { Weights::open(folder, &mut config)? };
-    weights.rounding = precision::rounding(args.quantization, &config, gpu.is_some());
-    let tokenizer = || {
-        if is_dummy && !text_folder.has_tokenizer() {
-            Tokenizer::of_numbers(config.vocab_size)
-        } else {
-            text_folder.tokenizer()
+    Ok(match reader.read(&files.model)? {
+        ModelSpec::Generating(config) => generation::load(args, gpu, config, files, lora).await?.into(),
+        ModelSpec::Pooling(network, settings) => {
+            let loras = lora.refuse_all().await;
+            spawn_blocking(move || pooling::load(args, gpu, network, settings, &files, loras)).await??.into()
         }
-    };
-    let (loaded, tokenizer) = std::thread::scope(|scope| {
-        let tokenizer = scope.spawn(tokenizer);
-        (device::load(gpu, ModelToLoad { config: &config, weights: &weights, lora }, &args), tokenizer.join())
-    });
-    let Loaded { executor, limits, lora_bytes } = loaded?;
-    let tokenizer = tokenizer.map_err(|_| anyhow!("the tokenizer is damaged"))??;
-
-    let model = served_model::describe(&args, folder, text_folder, &tokenizer, config.vocab_size)?;
-    let model_name = model.names[0].clone();
-    let sinks = sinks(&args.records, &model_name)?;
-    let parts =
-        EngineParts { model_name, executor, tokenizer: Arc::new(tokenizer), limits, clock: Clock::system(), sinks };
-    Ok((Generator::new(Engine::start(parts)?, model, args.api), lora_bytes))
-}
-
-fn sinks(args: &RecordArgs, model_name: &str) -> Result<Vec<RecordSink>> {
-    let every_gap = args.record_inter_token_latencies;
-    let mut sinks = Vec::new();
-    if let Some(endpoint) = &args.otlp_traces_endpoint {
-        sinks.push(span_sink(endpoint, &args.otlp_traces_protocol, model_name.into(), every_gap)?);
-    }
-    if args.enable_log_requests {
-        sinks.push(log_sink(model_name.into(), every_gap));
-    }
-    Ok(sinks)
+    })
 }

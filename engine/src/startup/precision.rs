@@ -6,11 +6,9 @@ use inflight_kernels::Encoding;
 use tracing::warn;
 
 use crate::cli::Quantization;
-use crate::model::ModelConfig;
 
-/// Needs only `config.json`.
-pub fn ensure_flag_suits(flag: Quantization, config: &ModelConfig) -> Result<()> {
-    let stored = config.quantization.as_ref().map(|quantization| quantization.method);
+/// `stored` is the checkpoint's `quant_method`, if it is quantized.
+pub fn ensure_flag_suits(flag: Quantization, stored: Option<&str>) -> Result<()> {
     match (flag, stored) {
         (Quantization::None | Quantization::Int8, _) | (Quantization::Fp8, None) => Ok(()),
         (_, Some(method)) if flag.stored_methods().contains(&method) => Ok(()),
@@ -26,12 +24,12 @@ pub fn ensure_flag_suits(flag: Quantization, config: &ModelConfig) -> Result<()>
 ///
 /// What a quantized checkpoint leaves in 16 bits, it leaves so on purpose. A CPU rounds to int8 by itself, and then
 /// every 16-bit matrix.
-pub fn rounding(flag: Quantization, config: &ModelConfig, is_on_gpu: bool) -> Option<Encoding> {
-    if flag == Quantization::Int8 && is_on_gpu && config.quantization.is_some() {
+pub fn rounding(flag: Quantization, is_quantized: bool, is_on_gpu: bool) -> Option<Encoding> {
+    if flag == Quantization::Int8 && is_on_gpu && is_quantized {
         warn!("--quantization int8 has no effect on a GPU when the checkpoint is quantized");
     }
     match flag {
-        _ if config.quantization.is_some() => None,
+        _ if is_quantized => None,
         Quantization::Fp8 => Some(Encoding::Fp8),
         Quantization::Int8 if is_on_gpu => Some(Encoding::Int8),
         _ => None,

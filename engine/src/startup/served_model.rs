@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use tracing::warn;
 
 use crate::cli::{GenerationConfig, ServeArgs};
+use crate::frontend::ModelInfo;
 use crate::generate::{SamplingSpec, ServedModel};
 use crate::model::ModelFolder;
 use crate::text::{ChatTemplate, Tokenizer, TokenizerConfig};
@@ -18,6 +19,16 @@ use crate::text::{ChatTemplate, Tokenizer, TokenizerConfig};
 struct Length {
     #[serde(default, deserialize_with = "lenient::option")]
     max_new_tokens: Option<usize>,
+}
+
+pub fn model_info(args: &ServeArgs, tokenizer_config: &TokenizerConfig, vocab_size: usize) -> ModelInfo {
+    let root = args.model.name().to_owned();
+    ModelInfo {
+        names: if args.served_model_name.is_empty() { vec![root.clone()] } else { args.served_model_name.clone() },
+        root,
+        vocab_size,
+        tokenizer_info: tokenizer_config.public_fields(),
+    }
 }
 
 /// `text_folder` is where the tokenizer came from.
@@ -51,17 +62,19 @@ pub fn describe(
     defaults.extend(overrides);
     let (sampling_defaults, default_max_tokens) = read_defaults(&defaults, vocab_size)?;
 
-    let root = args.model.name().to_owned();
+    let chat_template = match &args.chat_template {
+        Some(given) => Ok(given_template(given, &tokenizer_config)?),
+        None => own_template(text_folder, &tokenizer_config),
+    };
+    let mut info = model_info(args, &tokenizer_config, vocab_size);
+    if let Ok(template) = &chat_template {
+        info.tokenizer_info.insert("chat_template".into(), template.source.clone().into());
+    }
     Ok(ServedModel {
-        names: if args.served_model_name.is_empty() { vec![root.clone()] } else { args.served_model_name.clone() },
-        root,
-        vocab_size,
+        info,
         suppressed_tokens,
         end_tokens: end_tokens.into_iter().filter(|&token| (token as usize) < vocab_size).collect(),
-        chat_template: match &args.chat_template {
-            Some(given) => Ok(given_template(given, &tokenizer_config)?),
-            None => own_template(text_folder, &tokenizer_config),
-        },
+        chat_template,
         template_variables: args.default_chat_template_kwargs.clone().unwrap_or_default(),
         sampling_defaults,
         default_max_tokens,

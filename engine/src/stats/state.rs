@@ -102,6 +102,12 @@ impl RequestStateStats {
         }
     }
 
+    /// For a call that generates nothing. Its result is timed as a first token would be.
+    pub fn finish_pooled(mut self, now: Instant) -> FinishedRequestStats {
+        self.record_token(now);
+        FinishedRequestStats { num_generation_tokens: 0, decode_time: None, ..self.finish(FinishReason::Stop, now) }
+    }
+
     /// Takes `self`, so no timing can stay behind when the request is dropped.
     pub fn finish(self, finish_reason: FinishReason, now: Instant) -> FinishedRequestStats {
         let between = |from: Option<Instant>, to: Option<Instant>| Some(to? - from?);

@@ -241,14 +241,17 @@ impl Metrics {
     pub(crate) fn record_token(&self, latency: TokenLatency, stats: &RequestStateStats, call: &CallInfo) {
         self.generation_tokens.inc();
         match latency {
-            TokenLatency::First(wait) => {
-                self.time_to_first_token.observe(wait);
-                self.time_to_first_token_with_wait.observe((call.waited + wait).as_secs_f64());
-                for (counter, count) in &self.prompt_tokens {
-                    counter.inc_by(count(stats.num_prompt_tokens(), stats.num_cached_tokens()) as u64);
-                }
-            }
+            TokenLatency::First(wait) => self.record_prefill(wait, stats, call),
             TokenLatency::Gap(gap) => self.inter_token_latency.observe(gap),
+        }
+    }
+
+    /// `wait` is from the call's arrival to its first token, or to its embeddings.
+    pub(crate) fn record_prefill(&self, wait: Duration, stats: &RequestStateStats, call: &CallInfo) {
+        self.time_to_first_token.observe(wait);
+        self.time_to_first_token_with_wait.observe((call.waited + wait).as_secs_f64());
+        for (counter, count) in &self.prompt_tokens {
+            counter.inc_by(count(stats.num_prompt_tokens(), stats.num_cached_tokens()) as u64);
         }
     }
 

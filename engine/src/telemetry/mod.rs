@@ -13,4 +13,4 @@ mod record;
 
 pub use metrics::{MetricLabels, Metrics};
 pub use otlp::span_sink;
-pub use record::{CallInfo, RecordSink, log_sink, timings};
+pub use record::{CallInfo, RecordSink, SamplingInfo, log_sink, timings};

@@ -53,14 +53,18 @@ pub fn span_sink(endpoint: &str, protocol: &str, model_name: String, with_every_
 fn attributes(record: &FinishedRequestStats, call: &CallInfo) -> Vec<KeyValue> {
     let mut attributes = vec![
         KeyValue::new("gen_ai.request.id", record.request_id.clone()),
-        KeyValue::new("gen_ai.request.max_tokens", record.max_tokens_param as i64),
-        KeyValue::new("gen_ai.request.n", call.n as i64),
-        KeyValue::new("gen_ai.request.temperature", f64::from(call.temperature)),
-        KeyValue::new("gen_ai.request.top_p", f64::from(call.top_p)),
         KeyValue::new("gen_ai.usage.prompt_tokens", record.num_prompt_tokens as i64),
         KeyValue::new("gen_ai.usage.completion_tokens", record.num_generation_tokens as i64),
         KeyValue::new("inflight.finish_reason", record.finish_reason.as_str()),
     ];
+    if let Some(sampling) = &call.sampling {
+        attributes.extend([
+            KeyValue::new("gen_ai.request.max_tokens", record.max_tokens_param as i64),
+            KeyValue::new("gen_ai.request.n", sampling.n as i64),
+            KeyValue::new("gen_ai.request.temperature", f64::from(sampling.temperature)),
+            KeyValue::new("gen_ai.request.top_p", f64::from(sampling.top_p)),
+        ]);
+    }
     let intervals = [
         ("gen_ai.latency.time_to_first_token", record.time_to_first_token),
         ("gen_ai.latency.e2e", Some(record.e2e_latency)),

@@ -15,6 +15,11 @@ pub struct CallInfo {
     pub trace_headers: Vec<(String, String)>,
     /// The name of its adapter.
     pub lora: Option<String>,
+    /// `None` if the call generates nothing.
+    pub sampling: Option<SamplingInfo>,
+}
+
+pub struct SamplingInfo {
     pub n: usize,
     pub temperature: f32,
     pub top_p: f32,

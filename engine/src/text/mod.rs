@@ -1,6 +1,7 @@
 //! Text to tokens and back: the chat template and the tokenizer on the way in, and on the way out a decoder that
 //! emits whole characters, followed by the search for stop strings.
 
+mod cut;
 mod decode;
 mod jinja;
 mod stop;
@@ -10,6 +11,7 @@ mod tokenizer;
 mod tokenizer_config;
 mod tokenizer_setup;
 
+pub use cut::{Cut, TruncationSide};
 pub use decode::IncrementalDecoder;
 pub use stop::StopScanner;
 pub use template::ChatTemplate;

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use serde_json::{Value, json};
 use tokenizers::models::wordlevel::WordLevel;
 use tokenizers::pre_tokenizers::whitespace::WhitespaceSplit;
+use tokenizers::{Encoding, PostProcessor, Token};
 
 use super::{TokenizerConfig, tokenizer_setup};
 
@@ -55,6 +56,21 @@ impl Tokenizer {
 
     pub fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>> {
         Ok(self.inner.encode_fast(text, add_special_tokens).map_err(|error| anyhow!(error))?.get_ids().to_vec())
+    }
+
+    /// How many [`Tokenizer::with_special_tokens`] adds.
+    pub fn num_special_tokens(&self, is_pair: bool) -> usize {
+        self.inner.get_post_processor().map_or(0, |processor| processor.added_tokens(is_pair))
+    }
+
+    /// Puts the tokenizer's special tokens around one text's tokens, or a pair's. Also gives each token's type.
+    pub fn with_special_tokens(&self, first: &[u32], second: Option<&[u32]>) -> Result<(Vec<u32>, Vec<u32>)> {
+        let encoding = |tokens: &[u32]| {
+            Encoding::from_tokens(tokens.iter().map(|&token| Token::new(token, String::new(), (0, 0))).collect(), 0)
+        };
+        let whole =
+            self.inner.post_process(encoding(first), second.map(encoding), true).map_err(|error| anyhow!(error))?;
+        Ok((whole.get_ids().to_vec(), whole.get_type_ids().to_vec()))
     }
 
     /// Ids that the tokenizer does not know give no text: many models pad their vocabulary.

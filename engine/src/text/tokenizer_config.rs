@@ -7,6 +7,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokenizers::AddedToken;
 
+use super::TruncationSide;
+
 /// In the order in which transformers gives new ids to those that the vocabulary lacks.
 const STANDARD_TOKENS: [&str; 7] =
     ["bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
@@ -30,8 +32,10 @@ impl TokenizerFiles {
 /// The classes of transformers that do more than run `tokenizer.json`, among those of the families that are served.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum TokenizerClass {
+    Bert,
     Llama,
     Qwen2,
+    XlmRoberta,
     Generic,
 }
 
@@ -118,6 +122,32 @@ impl TokenizerConfig {
         }
     }
 
+    /// The length that it cuts to when it is asked to cut. Most files have a huge float for none.
+    pub fn model_max_length(&self) -> Option<usize> {
+        self.fields.get("model_max_length")?.as_u64()?.try_into().ok()
+    }
+
+    pub fn truncation_side(&self) -> TruncationSide {
+        let is_left = self.fields.get("truncation_side").is_some_and(|side| side == "left");
+        if is_left { TruncationSide::Left } else { TruncationSide::Right }
+    }
+
+    /// Whether transformers passes the tokens' types on to the model.
+    pub fn gives_token_types(&self) -> bool {
+        match self.fields.get("model_input_names").and_then(Value::as_array) {
+            Some(names) => names.contains(&"token_type_ids".into()),
+            None => self.class == TokenizerClass::Bert,
+        }
+    }
+
+    /// Its fields as they were saved, but for the paths of files.
+    pub fn public_fields(&self) -> Map<String, Value> {
+        let mut fields = self.fields.clone();
+        fields.retain(|name, _| !name.ends_with("_file") && !name.ends_with("_path"));
+        fields.entry("tokenizer_class").or_insert("PreTrainedTokenizerFast".into());
+        fields
+    }
+
     pub(super) fn flag(&self, name: &str) -> Option<bool> {
         self.fields.get(name)?.as_bool()
     }
@@ -132,6 +162,8 @@ impl TokenizerClass {
             (Some("mistral"), _) => Self::Generic,
             (Some("qwen2"), _) | (Some("qwen3"), None) | (_, Some("Qwen2Tokenizer")) => Self::Qwen2,
             (_, Some("LlamaTokenizer")) => Self::Llama,
+            (Some("bert"), None) | (_, Some("BertTokenizer")) => Self::Bert,
+            (Some("xlm-roberta"), None) | (_, Some("XLMRobertaTokenizer")) => Self::XlmRoberta,
             _ => Self::Generic,
         }
     }
@@ -141,7 +173,7 @@ impl TokenizerClass {
         match self {
             Self::Llama => &[("bos_token", "<s>"), ("eos_token", "</s>"), ("unk_token", "<unk>")],
             Self::Qwen2 => &[("eos_token", END_OF_TEXT), ("unk_token", END_OF_TEXT), ("pad_token", END_OF_TEXT)],
-            Self::Generic => &[],
+            Self::Bert | Self::XlmRoberta | Self::Generic => &[],
         }
     }
 }

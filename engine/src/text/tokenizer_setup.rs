@@ -6,8 +6,10 @@ use tokenizers::decoders::byte_fallback::ByteFallback;
 use tokenizers::decoders::fuse::Fuse;
 use tokenizers::decoders::sequence::Sequence;
 use tokenizers::decoders::strip::Strip;
-use tokenizers::normalizers::Replace;
+use tokenizers::normalizers::{BertNormalizer, Replace};
 use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
+use tokenizers::pre_tokenizers::sequence::Sequence as PreTokenizers;
+use tokenizers::pre_tokenizers::whitespace::WhitespaceSplit;
 use tokenizers::{AddedToken, DecoderWrapper, Model, NormalizerWrapper, Result, Tokenizer};
 
 use super::tokenizer_config::{TokenizerClass, TokenizerConfig};
@@ -16,9 +18,13 @@ use super::tokenizer_config::{TokenizerClass, TokenizerConfig};
 const METASPACE: &str = "▁";
 
 pub fn apply(config: &TokenizerConfig, tokenizer: &mut Tokenizer) -> Result<()> {
-    // Many byte-level tokenizers name Llama's class by mistake.
-    if config.class == TokenizerClass::Llama && tokenizer.get_model().token_to_id(METASPACE).is_some() {
-        set_llama_spaces(config, tokenizer)?;
+    // Many tokenizers name a class by mistake, as byte-level ones do Llama's.
+    let has_metaspace = tokenizer.get_model().token_to_id(METASPACE).is_some();
+    match config.class {
+        TokenizerClass::Llama if has_metaspace => set_llama_spaces(config, tokenizer)?,
+        TokenizerClass::XlmRoberta if has_metaspace => set_xlm_roberta_spaces(config, tokenizer),
+        TokenizerClass::Bert if !has_metaspace => set_bert_normalizer(config, tokenizer)?,
+        _ => {}
     }
     add_tokens(config, tokenizer)?;
     tokenizer.set_encode_special_tokens(config.flag("split_special_tokens").unwrap_or(false));
@@ -42,6 +48,26 @@ fn set_llama_spaces(config: &TokenizerConfig, tokenizer: &mut Tokenizer) -> Resu
     tokenizer.with_normalizer(None::<NormalizerWrapper>)?;
     tokenizer.with_pre_tokenizer(Some(Metaspace::new('▁', scheme, false)));
     tokenizer.with_decoder(Some(Sequence::new(decoders)));
+    Ok(())
+}
+
+/// Runs of whitespace count as one space, and none is left at the end.
+fn set_xlm_roberta_spaces(config: &TokenizerConfig, tokenizer: &mut Tokenizer) {
+    let scheme =
+        if config.flag("add_prefix_space").unwrap_or(true) { PrependScheme::Always } else { PrependScheme::Never };
+    let steps = vec![WhitespaceSplit.into(), Metaspace::new('▁', scheme, true).into()];
+    tokenizer.with_pre_tokenizer(Some(PreTokenizers::new(steps)));
+}
+
+fn set_bert_normalizer(config: &TokenizerConfig, tokenizer: &mut Tokenizer) -> Result<()> {
+    let splits_chinese = config.flag("tokenize_chinese_chars").unwrap_or(true);
+    let lowers_case = config.flag("do_lower_case").unwrap_or(true);
+    tokenizer.with_normalizer(Some(BertNormalizer::new(
+        true,
+        splits_chinese,
+        config.flag("strip_accents"),
+        lowers_case,
+    )))?;
     Ok(())
 }
 

@@ -152,9 +152,12 @@ async fn the_orca_header_reports_the_live_load_on_streams_too() {
 async fn every_route_in_the_openapi_document_answers_also_under_the_root_path() {
     let server = Server::with_flags(Script::alphabet(), &["--root-path", "/llm/"]).await;
     let document: Value = server.get("/openapi.json").await.json().await.unwrap();
-    let body = json!({"prompt": "a", "tokens": [97], "messages": [{"role": "user", "content": "hi"}]});
+    let messages = json!([{"role": "user", "content": "hi"}]);
+    let body = json!({"prompt": "a", "tokens": [97], "messages": messages, "max_tokens": 2});
     for (path, methods) in document["paths"].as_object().unwrap() {
-        for url in [server.url(path), server.url(&format!("/llm{path}"))] {
+        let path = path.replace("{name}", "alias");
+        let body = if path == "/v1/responses" { json!({"input": "a"}) } else { body.clone() };
+        for url in [server.url(&path), server.url(&format!("/llm{path}"))] {
             let request =
                 if methods["post"].is_object() { server.http.post(&url).json(&body) } else { server.http.get(&url) };
             assert_eq!(request.send().await.unwrap().status(), 200, "{url}");

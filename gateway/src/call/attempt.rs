@@ -75,7 +75,7 @@ async fn start_reply(
     if response.status().is_informational() || headers::has_unknown_transfer_coding(response.headers()) {
         return Err(AttemptError::BrokenReply);
     }
-    let mut reply = Reply::new(response, engine, &gateway.reply_budget);
+    let mut reply = Reply::new(response, request.format(), engine, &gateway.reply_budget);
     reply.body.read_start().await.map_err(|_| AttemptError::BrokenReply)?;
     Ok(reply)
 }

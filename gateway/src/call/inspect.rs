@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use axum::body::Bytes;
 use inflight_protocol::{
+    WireFormat,
     lenient::Lenient,
     limits::{MAX_CHOICES_PER_CALL, MAX_CHOICES_PER_PROMPT},
 };
@@ -48,6 +49,11 @@ struct RequestFields<'a> {
     n: Option<&'a RawValue>,
     cache_salt: Option<&'a RawValue>,
     tools: Option<&'a RawValue>,
+    /// Anthropic's.
+    system: Option<&'a RawValue>,
+    /// These two are a response's.
+    instructions: Option<&'a RawValue>,
+    input: Option<&'a RawValue>,
 }
 
 #[derive(Default, Deserialize)]
@@ -55,6 +61,9 @@ struct RequestFields<'a> {
 struct MessageFields<'a> {
     role: Option<&'a RawValue>,
     content: Option<&'a RawValue>,
+    /// A response's call has the one in place of content, and the call's result has the other.
+    arguments: Option<&'a RawValue>,
+    output: Option<&'a RawValue>,
 }
 
 /// Runs [`inspect_body`] where it delays nothing else.
@@ -68,31 +77,31 @@ impl Inspector {
     }
 
     /// A call that is cancelled while it waits for a thread is never parsed.
-    pub async fn inspect(&self, body: &Bytes, api_key: &str) -> Inspection {
+    pub async fn inspect(&self, body: &Bytes, format: WireFormat, api_key: &str) -> Inspection {
         if body.len() <= MAX_INLINE_BODY_BYTES {
-            return inspect_body(body, api_key);
+            return inspect_body(body, format, api_key);
         }
         let permit = self.blocking_threads.clone().acquire_owned().await;
         let body = body.clone();
         let api_key = api_key.to_owned();
         let inspecting = spawn_blocking(move || {
             let _permit = permit;
-            inspect_body(&body, &api_key)
+            inspect_body(&body, format, &api_key)
         });
         inspecting.await.unwrap_or_default()
     }
 }
 
 /// The caller's key salts the hashes, so that they say nothing about a prompt to anyone without it.
-pub fn inspect_body(body: &[u8], api_key: &str) -> Inspection {
+pub fn inspect_body(body: &[u8], format: WireFormat, api_key: &str) -> Inspection {
     let Some(fields) = parse_object::<RequestFields>(body) else { return Inspection::default() };
     Inspection {
         model: parse_scalar::<String>(fields.model).filter(|model| !model.is_empty()),
         priority: parse_scalar(fields.priority).map_or(0, |Lenient(priority)| priority),
         routing: RoutingRequest {
             // A call that the engine will refuse must not ask for pods.
-            sequences: fields.sequences().unwrap_or(1),
-            prefixes: fields.prefixes(api_key).unwrap_or_default(),
+            sequences: fields.sequences(format).unwrap_or(1),
+            prefixes: fields.prefixes(format, api_key).unwrap_or_default(),
             ..RoutingRequest::default()
         },
     }
@@ -105,7 +114,10 @@ fn parse_scalar<'a, T: Deserialize<'a>>(field: Option<&'a RawValue>) -> Option<T
 
 impl RequestFields<'_> {
     /// `None` if the engine will refuse the call for its `n` or its size, or it has nothing that `n` multiplies.
-    fn sequences(&self) -> Option<u32> {
+    fn sequences(&self, format: WireFormat) -> Option<u32> {
+        if format != WireFormat::OpenAi {
+            return None;
+        }
         let Lenient(choices): Lenient<usize> = serde_json::from_str(self.n.map_or("1", RawValue::get)).ok()?;
         // A chat is one prompt, whatever else its body has.
         let prompts = if self.messages.is_some() { 1 } else { count_prompts(self.prompt?.get()) };
@@ -116,11 +128,21 @@ impl RequestFields<'_> {
         Some(sequences as u32)
     }
 
-    fn prefixes(&self, api_key: &str) -> Option<Vec<PrefixHash>> {
-        let messages = match self.messages {
-            Some(messages) => parse_messages(messages.get())?,
-            None => vec![Message { role: "", content: raw_json(self.prompt) }],
+    /// `None` if it has no prompt that an engine would cache, as a call for embeddings has not.
+    fn prefixes(&self, format: WireFormat, api_key: &str) -> Option<Vec<PrefixHash>> {
+        let (system, conversation) = match format {
+            WireFormat::OpenAi => (None, self.messages),
+            WireFormat::Anthropic => (self.system, self.messages),
+            WireFormat::Responses => (self.instructions, self.input),
         };
+        let mut messages = match conversation.map(RawValue::get) {
+            Some(content) if content.starts_with('"') => vec![Message { role: r#""user""#, content }],
+            Some(list) => parse_messages(list)?,
+            None => vec![Message { role: "", content: self.prompt?.get() }],
+        };
+        if let Some(system) = system {
+            messages.insert(0, Message { role: r#""system""#, content: system.get() });
+        }
         Some(prefix::hash_prefixes(&[api_key, raw_json(self.cache_salt), raw_json(self.tools)], &messages))
     }
 }
@@ -130,10 +152,17 @@ fn parse_messages(json: &str) -> Option<Vec<Message<'_>>> {
     if num_messages > json.len() / MIN_MESSAGE_BYTES {
         return None;
     }
-    let mut messages = Vec::with_capacity(num_messages);
+    // With room for a system prompt.
+    let mut messages = Vec::with_capacity(num_messages + 1);
     for item in serde_json::from_str::<Vec<&RawValue>>(json).ok()? {
         let fields: MessageFields = parse_object(item.get().as_bytes())?;
-        messages.push(Message { role: raw_json(fields.role), content: raw_json(fields.content) });
+        let role = match fields {
+            MessageFields { role: Some(role), .. } => role.get(),
+            MessageFields { output: Some(_), .. } => r#""tool""#,
+            // A response's reasoning and calls have no role.
+            _ => r#""assistant""#,
+        };
+        messages.push(Message { role, content: raw_json(fields.content.or(fields.arguments).or(fields.output)) });
     }
     Some(messages)
 }
@@ -170,11 +199,11 @@ mod tests {
     use super::*;
 
     fn sequences(body: &str) -> u32 {
-        inspect_body(body.as_bytes(), "").routing.sequences
+        inspect_body(body.as_bytes(), WireFormat::OpenAi, "").routing.sequences
     }
 
     fn prefixes(body: &str) -> Vec<PrefixHash> {
-        inspect_body(body.as_bytes(), "").routing.prefixes
+        inspect_body(body.as_bytes(), WireFormat::OpenAi, "").routing.prefixes
     }
 
     fn batch(num_prompts: usize, n: usize) -> String {
@@ -239,17 +268,43 @@ mod tests {
         assert_ne!(prefixes(r#"{"messages":[{"role":"user","content":"b"}]}"#), plain);
     }
 
+    #[test]
+    fn a_conversations_next_turn_finds_its_last_in_every_dialect_and_embeddings_have_no_prefix() {
+        let call = r#"{"type": "function_call", "arguments": "{}"}, {"type": "function_call_output", "output": "7"}"#;
+        let question = r#"{"role": "user", "content": "Hi"}"#;
+        for (format, first, next) in [
+            (
+                WireFormat::Responses,
+                r#"{"instructions": "a", "input": "Hi"}"#.to_owned(),
+                format!(r#"{{"instructions": "a", "input": [{question}, {call}]}}"#),
+            ),
+            (
+                WireFormat::Anthropic,
+                format!(r#"{{"system": "a", "messages": [{question}]}}"#),
+                format!(r#"{{"system": "a", "messages": [{question}, {{"role": "assistant", "content": []}}]}}"#),
+            ),
+        ] {
+            let prefixes = |body: &str| inspect_body(body.as_bytes(), format, "").routing.prefixes;
+            let hash = prefixes(&first).last().unwrap().hash;
+            let conversation = PrefixHash { hash, affinity: prefix::PrefixAffinity::Conversation };
+            assert!(prefixes(&next).contains(&conversation), "{format:?}");
+            assert!(!prefixes(&next.replace(r#""a""#, r#""b""#)).contains(&conversation), "{format:?}");
+        }
+        let embeddings = r#"{"input": ["a", "b"]}"#;
+        assert_eq!((sequences(embeddings), prefixes(embeddings)), (1, Vec::new()));
+    }
+
     #[tokio::test]
     async fn a_large_body_waits_for_a_blocking_thread_and_a_small_one_does_not() {
         let inspector = Inspector::new();
         let small = Bytes::from(batch(1, 2));
         let large = Bytes::from(batch(1, 2) + &" ".repeat(MAX_INLINE_BODY_BYTES));
         let busy = inspector.blocking_threads.acquire_many(MAX_BLOCKING_THREADS as u32).await.unwrap();
-        assert_eq!(inspector.inspect(&small, "").now_or_never().unwrap().routing.sequences, 2);
-        assert!(inspector.inspect(&large, "").now_or_never().is_none());
+        assert_eq!(inspector.inspect(&small, WireFormat::OpenAi, "").now_or_never().unwrap().routing.sequences, 2);
+        assert!(inspector.inspect(&large, WireFormat::OpenAi, "").now_or_never().is_none());
         assert!(large.is_unique());
 
         drop(busy);
-        assert_eq!(inspector.inspect(&large, "").await.routing.sequences, 2);
+        assert_eq!(inspector.inspect(&large, WireFormat::OpenAi, "").await.routing.sequences, 2);
     }
 }

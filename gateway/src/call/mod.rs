@@ -67,7 +67,8 @@ impl Call {
         open: OpenCallGuard,
     ) -> Result<Self, ApiError> {
         let received_at = Instant::now();
-        let Inspection { model, priority, mut routing } = gateway.inspector.inspect(&request.body, api_key).await;
+        let Inspection { model, priority, mut routing } =
+            gateway.inspector.inspect(&request.body, request.format(), api_key).await;
         if request.kind != RequestKind::Inference {
             routing = RoutingRequest::default();
         }

@@ -117,7 +117,5 @@ fn chunk_for(interruption: Interruption, body: &mut ReplyBody) -> Result<Bytes, 
         Interruption::DrainTimedOut => StatusCode::SERVICE_UNAVAILABLE,
         Interruption::EngineBrokeOff | Interruption::ClientGone => StatusCode::BAD_GATEWAY,
     };
-    let error = ApiError::status(status, interruption.to_string()).into_body();
-    let json = serde_json::to_string(&error).expect("an error's body has only strings and a number");
-    Ok(events.finish_with_error(&json).into())
+    Ok(events.finish_with_error(&ApiError::status(status, interruption.to_string()).into_detail()).into())
 }

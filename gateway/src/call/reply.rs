@@ -8,7 +8,7 @@ use axum::{
     response::Response,
 };
 use futures::StreamExt;
-use inflight_protocol::SHOULD_RETRY_HEADER;
+use inflight_protocol::{SHOULD_RETRY_HEADER, WireFormat};
 
 use super::{
     headers,
@@ -33,12 +33,12 @@ pub struct ReplyBody {
 }
 
 impl Reply {
-    pub fn new(response: Response, engine: SocketAddr, budget: &ReplyBudget) -> Self {
+    pub fn new(response: Response, format: WireFormat, engine: SocketAddr, budget: &ReplyBudget) -> Self {
         let (head, body) = response.into_parts();
         let body = ReplyBody {
             unread: Some(body.into_data_stream()),
             is_stream: headers::is_stream(&head.headers),
-            events: headers::is_event_stream(&head.headers).then(EventBuffer::default),
+            events: headers::is_event_stream(&head.headers).then(|| EventBuffer::new(format)),
             buffer: ReplyBuffer::new(budget),
         };
         Self { status: head.status, headers: headers::for_client(head.headers, engine), body }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use axum::{body::Bytes, extract::Request, http::request::Parts};
+use inflight_protocol::WireFormat;
 use inflight_serving::{ApiError, BodyBudget, Caller};
 
 /// For a client's headers, its body, its silence between requests, and a reply that it leaves unread.
@@ -11,9 +12,11 @@ pub const CLIENT_TIMEOUT: Duration = Duration::from_secs(75);
 #[derive(Clone, Copy, PartialEq)]
 pub enum RequestKind {
     Inference,
-    /// It only turns text into tokens, or back.
+    /// It only asks the tokenizer.
     Tokenizer,
     ModelList,
+    /// One of that list, by its name.
+    Model,
     /// A browser's CORS preflight.
     Preflight,
     Other,
@@ -36,6 +39,10 @@ impl BufferedRequest {
         let (head, body) = request.into_parts();
         let body = budget.read(body, caller, CLIENT_TIMEOUT).await?;
         Ok(Self { kind, head, body })
+    }
+
+    pub fn format(&self) -> WireFormat {
+        WireFormat::of_path(self.head.uri.path())
     }
 
     /// False if it may change an engine, as loading an adapter does.

@@ -15,7 +15,7 @@ use axum::{
     routing::get,
 };
 use inflight_protocol::GatewayLoad;
-use inflight_serving::{ApiError, exposition, log_refusals};
+use inflight_serving::{ApiError, exposition, format_errors, log_refusals};
 
 use crate::{Gateway, backend::PeerReport};
 
@@ -27,7 +27,7 @@ pub fn for_clients(gateway: &Arc<Gateway>) -> Router {
         .route("/load", get(load))
         .route("/metrics", get(metrics))
         // Not on the routes above: a probe that fails during a drain is no refusal.
-        .fallback(proxy::proxy.layer(from_fn(log_refusals)))
+        .fallback(proxy::proxy.layer(from_fn(log_refusals)).layer(from_fn(format_errors)))
         .with_state(gateway.clone())
 }
 

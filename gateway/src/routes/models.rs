@@ -1,4 +1,4 @@
-//! The body of `GET /v1/models` while no engine runs. It has only the fields that OpenAI's clients require.
+//! The bodies of `GET /v1/models` and `/v1/models/NAME` while no engine runs. They have only the fields that OpenAI's clients require.
 
 use serde::Serialize;
 
@@ -9,7 +9,7 @@ pub struct ModelList<'a> {
 }
 
 #[derive(Serialize)]
-struct ModelCard<'a> {
+pub struct ModelCard<'a> {
     id: &'a str,
     object: &'static str,
     created: u64,
@@ -18,7 +18,12 @@ struct ModelCard<'a> {
 
 impl<'a> ModelList<'a> {
     pub fn new(names: &'a [String]) -> Self {
-        let card = |id: &'a String| ModelCard { id, object: "model", created: 0, owned_by: "inflight" };
-        Self { object: "list", data: names.iter().map(card).collect() }
+        Self { object: "list", data: names.iter().map(|name| ModelCard::new(name)).collect() }
+    }
+}
+
+impl<'a> ModelCard<'a> {
+    pub fn new(id: &'a str) -> Self {
+        Self { id, object: "model", created: 0, owned_by: "inflight" }
     }
 }

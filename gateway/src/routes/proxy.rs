@@ -14,7 +14,10 @@ use axum::{
 use inflight_serving::{ApiError, Caller, unauthorized};
 use percent_encoding::percent_decode_str;
 
-use super::{cors, models::ModelList};
+use super::{
+    cors,
+    models::{ModelCard, ModelList},
+};
 use crate::{
     Gateway,
     call::{self, BufferedRequest, Call, RequestKind},
@@ -43,6 +46,7 @@ const INFERENCE_PATH_SUFFIXES: [&str; 18] = [
     "/v1/systemone",
 ];
 const TOKENIZER_PATH_SUFFIXES: [&str; 3] = ["/tokenize", "/detokenize", "/messages/count_tokens"];
+const MODEL_PATH_PREFIX: &str = "/v1/models/";
 
 fn classify(method: &Method, path: &str) -> RequestKind {
     let ends_in = |suffixes: &[&str]| suffixes.iter().any(|suffix| path.ends_with(suffix));
@@ -50,6 +54,8 @@ fn classify(method: &Method, path: &str) -> RequestKind {
         Method::POST if ends_in(&INFERENCE_PATH_SUFFIXES) => RequestKind::Inference,
         Method::POST if ends_in(&TOKENIZER_PATH_SUFFIXES) => RequestKind::Tokenizer,
         Method::GET | Method::HEAD if path.ends_with("/v1/models") => RequestKind::ModelList,
+        Method::GET | Method::HEAD if path.contains(MODEL_PATH_PREFIX) => RequestKind::Model,
+        Method::GET if path.ends_with("/tokenizer_info") => RequestKind::Tokenizer,
         Method::OPTIONS => RequestKind::Preflight,
         _ => RequestKind::Other,
     }
@@ -60,7 +66,9 @@ fn needs_key(kind: RequestKind, path: &str) -> bool {
         RequestKind::Inference => true,
         // A browser never sends the key with a preflight.
         RequestKind::Preflight => false,
-        RequestKind::Tokenizer | RequestKind::ModelList | RequestKind::Other => path.contains("/v1/"),
+        RequestKind::Tokenizer | RequestKind::ModelList | RequestKind::Model | RequestKind::Other => {
+            path.contains("/v1/")
+        }
     }
 }
 
@@ -78,11 +86,11 @@ pub async fn proxy(State(gateway): State<Arc<Gateway>>, request: Request) -> Res
     response
 }
 
-async fn answer(gateway: &Arc<Gateway>, request: Request) -> Result<Response, ApiError> {
+async fn answer(gateway: &Arc<Gateway>, mut request: Request) -> Result<Response, ApiError> {
     let arrived_at = Instant::now();
     let backend = &gateway.backend;
     // vLLM decodes a path before it routes, so an escaped letter must not lead past the queue.
-    let decoded_path = percent_decode_str(request.uri().path()).decode_utf8_lossy();
+    let decoded_path = percent_decode_str(request.uri().path()).decode_utf8_lossy().into_owned();
     let path = decoded_path.trim_end_matches('/');
     let kind = classify(request.method(), path);
     let api_key = gateway.api_keys.check(request.headers()).map(str::to_owned);
@@ -93,6 +101,10 @@ async fn answer(gateway: &Arc<Gateway>, request: Request) -> Result<Response, Ap
     }
     let caller = if is_authorized { Caller::Authorized } else { Caller::Anonymous };
     let api_key = api_key.unwrap_or_default();
+    if !api_key.is_empty() {
+        // It may have come as `x-api-key`, which vLLM does not read.
+        request.headers_mut().extend(format!("Bearer {api_key}").parse().map(|value| (header::AUTHORIZATION, value)));
+    }
 
     if kind == RequestKind::Inference {
         // The queue would refuse it too, but only after its body had been read.
@@ -111,6 +123,13 @@ async fn answer(gateway: &Arc<Gateway>, request: Request) -> Result<Response, Ap
     };
     match kind {
         RequestKind::ModelList => Ok(cors::allow_any_origin(Json(ModelList::new(&backend.model_names())))),
+        RequestKind::Model => {
+            let (names, asked) = (backend.model_names(), path.split_once(MODEL_PATH_PREFIX).unwrap_or_default().1);
+            if !names.iter().any(|name| name == asked) {
+                return Err(ApiError::unknown_model(asked, &names));
+            }
+            Ok(cors::allow_any_origin(Json(ModelCard::new(asked))))
+        }
         RequestKind::Preflight => Ok(cors::preflight(&request.head.headers)),
         // Some clients tokenize before anything else. Unless that wakes the resource, they never get to inference.
         RequestKind::Tokenizer if is_authorized && unserved.ran_out_of_engines => {

@@ -55,7 +55,7 @@ fn a_body_costs_at_most_ten_times_its_size_whatever_its_shape() {
             (r#"{"messages":[""#, "\x7f", r#""]}"#),
         ] {
             let body = format!("{start}{}{end}", repeated.repeat(size / repeated.len()));
-            let allocated = allocation_counter::measure(|| drop(inspect_body(body.as_bytes(), "")));
+            let allocated = allocation_counter::measure(|| drop(inspect_body(body.as_bytes(), Default::default(), "")));
             let cost = body.len() + allocated.bytes_max as usize;
             assert!(cost <= 10 * body.len(), "{start}{repeated}...{end}: {cost} bytes for {}", body.len());
         }
@@ -120,6 +120,6 @@ async fn a_client_that_sends_all_before_it_reads_gets_an_early_refusal() {
 
 #[test]
 fn choices_count_only_beside_a_prompt() {
-    let sequences = |body: Value| inspect_body(body.to_string().as_bytes(), "").routing.sequences;
+    let sequences = |body: Value| inspect_body(body.to_string().as_bytes(), Default::default(), "").routing.sequences;
     assert_eq!([json!({"n": 9, "input": "a"}), json!({"n": 9, "prompt": "a"})].map(sequences), [1, 9]);
 }

@@ -23,6 +23,21 @@ pub fn exp(simd: impl Simd, x: f32) -> f32 {
     if x < -60.0 { 0.0 } else { scaled }
 }
 
+/// `x` times the normal distribution's integral up to `x`, to about 2e-7 of `x`. The tail of that integral is formula
+/// 26.2.17 of Abramowitz and Stegun.
+#[inline(always)]
+pub fn gelu(simd: impl Simd, x: f32) -> f32 {
+    const DENSITY_AT_ZERO: f32 = 0.398_942_3;
+
+    let t = 1.0 / simd.fma(0.231_641_9, x.abs(), 1.0);
+    let mut series = 1.330_274_4;
+    for coefficient in [-1.821_255_9, 1.781_477_9, -0.356_563_78, 0.319_381_53] {
+        series = simd.fma(series, t, coefficient);
+    }
+    let tail = DENSITY_AT_ZERO * exp(simd, -0.5 * x * x) * series * t;
+    x * if x > 0.0 { 1.0 - tail } else { tail }
+}
+
 /// Folds element `i` into lane `i % WIDTH`. `start` must be neutral for `fold`, since it also pads the last chunk.
 ///
 /// The order is fixed, so a sum is the same to the bit when whole chunks of zeros come before or after the values.

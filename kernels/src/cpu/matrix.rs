@@ -8,7 +8,8 @@ use super::int8::{Activations, Int8Operands, Int8Weights};
 use super::linear::{LinearLayer, PanelAddresses, Rows, linear};
 use super::memory::Arena;
 use super::quantized::{Int16Activations, QuantizedLinear, QuantizedWeights};
-use super::simd::LANES;
+use super::rows::{RowOperation, for_each_row};
+use super::simd::{LANES, Simd};
 use super::tile::{Bf16, F16};
 use super::workers::Workers;
 use crate::quantized::{QuantizedRow, QuantizedStack};
@@ -125,12 +126,33 @@ impl Matrix {
         }
     }
 
-    pub fn unpack_row(&self, row: usize, out: &mut [f32]) {
+    /// Gives `out` each token's row, times `scale`.
+    pub fn embed(&self, workers: &Workers, tokens: &[u32], scale: f32, out: &mut Buffer) {
+        for_each_row(workers, tokens.len(), out, Embed { table: self, tokens, scale });
+    }
+
+    fn unpack_row(&self, row: usize, out: &mut [f32]) {
         assert!(row < self.outputs && out.len() == self.inputs);
         match &self.weights {
             Weights::Half(weights) => weights.unpack_row(row, out),
             Weights::Int8(weights) => weights.unpack_row(row, out),
             Weights::Quantized(_) => panic!("an embedding does not come quantized"),
+        }
+    }
+}
+
+struct Embed<'a> {
+    table: &'a Matrix,
+    tokens: &'a [u32],
+    scale: f32,
+}
+
+impl RowOperation for Embed<'_> {
+    #[inline(always)]
+    fn apply<S: Simd>(&self, _simd: S, row: usize, out: &mut [f32]) {
+        self.table.unpack_row(self.tokens[row] as usize, out);
+        for value in out {
+            *value *= self.scale;
         }
     }
 }

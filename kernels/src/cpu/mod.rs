@@ -25,6 +25,7 @@ mod avx512;
 mod buffer;
 mod delta_net;
 mod elementwise;
+mod encoder;
 mod experts;
 mod half;
 mod int8;
@@ -185,12 +186,7 @@ impl Backend for Cpu {
     }
 
     fn embed(&self, table: &Matrix, scale: f32, out: &mut Buffer) -> Result<()> {
-        for (row, &token) in out.resize(self.batch.tokens.len()).zip(&self.batch.tokens) {
-            table.unpack_row(token as usize, row);
-            for value in row {
-                *value *= scale;
-            }
-        }
+        table.embed(&self.workers, &self.batch.tokens, scale, out);
         Ok(())
     }
 

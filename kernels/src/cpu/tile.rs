@@ -23,6 +23,7 @@ pub trait PanelFormat: Sync {
 
 pub struct Bf16;
 pub struct F16;
+pub struct F32;
 pub struct Fp8;
 
 impl PanelFormat for Bf16 {
@@ -40,6 +41,15 @@ impl PanelFormat for F16 {
     #[inline(always)]
     fn widen<S: Simd>(simd: S, line: &Line) -> S::Lanes {
         simd.widen_f16(line)
+    }
+}
+
+impl PanelFormat for F32 {
+    type Number = f32;
+
+    #[inline(always)]
+    fn widen<S: Simd>(simd: S, line: &[f32; LANES]) -> S::Lanes {
+        simd.load(line)
     }
 }
 
@@ -96,6 +106,12 @@ impl Prefetch {
     #[inline(always)]
     pub fn at_same_rate<T>(next: &[T]) -> Self {
         Self { address: next.as_ptr().cast(), step: CACHE_LINE }
+    }
+
+    /// For panels that need no fetching.
+    #[inline(always)]
+    pub fn of_cached<T>(panel: &[T]) -> Self {
+        Self { address: panel.as_ptr().cast(), step: 0 }
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::launch_log::Variant;
 use super::quantized::KernelSource;
-use super::{adapters, attention, delta_net, dense, elementwise, experts, linear, pick};
+use super::{adapters, attention, delta_net, dense, elementwise, encoder, experts, linear, pick};
 use crate::{DeltaNetShape, Encoding, Heads, Result, Routing};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,6 +19,9 @@ pub enum KernelSet {
     Quantized(Encoding),
     QuantizedExperts(Encoding),
     Adapters,
+    Encoder {
+        head_dim: usize,
+    },
 }
 
 impl KernelSet {
@@ -39,6 +42,7 @@ impl KernelSet {
                 whole(&[&experts::ROUTING_KERNELS, &[KernelSource::of(encoding).experts]])
             }
             Self::Adapters => whole(&[&adapters::KERNELS]),
+            Self::Encoder { head_dim } => whole(&[&encoder::kernel_names(head_dim)]),
             Self::DeltaNet(_) => whole(&[&delta_net::KERNELS]),
         }
     }
@@ -49,6 +53,7 @@ impl KernelSet {
             Self::Common | Self::Extras | Self::Quantized(_) | Self::QuantizedExperts(_) | Self::Adapters => Ok(()),
             Self::Attention(heads) => attention::ensure_heads_are_supported(heads),
             Self::Experts(routing) => experts::ensure_routing_is_supported(routing),
+            Self::Encoder { head_dim } => encoder::ensure_head_is_supported(head_dim),
             Self::DeltaNet(shape) => delta_net::ensure_shape_is_supported(shape),
         }
     }
@@ -64,6 +69,7 @@ impl KernelSet {
         sets.extend(Encoding::ALL.map(Self::Quantized));
         sets.extend(Encoding::ALL.map(Self::QuantizedExperts));
         sets.push(Self::Adapters);
+        sets.extend(encoder::ATTENTION_KERNELS.map(|(head_dim, _)| Self::Encoder { head_dim }));
         sets
     }
 }

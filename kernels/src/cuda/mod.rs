@@ -13,6 +13,7 @@ mod delta_net;
 mod dense;
 mod device;
 mod elementwise;
+mod encoder;
 mod experts;
 mod graphs;
 mod kernel_set;
@@ -38,6 +39,7 @@ use self::dense::Dense;
 use self::device::Device;
 pub use self::device::{Gpu, Memory};
 use self::elementwise::Elementwise;
+use self::encoder::EncoderKernels;
 use self::experts::{Experts, Routes};
 use self::graphs::Graphs;
 pub use self::kernel_set::KernelSet;
@@ -64,6 +66,7 @@ pub struct Cuda {
     delta_net: DeltaNet,
     experts: Experts,
     adapters: AdapterKernels,
+    encoder: EncoderKernels,
     picker: Picker,
     quantized_loader: RefCell<QuantizedLoader>,
     weight_uploader: RefCell<WeightUploader>,
@@ -84,6 +87,7 @@ impl Cuda {
             delta_net: DeltaNet::new(&device)?,
             experts: Experts::new(&device)?,
             adapters: AdapterKernels::new(&device)?,
+            encoder: EncoderKernels::new(&device)?,
             picker: Picker::new(&device)?,
             quantized_loader: RefCell::default(),
             weight_uploader: RefCell::default(),

@@ -9,7 +9,7 @@ use super::attention::tiling::{Phase, Workers};
 use super::device::{Address, Allocation, Device};
 use super::pinned::Uploader;
 use crate::adapters::{AdapterRows, rows_by_adapter};
-use crate::{Batch, Result, Span, StateSlots};
+use crate::{Batch, EncoderRow, Result, Span, StateSlots};
 
 /// Enough for the block tables of 256 sequences of 128,000 tokens. More only costs recording the graphs again.
 const INITIAL_BYTES: usize = 9 << 20;
@@ -105,6 +105,10 @@ pub struct StepLayout {
     pub state_spans: List,
     /// Empty unless a sequence has an adapter.
     pub adapter_tiles: List,
+    /// These three are empty unless the model is an encoder.
+    pub encoder_rows: List,
+    pub encoder_sequences: List,
+    pub longest_encoder_sequence: usize,
     /// For each group of the cache, where each sequence's table starts.
     pub table_starts: Vec<List>,
     pub plans: Vec<PlanLayout>,
@@ -177,13 +181,28 @@ impl Step {
         let scored_rows = packer.add(&lists.scored_rows);
         let state_spans = packer.add(&lists.state_spans);
         let adapter_tiles = packer.add(&lists.adapter_tiles);
+        let encoder_rows = packer.add(&lists.encoder_rows);
+        let encoder_sequences = packer.add(&lists.encoder_sequences);
+        let lengths = lists.encoder_sequences.iter().map(|[start, end]| (end - start) as usize);
+        let longest_encoder_sequence = lengths.max().unwrap_or(0);
         let starts_of = |sequences: &Vec<Sequence>| Vec::from_iter(sequences.iter().map(|sequence| sequence.table));
         let table_starts = lists.sequences.iter().map(|sequences| packer.add(&starts_of(sequences))).collect();
         let plans = plans.iter().map(|(key, phase, plan)| packer.add_plan(*key, *phase, plan)).collect();
         // Last, because it is the only list whose length differs between steps of one layout.
         let tables = packer.add(&lists.tables).address;
-        self.layout =
-            StepLayout { rows, scored_rows, state_spans, adapter_tiles, table_starts, plans, tables, picked_tokens };
+        self.layout = StepLayout {
+            rows,
+            scored_rows,
+            state_spans,
+            adapter_tiles,
+            encoder_rows,
+            encoder_sequences,
+            longest_encoder_sequence,
+            table_starts,
+            plans,
+            tables,
+            picked_tokens,
+        };
         self.uploader.upload_words(device, &packer.words, &self.memory)
     }
 }
@@ -194,6 +213,9 @@ struct Lists {
     scored_rows: Vec<u32>,
     state_spans: Vec<StateSpan>,
     adapter_tiles: Vec<AdapterTile>,
+    encoder_rows: Vec<EncoderRow>,
+    /// encoder.cuh's `RowRange`.
+    encoder_sequences: Vec<[u32; 2]>,
     /// Every table, one after the other.
     tables: Vec<u32>,
     /// For each group of the cache.
@@ -224,6 +246,12 @@ impl Lists {
             lists.rows[picked.row].token = !(picked.pick_index as i32);
         }
         lists.adapter_tiles.extend(rows_by_adapter(batch, ADAPTER_TILE_ROWS).into_iter().map(AdapterTile::new));
+        if !batch.encoder_rows.is_empty() {
+            lists.encoder_rows.clone_from(&batch.encoder_rows);
+            lists
+                .encoder_sequences
+                .extend(batch.spans.iter().map(|span| [span.rows.start as u32, span.rows.end as u32]));
+        }
         lists.scored_rows.extend(batch.scored_rows.iter().map(|&row| row as u32));
         lists
     }
@@ -254,6 +282,8 @@ impl Lists {
         size_of_val(&self.rows[..])
             + size_of_val(&self.state_spans[..])
             + size_of_val(&self.adapter_tiles[..])
+            + size_of_val(&self.encoder_rows[..])
+            + size_of_val(&self.encoder_sequences[..])
             + num_words * size_of::<u32>()
     }
 }

@@ -78,14 +78,16 @@ impl Buffer {
         }
     }
 
-    /// Row by row, since the padding was never written.
     pub fn read(&self, device: &Device, rows: usize) -> Result<Vec<f32>> {
+        // Padding was never written, so rows that have any are copied one by one.
+        let (num_pieces, piece_len) =
+            if self.stride() == self.width { (1, rows * self.width) } else { (rows, self.width) };
         let mut values = Vec::new();
-        for start in (0..rows).map(|row| row * self.stride()) {
-            let row = start..start + self.width;
+        for start in (0..num_pieces).map(|index| index * self.stride()) {
+            let piece = start..start + piece_len;
             match self.precision {
-                Precision::Half => values.extend(device.copy_out(&self.memory, row)?.into_iter().map(bf16::to_f32)),
-                Precision::Single => values.extend(device.copy_out::<f32>(&self.memory, row)?),
+                Precision::Half => values.extend(device.copy_out(&self.memory, piece)?.into_iter().map(bf16::to_f32)),
+                Precision::Single => values.extend(device.copy_out::<f32>(&self.memory, piece)?),
             }
         }
         Ok(values)

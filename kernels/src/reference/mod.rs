@@ -3,6 +3,7 @@
 mod adapters;
 mod attention;
 mod delta_net;
+mod encoder;
 mod experts;
 mod pick;
 

@@ -2,14 +2,15 @@
 
 use std::num::NonZeroUsize;
 
-use inflight_kernels::{Backend, Cpu, DeltaNetShape, Dtype, HostMatrix, KvDtype, Precision, Reference};
+use inflight_kernels::{Backend, Cpu, DeltaNetShape, Dtype, Heads, HostMatrix, KvDtype, PlainActivation};
+use inflight_kernels::{Precision, Reference};
 
 use crate::attention::{Layer, attend};
 use crate::delta_net::{Chunk, recur};
 use crate::dense::{Linear, linear};
 use crate::experts::{self, mix, prompt};
 use crate::inputs::{assert_close, batch_of, buffer, encode, values};
-use crate::{THREADS, adapters, quantized};
+use crate::{THREADS, adapters, encoder, quantized};
 
 #[test]
 fn a_row_of_a_linear_layer_is_the_same_alone_and_in_a_batch() {
@@ -125,4 +126,24 @@ fn attention_over_an_fp8_cache_is_the_same_however_a_sequence_is_chunked() {
     let layer = Layer { dtype: KvDtype::Fp8, ..Layer::plain(6, 2, 64) };
     let [token_by_token, ..] = attend(&mut Cpu::narrow(NonZeroUsize::MIN), layer, &[[1, 0, 0]; 40]);
     assert_eq!(token_by_token, attend(&mut Cpu::new(THREADS), layer, &[[40, 3, 0]])[0]);
+}
+
+#[test]
+fn an_encoders_sequence_is_the_same_alone_and_in_a_batch_for_any_size_of_head() {
+    let heads = Heads { query: 2, kv: 2, dim: 26 };
+    let qkv: Vec<f32> = values(90 * heads.qkv_width(), 1).iter().map(|value| value / 3.0).collect();
+    let own = &qkv[70 * heads.qkv_width()..];
+    let alone = encoder::attend(&mut Cpu::narrow(NonZeroUsize::MIN), heads, &[20], own);
+    assert_eq!(encoder::attend(&mut Cpu::new(THREADS), heads, &[70, 20], &qkv)[70 * heads.query_width()..], alone);
+    assert_close(&alone, &encoder::attend(&mut Reference::default(), heads, &[20], own), 1e-5, heads);
+}
+
+/// The tolerance of the other cases would let the approximation by tanh pass.
+#[test]
+fn gelu_is_that_of_the_error_function() {
+    let inputs = [-3.0, -2.0, -1.0, -0.5, 0.5, 1.0, 2.0, 3.0];
+    let of_normal_table = [0.0013499, 0.0227501, 0.1586553, 0.3085375, 0.6914625, 0.8413447, 0.9772499, 0.9986501];
+    let expected = Vec::from_iter(inputs.iter().zip(of_normal_table).map(|(input, share)| input * share));
+    assert_close(&encoder::activate(&Cpu::new(THREADS), PlainActivation::Gelu, &inputs), &expected, 1e-6, "CPU");
+    assert_close(&encoder::activate(&Reference::default(), PlainActivation::Gelu, &inputs), &expected, 1e-6, "scalar");
 }

@@ -35,6 +35,11 @@ macro_rules! with_cases {
             adapters::each_row_gets_its_own_adapter_or_none,
             adapters::decode_steps_follow_their_adapters_and_a_slot_that_is_written_again,
             delta_net::states_carry_over_chunks_slots_and_repeated_rows,
+            encoder::each_row_attends_to_all_of_its_own_sequence,
+            encoder::a_nan_in_one_sequence_reaches_no_other,
+            encoder::positions_and_layer_norms_match_even_around_a_large_mean,
+            encoder::plain_activations_match_even_at_extremes,
+            encoder::each_pooling_takes_its_own_sequences_rows,
             pick::greedy_takes_the_lowest_id_among_equals,
             pick::sampling_follows_temperature_top_k_and_top_p,
             pick::sampling_matches_over_a_large_vocabulary,
@@ -55,6 +60,7 @@ mod cpu;
 mod cuda;
 mod delta_net;
 mod dense;
+mod encoder;
 mod experts;
 mod inputs;
 mod large;

@@ -8,6 +8,7 @@ use clap::Parser;
 use inflight_engine::{
     cli::{Cli, Command},
     clock::Clock,
+    frontend::ModelInfo,
     generate::{Generator, ServedModel},
     model::Executor,
     runner::{Engine, EngineParts, Limits},
@@ -71,9 +72,12 @@ pub async fn serve(listener: TcpListener, signals: Signals) -> Result<()> {
     })?;
     let model = ServedModel {
         suppressed_tokens: Vec::new(),
-        names: vec!["chat".into()],
-        root: "scripted".into(),
-        vocab_size: VOCABULARY,
+        info: ModelInfo {
+            names: vec!["chat".into()],
+            root: "scripted".into(),
+            vocab_size: VOCABULARY,
+            ..ModelInfo::default()
+        },
         end_tokens: Default::default(),
         chat_template: Ok(ChatTemplate::new(TEMPLATE, Default::default())?),
         template_variables: Default::default(),

@@ -10,12 +10,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::logprobs::{ChatLogprobs, PromptLogprobs};
-use super::messages::read_conversation;
-use super::params::Params;
 use super::reply::{self, CallBuffer, ChoiceBuffer, Envelope, Finish, ReplyBuffer, Usage};
 use super::written::Written;
 use crate::api::dialect::Dialect;
-use crate::generate::checks::count_within;
+use crate::api::params::Params;
+use crate::api::params::messages::read_conversation;
+use crate::frontend::checks::count_within;
 use crate::generate::{GenerateRequest, Generator, Input, TokenEvents};
 use crate::http::JsonBody;
 
@@ -49,6 +49,8 @@ struct ChatCompletion {
     envelope: Envelope<Written<ChatChoice>>,
     usage: Usage,
     prompt_logprobs: Option<PromptLogprobs>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt_token_ids: Option<Vec<u32>>,
     metrics: Option<Timings>,
 }
 
@@ -57,6 +59,8 @@ struct ChatChoice {
     index: usize,
     message: Message,
     logprobs: Option<ChatLogprobs>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token_ids: Option<Vec<u32>>,
     #[serde(flatten)]
     finish: Finish,
 }
@@ -86,6 +90,8 @@ struct StreamedChoice {
     index: usize,
     delta: Delta,
     logprobs: Option<ChatLogprobs>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token_ids: Option<Vec<u32>>,
     #[serde(flatten)]
     finish: Finish,
 }
@@ -129,6 +135,7 @@ pub struct Chat {
     /// In a whole reply, the choices that have ended.
     ended: BTreeMap<usize, Written<ChatChoice>>,
     prompt_logprobs: Option<PromptLogprobs>,
+    prompt_token_ids: Option<Vec<u32>>,
 }
 
 impl Dialect for Chat {
@@ -136,7 +143,7 @@ impl Dialect for Chat {
 
     fn read(body: &JsonBody, headers: &HeaderMap, generator: &Generator) -> Result<(GenerateRequest, Self), ApiError> {
         let shared = Params::read(body, generator)?;
-        let id = shared.reply_id("chatcmpl", headers)?;
+        let id = shared.reply_id("chatcmpl-", headers)?;
         let params: ChatParams = body.parse()?;
         if params.echo == Some(true) {
             return Err(ApiError::unsupported("echo"));
@@ -161,10 +168,19 @@ impl Dialect for Chat {
             max_tokens,
             num_logprobs: wants_logprobs.then_some(top_logprobs),
             include_reasoning: params.include_reasoning.unwrap_or(true),
-            ..shared.into_request(id, Input::Conversation(conversation), body, generator)?
+            ..shared.into_request(id, Input::Conversation(conversation), None, body, generator)?
         };
         let reply = ReplyBuffer::new(&request, options, generator);
-        Ok((request, Self { reply, opened: HashSet::new(), ended: BTreeMap::new(), prompt_logprobs: None }))
+        Ok((
+            request,
+            Self {
+                reply,
+                opened: HashSet::new(),
+                ended: BTreeMap::new(),
+                prompt_logprobs: None,
+                prompt_token_ids: None,
+            },
+        ))
     }
 
     fn is_streamed(&self) -> bool {
@@ -181,11 +197,13 @@ impl Dialect for Chat {
         // Every choice has the same prompt.
         if index == 0 {
             self.prompt_logprobs = buffer.prompt_picks.as_ref().map(|picks| PromptLogprobs::new(picks, tokenizer));
+            self.prompt_token_ids = buffer.prompt_token_ids.take();
         }
         let Delta { content, reasoning, tool_calls, .. } = take_delta(&mut buffer, false);
         let message = Message { role: "assistant", content, refusal: (), reasoning, tool_calls };
         let logprobs = ChatLogprobs::new(&buffer.picks, tokenizer);
-        self.ended.insert(index, Written::new(ChatChoice { index, message, logprobs, finish: buffer.finish }));
+        let choice = ChatChoice { index, message, logprobs, token_ids: buffer.token_ids, finish: buffer.finish };
+        self.ended.insert(index, Written::new(choice));
     }
 
     fn whole(mut self) -> impl Serialize {
@@ -193,6 +211,7 @@ impl Dialect for Chat {
             envelope: self.reply.envelope("chat.completion", self.ended.into_values().collect()),
             usage: self.reply.usage(),
             prompt_logprobs: self.prompt_logprobs,
+            prompt_token_ids: self.prompt_token_ids,
             metrics: self.reply.take_metrics(),
         }
     }
@@ -203,21 +222,22 @@ impl Dialect for Chat {
         // Sent with the first token and not before, since clients time the first chunk.
         if self.opened.insert(index) {
             let delta = Delta { role: Some("assistant"), content: Some(String::new()), ..Delta::default() };
-            chunks
-                .push(self.reply.chunk(CHUNK_OBJECT, OpeningChoice { index, delta, logprobs: (), finish_reason: () }));
+            let choice = OpeningChoice { index, delta, logprobs: (), finish_reason: () };
+            chunks.push(self.reply.chunk(CHUNK_OBJECT, choice, buffer.prompt_token_ids.take()));
         }
         let choice = StreamedChoice {
             index,
             delta: take_delta(&mut buffer, true),
             logprobs: ChatLogprobs::new(&buffer.picks, &self.reply.tokenizer),
+            token_ids: buffer.token_ids,
             finish: buffer.finish,
         };
         chunks.extend(self.reply.token_chunks(CHUNK_OBJECT, choice));
         chunks
     }
 
-    fn last_chunks(outcome: Result<(), ApiError>) -> Vec<Event> {
-        reply::last_chunks(outcome)
+    fn last_chunks(self) -> Vec<Event> {
+        reply::last_chunks()
     }
 }
 

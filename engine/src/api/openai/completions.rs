@@ -4,25 +4,23 @@ use std::collections::{BTreeMap, HashMap};
 
 use axum::http::HeaderMap;
 use axum::response::sse::Event;
-use inflight_protocol::Timings;
-use inflight_protocol::lenient::{self, unwrap_all};
-use inflight_protocol::limits::MAX_CHOICES_PER_CALL;
+use inflight_protocol::{Timings, lenient};
 use inflight_serving::ApiError;
 use schemars::JsonSchema;
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::logprobs::{CompletionLogprobs, PromptLogprobs};
-use super::params::Params;
 use super::reply::{self, ChoiceBuffer, Envelope, Finish, ReplyBuffer, Usage};
-use super::tools::ToolParams;
 use super::written::Written;
 use crate::api::dialect::Dialect;
-use crate::generate::checks::{count_within, in_one_call};
+use crate::api::params::Params;
+use crate::api::params::prompts::{Prompts, read_prompts};
+use crate::api::params::tools::ToolParams;
+use crate::frontend::checks::count_within;
 use crate::generate::{GenerateRequest, Generator, Input, TokenEvents};
-use crate::http::{JsonBody, parse_part};
+use crate::http::JsonBody;
 
 const OBJECT: &str = "text_completion";
 
@@ -62,6 +60,10 @@ struct CompletionChoice {
     index: usize,
     text: String,
     logprobs: Option<CompletionLogprobs>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt_token_ids: Option<Vec<u32>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token_ids: Option<Vec<u32>>,
     #[serde(flatten)]
     finish: Finish,
 }
@@ -85,7 +87,8 @@ impl Completions {
     fn choice(&mut self, index: usize, buffer: ChoiceBuffer) -> CompletionChoice {
         let offset = self.text_offsets.entry(index).or_default();
         let logprobs = CompletionLogprobs::new(&buffer.picks, offset, &self.reply.tokenizer);
-        CompletionChoice { index, text: buffer.text, logprobs, finish: buffer.finish }
+        let ChoiceBuffer { text, prompt_token_ids, token_ids, finish, .. } = buffer;
+        CompletionChoice { index, text, logprobs, prompt_token_ids, token_ids, finish }
     }
 }
 
@@ -94,7 +97,7 @@ impl Dialect for Completions {
 
     fn read(body: &JsonBody, headers: &HeaderMap, generator: &Generator) -> Result<(GenerateRequest, Self), ApiError> {
         let shared = Params::read(body, generator)?;
-        let id = shared.reply_id("cmpl", headers)?;
+        let id = shared.reply_id("cmpl-", headers)?;
         let params: CompletionParams = body.parse()?;
         if body.parse::<ToolParams>()?.check(body)?.may_be_called() {
             return Err(ApiError::invalid("tools", "tools need /v1/chat/completions"));
@@ -103,13 +106,17 @@ impl Dialect for Completions {
         let fewest_tokens = if echo { 0 } else { 1 };
         let lengths = fewest_tokens..=generator.engine.limits.max_model_len;
 
+        let input = match read_prompts("prompt", params.prompt)? {
+            Prompts::Texts(texts) => Input::Texts(texts),
+            Prompts::Tokens(prompts) => Input::Tokens(prompts),
+        };
         let options = shared.reply_options(generator);
         let request = GenerateRequest {
             add_special_tokens: params.add_special_tokens.unwrap_or(true),
             max_tokens: count_within("max_tokens", params.max_tokens, lengths)?,
             num_logprobs: count_within("logprobs", params.logprobs, 0..=generator.max_logprobs())?,
             echo,
-            ..shared.into_request(id, read_prompts(params.prompt.get())?, body, generator)?
+            ..shared.into_request(id, input, None, body, generator)?
         };
         let reply = ReplyBuffer::new(&request, options, generator);
         Ok((request, Self { reply, text_offsets: HashMap::new(), ended: BTreeMap::new() }))
@@ -145,25 +152,7 @@ impl Dialect for Completions {
         self.reply.token_chunks(OBJECT, choice)
     }
 
-    fn last_chunks(outcome: Result<(), ApiError>) -> Vec<Event> {
-        reply::last_chunks(outcome)
+    fn last_chunks(self) -> Vec<Event> {
+        reply::last_chunks()
     }
-}
-
-/// The first two characters tell the four forms apart, so an error can name the element at fault.
-fn read_prompts(json: &str) -> Result<Input, ApiError> {
-    let mut characters = json.chars().filter(|character| !character.is_whitespace());
-    let opening = (characters.next(), characters.next());
-    if let (Some('['), Some('"' | '[')) = opening {
-        // Counted first, since each takes many times the room of an empty one's text.
-        in_one_call("prompt", parse_part::<Vec<IgnoredAny>>("prompt", json)?.len(), MAX_CHOICES_PER_CALL, "prompts")?;
-    }
-    Ok(match opening {
-        (Some('['), Some('"')) => Input::Texts(parse_part("prompt", json)?),
-        (Some('['), Some('[')) => {
-            Input::Tokens(parse_part::<Vec<_>>("prompt", json)?.into_iter().map(unwrap_all).collect())
-        }
-        (Some('['), _) => Input::Tokens(vec![unwrap_all(parse_part("prompt", json)?)]),
-        _ => Input::Texts(vec![parse_part("prompt", json)?]),
-    })
 }

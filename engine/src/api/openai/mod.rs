@@ -1,20 +1,19 @@
 //! OpenAI's API, with vLLM's additions.
 //!
-//! `chat` and `completions` are the dialects. They share `params`, `structured` and `tools` to read a request, and
-//! `reply` and `logprobs` to write one.
+//! `chat`, `completions` and `responses` are the dialects that generate. The first two share `reply` and `logprobs` to
+//! write what they made.
 
 pub(super) mod chat;
 pub(super) mod completions;
+pub(super) mod embeddings;
 mod logprobs;
-pub(super) mod messages;
-mod models;
-pub(super) mod params;
+pub(super) mod models;
 mod reply;
-pub(super) mod structured;
-pub(super) mod tools;
-pub(super) mod unsupported;
+pub(super) mod responses;
+mod tiktoken;
 mod written;
 
 pub use chat::Chat;
 pub use completions::Completions;
-pub use models::models;
+pub use embeddings::Embeddings;
+pub use responses::Responses;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use axum::response::sse::Event;
 use inflight_kernels::Pick;
 use inflight_protocol::Timings;
-use inflight_serving::ApiError;
 use serde::Serialize;
 
 use crate::api::dialect::json_event;
+use crate::api::params::{ReplyOptions, StreamUsage};
 use crate::generate::{ChoiceEnd, EndReason, GenerateRequest, Generator, ReplyEvent, TokenEvents};
 use crate::runner::StopCause;
 use crate::telemetry::timings;
@@ -28,6 +28,8 @@ pub struct Envelope<Choice> {
 struct Chunk<Choice> {
     #[serde(flatten)]
     envelope: Envelope<Choice>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt_token_ids: Option<Vec<u32>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     usage: Option<Usage>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -58,22 +60,6 @@ pub struct Finish {
     metrics: Option<Timings>,
 }
 
-pub struct ReplyOptions {
-    pub is_streamed: bool,
-    pub stream_usage: StreamUsage,
-    pub return_metrics: bool,
-    pub return_cached_tokens: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum StreamUsage {
-    Never,
-    /// In a chunk of its own.
-    AtTheEnd,
-    /// And in a last chunk of its own.
-    InEveryChunk,
-}
-
 /// What a choice has gained since it was last sent.
 #[derive(Default)]
 pub struct ChoiceBuffer {
@@ -83,6 +69,9 @@ pub struct ChoiceBuffer {
     /// Empty unless log-probabilities were asked for.
     pub picks: Vec<Pick>,
     pub prompt_picks: Option<Vec<Pick>>,
+    /// These two are `None` unless token ids were asked for.
+    pub token_ids: Option<Vec<u32>>,
+    pub prompt_token_ids: Option<Vec<u32>>,
     pub finish: Finish,
 }
 
@@ -117,7 +106,7 @@ impl ReplyBuffer {
             tokenizer: Arc::clone(&generator.engine.tokenizer),
             id: request.id.clone(),
             created: jiff::Timestamp::now().as_second(),
-            model: request.lora.as_ref().unwrap_or(&generator.model.names[0]).clone(),
+            model: generator.frontend.name_in_reply(request.lora.as_deref()),
             has_several_choices: request.num_choices() > 1,
             choices: Vec::new(),
             latest_choice: 0,
@@ -148,6 +137,12 @@ impl ReplyBuffer {
                 },
                 ReplyEvent::Logprobs(picks) => choice.picks.extend(picks),
                 ReplyEvent::PromptLogprobs(picks) => choice.prompt_picks = Some(picks),
+                ReplyEvent::TokenIds { prompt, token } => {
+                    choice.token_ids.get_or_insert_default().extend(token);
+                    if let Some(prompt) = prompt {
+                        choice.prompt_token_ids = Some(prompt.to_vec());
+                    }
+                }
                 ReplyEvent::End(end) => self.end_choice(index, *end),
             }
         }
@@ -194,29 +189,35 @@ impl ReplyBuffer {
     }
 
     /// A chunk that is not the reply's last.
-    pub fn chunk(&self, object: &'static str, choice: impl Serialize) -> Event {
+    pub fn chunk(&self, object: &'static str, choice: impl Serialize, prompt_token_ids: Option<Vec<u32>>) -> Event {
         let usage = (self.options.stream_usage == StreamUsage::InEveryChunk).then(|| self.usage());
-        json_event(Chunk { envelope: self.envelope(object, vec![choice]), usage, metrics: None })
+        json_event(Chunk { envelope: self.envelope(object, vec![choice]), prompt_token_ids, usage, metrics: None })
     }
 
     /// A token's chunk. After the last token the usage may follow, and whichever chunk is last has the metrics.
     pub fn token_chunks(&mut self, object: &'static str, choice: impl Serialize) -> Vec<Event> {
         if !self.is_complete {
-            return vec![self.chunk(object, choice)];
+            return vec![self.chunk(object, choice, None)];
         }
         let metrics = self.take_metrics();
         if self.options.stream_usage == StreamUsage::Never {
-            return vec![json_event(Chunk { envelope: self.envelope(object, vec![choice]), usage: None, metrics })];
+            return vec![json_event(Chunk {
+                envelope: self.envelope(object, vec![choice]),
+                prompt_token_ids: None,
+                usage: None,
+                metrics,
+            })];
         }
-        let usage = Chunk::<()> { envelope: self.envelope(object, Vec::new()), usage: Some(self.usage()), metrics };
-        vec![self.chunk(object, choice), json_event(usage)]
+        let usage = Chunk::<()> {
+            envelope: self.envelope(object, Vec::new()),
+            prompt_token_ids: None,
+            usage: Some(self.usage()),
+            metrics,
+        };
+        vec![self.chunk(object, choice, None), json_event(usage)]
     }
 }
 
-pub fn last_chunks(outcome: Result<(), ApiError>) -> Vec<Event> {
-    let done = Event::default().data("[DONE]");
-    match outcome {
-        Ok(()) => vec![done],
-        Err(error) => vec![json_event(error.into_body()), done],
-    }
+pub fn last_chunks() -> Vec<Event> {
+    vec![Event::default().data("[DONE]")]
 }

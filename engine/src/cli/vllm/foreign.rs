@@ -24,7 +24,7 @@ const ONE_DEVICE: &str = "an engine uses one device; add replicas instead";
 const NO_TLS: &str = "the engine speaks plain HTTP; end TLS at an ingress or in a mesh";
 const NO_SPECULATION: &str = "speculative decoding is not supported";
 const NO_PYTHON: &str = "the engine cannot load Python code";
-const TEXT_ONLY: &str = "only text generation is supported";
+const POOLING_OF_FOLDER: &str = "pooling follows the model's modules.json, as in sentence-transformers";
 const SIXTEEN_BITS: &str = "weights are kept in 16 bits, unless they come quantized or --quantization rounds them";
 
 pub const FLAGS: &[(&str, Treatment)] = &[
@@ -32,6 +32,7 @@ pub const FLAGS: &[(&str, Treatment)] = &[
     ("--enable-chunked-prefill", AlwaysOn),
     ("--enable-reasoning", AlwaysOn),
     ("--enable-server-load-tracking", AlwaysOn),
+    ("--enable-tokenizer-info-endpoint", AlwaysOn),
     // Logging.
     ("--aggregate-engine-logging", IgnoredSwitch),
     ("--disable-access-log-for-endpoints", IgnoredValue),
@@ -108,7 +109,6 @@ pub const FLAGS: &[(&str, Treatment)] = &[
     ("--api-server-count", OnlyValues(&["1"], "one process counts every request")),
     ("--chat-template-content-format", OnlyValues(&["auto", "string"], "templates get content as a string")),
     ("--config-format", OnlyValues(&["auto", "hf"], "the model is described by config.json")),
-    ("--convert", OnlyValues(&["auto", "none"], TEXT_ONLY)),
     ("--cpu-offload-gb", OnlyValues(&["0", "0.0"], "weights cannot be offloaded")),
     ("--data-parallel-size", OnlyValues(&["1"], ONE_DEVICE)),
     ("--dtype", OnlyValues(&["auto", "bfloat16", "float16", "half"], SIXTEEN_BITS)),
@@ -116,8 +116,6 @@ pub const FLAGS: &[(&str, Treatment)] = &[
     ("--model-impl", OnlyValues(&["auto", "vllm"], NO_PYTHON)),
     ("--pipeline-parallel-size", OnlyValues(&["1"], ONE_DEVICE)),
     ("--response-role", OnlyValues(&["assistant"], "replies have the role assistant")),
-    ("--runner", OnlyValues(&["auto", "generate"], TEXT_ONLY)),
-    ("--task", OnlyValues(&["auto", "generate"], TEXT_ONLY)),
     ("--tensor-parallel-size", OnlyValues(&["1"], ONE_DEVICE)),
     ("--tokenizer-mode", OnlyValues(&["auto", "hf"], "the tokenizer is read from tokenizer.json")),
     // Refused.
@@ -130,6 +128,8 @@ pub const FLAGS: &[(&str, Treatment)] = &[
     ("--logits-processors", Refused(NO_PYTHON)),
     ("--middleware", Refused(NO_PYTHON)),
     ("--num-speculative-tokens", Refused(NO_SPECULATION)),
+    ("--override-pooler-config", Refused(POOLING_OF_FOLDER)),
+    ("--pooler-config", Refused(POOLING_OF_FOLDER)),
     ("--rope-scaling", Refused("pass it as --hf-overrides.rope_scaling")),
     ("--rope-theta", Refused("pass it as --hf-overrides.rope_theta")),
     ("--skip-tokenizer-init", RefusedSwitch("the tokenizer is always loaded")),

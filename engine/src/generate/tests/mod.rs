@@ -17,6 +17,7 @@ use super::*;
 use crate::cli::ApiArgs;
 use crate::clock::Clock;
 use crate::constraint::{JsonShape, Shape, Tool, Whitespace};
+use crate::frontend::{Arrival, ModelInfo};
 use crate::model::Executor;
 use crate::runner::{Ending, Engine, EngineParts, Limits, NextChoice, Output, ReplyState, Request};
 use crate::stats::RequestStateStats;
@@ -84,9 +85,12 @@ fn generator(flags: &[&str]) -> Generator {
     });
     let model = ServedModel {
         suppressed_tokens: Vec::new(),
-        names: vec!["none".into()],
-        root: "none".into(),
-        vocab_size: VOCAB_SIZE,
+        info: ModelInfo {
+            names: vec!["none".into()],
+            root: "none".into(),
+            vocab_size: VOCAB_SIZE,
+            ..ModelInfo::default()
+        },
         end_tokens: [END].into(),
         chat_template: Ok(ChatTemplate::new(TEMPLATE, Default::default()).unwrap()),
         template_variables: Map::new(),
@@ -175,6 +179,7 @@ fn describe(event: &ReplyEvent) -> String {
         ReplyEvent::CallStart { index, name, .. } => format!("call {index} {name}"),
         ReplyEvent::CallArguments { index, text } => format!("arguments {index} {text}"),
         ReplyEvent::Logprobs(picks) | ReplyEvent::PromptLogprobs(picks) => format!("{picks:?}"),
+        ReplyEvent::TokenIds { prompt, token } => format!("ids {prompt:?} {token:?}"),
         ReplyEvent::End(end) => format!("end {:?} {:?}", end.reason, end.stop_cause),
     }
 }
@@ -187,7 +192,7 @@ fn chat(functions: Vec<Tool>, choice: ToolChoice) -> GenerateRequest {
     let conversation = Conversation {
         messages: vec![json!({"role": "user", "content": "Hi"})],
         tools: Tools { described: Vec::new(), functions, choice, parallel: true, are_streamed: false },
-        add_generation_prompt: true,
+        end: ConversationEnd::GenerationPrompt,
         template_variables: Map::new(),
     };
     GenerateRequest::new("id".into(), Input::Conversation(conversation))

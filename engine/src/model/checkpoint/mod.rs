@@ -29,7 +29,7 @@ pub use self::parts::{Matrices, Parts};
 use self::tensors::Tensors;
 use super::tensor_spec::{LinearSpec, Part, Slice};
 use super::unsupported::unsupported;
-use super::{ModelConfig, ModelFolder, OperationSpec};
+use super::{EncoderConfig, ModelConfig, ModelFolder, OperationSpec};
 
 pub struct Weights {
     tensors: Tensors,
@@ -59,6 +59,15 @@ impl Weights {
             warn!("num_hidden_layers is {num_layers}, but the weights have more layers, which are not used");
         }
         Ok(weights)
+    }
+
+    /// Random if there is no folder.
+    pub fn of_encoder(folder: Option<&ModelFolder>, config: &EncoderConfig) -> Result<Self> {
+        let tensors = match folder {
+            Some(folder) => Tensors::open(folder, config.renames)?,
+            None => Tensors::random(config.largest_tensor()),
+        };
+        Ok(Self { tensors, quantization: None, rounding: None })
     }
 
     /// As in transformers, a tied matrix may be stored under either name, and two that differ are both used.

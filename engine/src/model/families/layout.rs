@@ -148,6 +148,7 @@ pub fn model(common: &CommonKeys, layers: Vec<LayerSpec>) -> ModelConfig {
         lm_head: if is_tied { None } else { Some(row_per_token("lm_head")) },
         tied_lm_head: is_tied.then(|| row_per_token("lm_head")),
         logit_softcap: None,
+        has_logits: true,
         renames: &[],
         quantization: None,
         kv_dtype: Default::default(),

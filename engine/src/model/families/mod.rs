@@ -1,8 +1,10 @@
 //! The architectures that can be served, one file each.
 //!
 //! A family's file maps `config.json` and transformers' module names to a [`ModelConfig`]. It computes nothing, and
-//! knows no backend and no weight format. Most take their parts from `layout`, and change what differs.
+//! knows no backend and no weight format. Most take their parts from `layout`, and change what differs. `bert` has
+//! the encoders, which have a description of their own.
 
+pub mod bert;
 mod gemma3;
 mod gemma4;
 mod gemma4_unified;
@@ -47,8 +49,10 @@ impl Family {
     }
 
     fn is_named(&self, name: &str) -> bool {
+        // A model that was saved for embeddings has no head.
+        let class = name.strip_suffix("Model").map_or(name.to_owned(), |start| format!("{start}ForCausalLM"));
         // The first checkpoints of Llama have `LLaMAForCausalLM`.
-        self.architectures.iter().any(|class| class.eq_ignore_ascii_case(name)) || self.model_types.contains(&name)
+        self.architectures.iter().any(|own| own.eq_ignore_ascii_case(&class)) || self.model_types.contains(&name)
     }
 }
 
@@ -75,7 +79,8 @@ pub fn find(json: &Value) -> Result<&'static Family> {
         bail!("it names no architecture");
     };
     let Some(family) = FAMILIES.iter().find(|family| family.is_named(name)) else {
-        let supported: Vec<&str> = FAMILIES.iter().map(|family| family.architectures[0]).collect();
+        let supported: Vec<&str> =
+            FAMILIES.iter().map(|family| family.architectures[0]).chain(bert::ARCHITECTURES).collect();
         return Err(unsupported(format!(
             "the architecture {name} is not supported; these are: {}",
             supported.join(", ")

@@ -72,7 +72,17 @@ impl ModelFolder {
         self.0.join(name).exists()
     }
 
+    /// Of a decoder.
     pub fn config(&self, overrides: &Map<String, Value>) -> Result<ModelConfig> {
+        self.read_config(overrides, ModelConfig::from_json)
+    }
+
+    /// `read` is given `config.json` and the overrides.
+    pub(in crate::model) fn read_config<T>(
+        &self,
+        overrides: &Map<String, Value>,
+        read: impl FnOnce(Map<String, Value>, &Map<String, Value>) -> Result<T>,
+    ) -> Result<T> {
         let is_adapter = self.has(LORA_CONFIG) && !self.has(CONFIG);
         ensure!(!is_adapter, "{} is an adapter; serve its base model, and name it in --lora-modules", self.0.display());
         let mut saved: Map<_, _> =
@@ -85,8 +95,7 @@ impl ModelFolder {
         }
         let mut overrides = overrides.clone();
         overrides.values_mut().for_each(json::whole_floats_to_integers);
-        ModelConfig::from_json(saved, &overrides)
-            .with_context(|| format!("cannot serve {}", self.0.join(CONFIG).display()))
+        read(saved, &overrides).with_context(|| format!("cannot serve {}", self.0.join(CONFIG).display()))
     }
 
     pub(in crate::model) fn lora_config(&self) -> Result<LoraConfig> {
@@ -201,7 +210,7 @@ impl ModelFolder {
         }
     }
 
-    fn json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+    pub(super) fn json<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let Some(text) = self.text(name)? else { return Ok(None) };
         let value = json::parse(&text).with_context(|| self.cannot_read(name))?;
         Ok(Some(self.read_fields(name, value)?))
@@ -211,7 +220,7 @@ impl ModelFolder {
         serde_path_to_error::deserialize(value).with_context(|| self.cannot_read(name))
     }
 
-    fn cannot_read(&self, name: &str) -> String {
+    pub(super) fn cannot_read(&self, name: &str) -> String {
         format!("cannot read {}", self.0.join(name).display())
     }
 }

@@ -10,6 +10,7 @@ use super::folder::{
     CONFIG, GENERATION_CONFIG, LORA_CONFIG, LORA_WEIGHTS, OPTIONAL_TOKENIZER_FILES, QUANTIZATION_CONFIG, TOKENIZER,
     is_weights_index,
 };
+use super::sentence_transformers::MODULES;
 
 /// A pod is not ready until each adapter has loaded or failed.
 const LORA_TIME_TO_ANSWER: Duration = Duration::from_secs(15);
@@ -87,6 +88,11 @@ impl Needs {
         if self.config {
             require(fetcher, CONFIG).await?;
             fetcher.fetch_optional(QUANTIZATION_CONFIG).await?;
+            fetcher.fetch_optional(MODULES).await?;
+            // Whether a damaged list matters is for the check to say.
+            for name in folder.sentence_transformer_files().unwrap_or_default() {
+                fetcher.fetch_optional(&name).await?;
+            }
             check_config(&folder)?;
             fetcher.fetch_optional(GENERATION_CONFIG).await?;
         }

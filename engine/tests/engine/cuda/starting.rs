@@ -67,6 +67,7 @@ async fn whichever_kernel_computes_wrongly_is_named_before_the_port_opens() {
     std::fs::write(hybrid.path().join("config.json"), config.to_string()).unwrap();
     let mut sets = KernelSet::all();
     sets.retain(|set| !matches!(set, KernelSet::Attention(Heads { dim, .. }) if *dim != 128));
+    sets.retain(|set| !matches!(set, KernelSet::Encoder { .. }));
     let variants = KernelSet::variants(&sets);
     let kernels = variants.iter().filter(|name| !name.ends_with("(split)"));
     let start_with = async |kernel: &String| {
@@ -84,6 +85,23 @@ async fn whichever_kernel_computes_wrongly_is_named_before_the_port_opens() {
         assert!(is_named || is_in_chain, "{kernel}: {log}");
     };
     stream::iter(kernels).for_each_concurrent(2, start_with).await;
+}
+
+#[tokio::test]
+async fn so_is_an_encoders_kernel() {
+    for head_dim in [32, 64] {
+        let config = json!({
+            "model_type": "bert", "vocab_size": 50, "hidden_size": 64, "intermediate_size": 64,
+            "num_hidden_layers": 1, "num_attention_heads": 64 / head_dim,
+        });
+        let bert = tempfile::TempDir::new().unwrap();
+        std::fs::write(bert.path().join("config.json"), config.to_string()).unwrap();
+        for kernel in KernelSet::variants(&[KernelSet::Encoder { head_dim }]) {
+            let Some(mut command) = emulated(engine(bert.path())) else { return };
+            command.args(["--load-format", "dummy"]).env("INFLIGHT_EMULATOR_WRONG_KERNEL", &kernel);
+            assert_says(&failure(&mut command).await, &format!("the GPU kernel {kernel} failed its check"));
+        }
+    }
 }
 
 #[tokio::test]

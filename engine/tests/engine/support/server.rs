@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use clap::Parser;
 use inflight_engine::cli::ApiArgs;
+use inflight_engine::frontend::ModelInfo;
 use inflight_engine::generate::{Generator, ServedModel};
 use inflight_engine::model::Executor;
 use inflight_engine::runner::{Engine, EngineParts, Limits};
@@ -89,9 +90,12 @@ impl Server {
         });
         let model = ServedModel {
             suppressed_tokens: Vec::new(),
-            names: vec!["scripted".into(), "alias".into()],
-            root: "script".into(),
-            vocab_size: 258,
+            info: ModelInfo {
+                names: vec!["scripted".into(), "alias".into()],
+                root: "script".into(),
+                vocab_size: 258,
+                ..ModelInfo::default()
+            },
             end_tokens: [END].into(),
             chat_template: Ok(ChatTemplate::new(template, Default::default()).unwrap()),
             template_variables: Default::default(),

@@ -1,9 +1,10 @@
 //! The cases of the start-up check, written once for any backend.
 
-use super::{adapters, attention, delta_net, dense, experts};
+use super::{adapters, attention, delta_net, dense, encoder, experts};
 use crate::cuda::KernelSet;
 use crate::cuda::attention::tiling::WARP_QUERIES;
-use crate::{Activation, Backend, DeltaNetShape, Encoding, Heads, KvDtype, KvLayout, Result, Routing};
+use crate::{Activation, DeltaNetShape, EncoderBackend, Encoding, Heads, KvDtype, KvLayout, Result, Routing};
+use crate::{PlainActivation, Pooling};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Case {
@@ -46,6 +47,13 @@ pub enum Case {
     Convolve(DeltaNetShape),
     DeltaRule(DeltaNetShape),
     Pick,
+    AddPositions,
+    AddLayerNorm,
+    Activate(PlainActivation),
+    BidirectionalAttention {
+        head_dim: usize,
+    },
+    Pool(Pooling),
 }
 
 /// With so few, some have several tiles.
@@ -72,6 +80,12 @@ pub fn for_set(set: KernelSet) -> Vec<Case> {
             vec![Case::Experts { routing: FEW_EXPERTS, rows: 30, encoding: Some(encoding) }]
         }
         KernelSet::Adapters => vec![Case::Adapters],
+        KernelSet::Encoder { head_dim } => {
+            let mut cases = vec![Case::AddPositions, Case::AddLayerNorm, Case::BidirectionalAttention { head_dim }];
+            cases.extend([PlainActivation::Gelu, PlainActivation::Tanh].map(Case::Activate));
+            cases.extend(Pooling::ALL.map(Case::Pool));
+            cases
+        }
         KernelSet::DeltaNet(shape) => {
             let shape = DeltaNetShape { key_heads: 2, value_heads: 4, ..shape };
             vec![Case::Convolve(shape), Case::DeltaRule(shape)]
@@ -120,7 +134,7 @@ fn attention_cases(heads: Heads) -> Vec<Case> {
 }
 
 impl Case {
-    pub fn run<B: Backend>(self, backend: &mut B) -> Result<Vec<f32>> {
+    pub fn run<B: EncoderBackend>(self, backend: &mut B) -> Result<Vec<f32>> {
         match self {
             Self::Embed => dense::embed(backend),
             Self::Gather => dense::gather(backend),
@@ -142,6 +156,11 @@ impl Case {
             Self::Convolve(shape) => delta_net::convolve(backend, shape),
             Self::DeltaRule(shape) => delta_net::delta_rule(backend, shape),
             Self::Pick => dense::pick(backend),
+            Self::AddPositions => encoder::add_positions(backend),
+            Self::AddLayerNorm => encoder::add_layer_norm(backend),
+            Self::Activate(activation) => encoder::activate(backend, activation),
+            Self::BidirectionalAttention { head_dim } => encoder::attend(backend, head_dim),
+            Self::Pool(pooling) => encoder::pool(backend, pooling),
         }
     }
 }

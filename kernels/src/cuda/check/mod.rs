@@ -8,6 +8,7 @@ mod attention;
 mod cases;
 mod delta_net;
 mod dense;
+mod encoder;
 mod experts;
 mod inputs;
 

@@ -29,6 +29,7 @@ struct Attention {
     // The swizzle needs rows of 64 numbers, or a multiple.
     using Tile = SharedTile<(DIM + 63) / 64 * 64>;
     using Scores = float[POSITIONS / 8][4];
+    using Queries = u32[SHARED_QUERIES ? 1 : DIM / 16][4];
     int positions[2];
     float highest[2];  // score, in base 2
     float total[2];    // of the weights, relative to the highest
@@ -41,7 +42,7 @@ struct Attention {
 
     DEVICE void run(ATTENTION_PARAMETERS, const Item item) {
         auto start_of = [&](Query query) { return qkv + (size_t(query.row) * row_heads + query.head) * DIM; };
-        u32 left[SHARED_QUERIES ? 1 : DIM / 16][4];
+        Queries left;
         UNROLL for (int q = 0; q < 2; q++) {
             const Query query = item.tile.query(own_query(q), group);
             const u32* pairs = reinterpret_cast<const u32*>(start_of(query) + fragment_column());
@@ -87,31 +88,12 @@ struct Attention {
                 stage = 0;
             }
             Scores scores = {};
-            u32 right[4];
-            UNROLL for (int depth = 0; depth < DIM / 16; depth++) {
-                u32 (&query)[4] = left[SHARED_QUERIES ? 0 : depth];
-                if (SHARED_QUERIES) queries.load_left(query, first_query(), depth * 2);
-                UNROLL for (int tile = 0; tile < POSITIONS / 8; tile += 2) {
-                    keys(stage).load_right(right, tile * 8, depth * 2);
-                    multiply(scores[tile], query, right[0], right[1]);
-                    multiply(scores[tile + 1], query, right[2], right[3]);
-                }
-            }
+            score(scores, left, queries, stage);
             const int first = item.begin + iteration * POSITIONS;
             if (first < seen_from || first + POSITIONS > seen_to) {
                 UNROLL for (int q = 0; q < 2; q++) mask(scores, q, first, item.end, window);
             }
-            UNROLL for (int q = 0; q < 2; q++) weigh(scores, q, scale);
-            UNROLL for (int tile = 0; tile < POSITIONS / 8; tile += 2) {
-                const float *near = scores[tile], *far = scores[tile + 1];
-                const u32 weights[4] = {narrow_pair(near[0], near[1]), narrow_pair(near[2], near[3]),
-                                        narrow_pair(far[0], far[1]), narrow_pair(far[2], far[3])};
-                UNROLL for (int chunk = 0; chunk < OWN_CHUNKS; chunk += 2) {
-                    values(stage).load_right_transposed(right, tile * 8, first_chunk() + chunk);
-                    multiply(sums[chunk], weights, right[0], right[1]);
-                    multiply(sums[chunk + 1], weights, right[2], right[3]);
-                }
-            }
+            add_values(scores, scale, stage);
         };
         pipeline<STAGES>(divide_up(item.end - item.begin, POSITIONS), fetch, compute);
         UNROLL for (int q = 0; q < 2; q++) total[q] = warp_reduce<4>(total[q], Add());
@@ -120,6 +102,36 @@ struct Attention {
 
     static DEVICE Tile keys(int stage) { return Tile::at_row(2 * stage * POSITIONS); }
     static DEVICE Tile values(int stage) { return Tile::at_row((2 * stage + 1) * POSITIONS); }
+
+    // Multiplies the warp's queries by a stage's keys. Wide heads pass from `shared` through `left`.
+    static DEVICE void score(Scores& scores, Queries& left, Tile shared, int stage) {
+        u32 right[4];
+        UNROLL for (int depth = 0; depth < DIM / 16; depth++) {
+            u32 (&query)[4] = left[SHARED_QUERIES ? 0 : depth];
+            if (SHARED_QUERIES) shared.load_left(query, first_query(), depth * 2);
+            UNROLL for (int tile = 0; tile < POSITIONS / 8; tile += 2) {
+                keys(stage).load_right(right, tile * 8, depth * 2);
+                multiply(scores[tile], query, right[0], right[1]);
+                multiply(scores[tile + 1], query, right[2], right[3]);
+            }
+        }
+    }
+
+    // Turns `scores` into weights, and adds a stage's values by them.
+    DEVICE void add_values(Scores& scores, float scale, int stage) {
+        UNROLL for (int q = 0; q < 2; q++) weigh(scores, q, scale);
+        u32 right[4];
+        UNROLL for (int tile = 0; tile < POSITIONS / 8; tile += 2) {
+            const float *near = scores[tile], *far = scores[tile + 1];
+            const u32 weights[4] = {narrow_pair(near[0], near[1]), narrow_pair(near[2], near[3]),
+                                    narrow_pair(far[0], far[1]), narrow_pair(far[2], far[3])};
+            UNROLL for (int chunk = 0; chunk < OWN_CHUNKS; chunk += 2) {
+                values(stage).load_right_transposed(right, tile * 8, first_chunk() + chunk);
+                multiply(sums[chunk], weights, right[0], right[1]);
+                multiply(sums[chunk + 1], weights, right[2], right[3]);
+            }
+        }
+    }
 
     // Beyond `num_tokens` lies another request's data, and a NaN there would survive a weight of zero.
     static DEVICE void fetch_block(const bf16* from, int num_tokens, int stage, int first_row) {

@@ -66,8 +66,8 @@ struct StructuredOutputs {
 }
 
 impl StructuredParams {
-    /// `None` if the reply is free.
-    pub fn constraint(self, body: &JsonBody) -> Result<Option<Constraint>, ApiError> {
+    /// `None` if the reply is free. `other` is from elsewhere in the request.
+    pub fn constraint(self, other: Option<Constraint>, body: &JsonBody) -> Result<Option<Constraint>, ApiError> {
         let outputs = self.structured_outputs.unwrap_or_default();
         if outputs.structural_tag.is_some() {
             return Err(ApiError::unsupported("structured_outputs.structural_tag"));
@@ -114,7 +114,7 @@ impl StructuredParams {
             }
         }
 
-        let mut constraint = None;
+        let mut constraint = other;
         for (param, shape) in shapes {
             let Some(shape) = shape else { continue };
             if let Some(Constraint { param: first, .. }) = constraint {
@@ -130,4 +130,16 @@ impl StructuredParams {
 pub fn unquoted(param: &str, schema: Value, body: &JsonBody) -> Result<Value, ApiError> {
     let Value::String(text) = schema else { return Ok(schema) };
     body.parse_quoted(&text)?.map_err(|error| ApiError::invalid(param, format!("{param} is not valid JSON: {error}")))
+}
+
+/// For a dialect that has a parameter of its own for a schema.
+pub fn json_constraint(
+    param: &'static str,
+    schema: Option<Value>,
+    is_strict: bool,
+    body: &JsonBody,
+) -> Result<Constraint, ApiError> {
+    let schema = schema.ok_or_else(|| ApiError::invalid(param, format!("{param} is missing")))?;
+    let shape = JsonShape { schema: unquoted(param, schema, body)?, whitespace: Whitespace::Bounded, is_strict };
+    Ok(Constraint { param, shape: Shape::Json(shape) })
 }

@@ -1,17 +1,16 @@
-//! A chat's messages, and the parameters for its template.
+//! A chat's messages.
 
-use inflight_protocol::lenient;
 use inflight_serving::ApiError;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::conversation::{TemplateParams, effort_variables};
 use super::tools::ToolParams;
 use crate::generate::Conversation;
 use crate::http::JsonBody;
 
 const STANDARD_ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
-const REASONING_EFFORTS: [&str; 7] = ["none", "minimal", "low", "medium", "high", "xhigh", "max"];
 /// The kinds of part in which clients send pictures, each in a field of the same name.
 const IMAGE_FIELDS: [&str; 4] = ["image_url", "image", "input_image", "image_embeds"];
 const NO_IMAGES: &str = "images are not supported: only text is, even where the model can also see";
@@ -21,10 +20,6 @@ const NO_IMAGES: &str = "images are not supported: only text is, even where the 
 pub struct ConversationParams {
     /// Each has a `role`, and a `content` that is a string or a list of text parts.
     messages: Vec<Map<String, Value>>,
-    #[serde(default, deserialize_with = "lenient::option")]
-    add_generation_prompt: Option<bool>,
-    /// Further variables for the chat template.
-    chat_template_kwargs: Option<Map<String, Value>>,
     /// For the chat template: `none`, `minimal`, `low`, `medium`, `high`, `xhigh` or `max`.
     reasoning_effort: Option<String>,
 }
@@ -32,9 +27,6 @@ pub struct ConversationParams {
 pub fn read_conversation(body: &JsonBody) -> Result<Conversation, ApiError> {
     let tools = body.parse::<ToolParams>()?.check(body)?;
     let params: ConversationParams = body.parse()?;
-    if params.messages.is_empty() {
-        return Err(ApiError::invalid("messages", "messages is empty"));
-    }
     let mut messages = Vec::new();
     for (index, message) in params.messages.into_iter().enumerate() {
         let at_fault = |(field, problem)| ApiError::schema(&format!("messages[{index}].{field}"), problem);
@@ -46,19 +38,8 @@ pub fn read_conversation(body: &JsonBody) -> Result<Conversation, ApiError> {
         }
         messages.push(message);
     }
-    let mut template_variables = Map::new();
-    if let Some(effort) = params.reasoning_effort.map(|effort| effort.to_lowercase()) {
-        if !REASONING_EFFORTS.contains(&effort.as_str()) {
-            let message = format!("reasoning_effort must be one of {}", REASONING_EFFORTS.join(", "));
-            return Err(ApiError::invalid("reasoning_effort", message));
-        }
-        // Most templates know only whether to think.
-        template_variables.insert("enable_thinking".into(), (effort != "none").into());
-        template_variables.insert("reasoning_effort".into(), effort.into());
-    }
-    template_variables.extend(params.chat_template_kwargs.unwrap_or_default());
-    let add_generation_prompt = params.add_generation_prompt.unwrap_or(true);
-    Ok(Conversation { messages, tools, add_generation_prompt, template_variables })
+    let variables = effort_variables("reasoning_effort", params.reasoning_effort.as_deref())?;
+    body.parse::<TemplateParams>()?.conversation(messages, tools, variables)
 }
 
 /// A message's field, and what is wrong with it.
@@ -79,7 +60,7 @@ fn for_template(mut message: Map<String, Value>) -> Result<Value, Problem> {
     let role = STANDARD_ROLES.into_iter().find(|known| known.eq_ignore_ascii_case(role)).unwrap_or(role).to_owned();
     let content = match message.remove("content") {
         Some(Value::String(text)) => text,
-        Some(Value::Array(parts)) => parts.iter().map(text_of_part).collect::<Result<Vec<_>, _>>()?.join("\n"),
+        Some(Value::Array(parts)) => text_of_parts(&parts).map_err(|problem| ("content", problem))?,
         // OpenAI puts a model's refusal in place of its content.
         None if role == "assistant" => message.get("refusal").and_then(Value::as_str).unwrap_or_default().to_owned(),
         None if role == "tool" => String::new(),
@@ -90,8 +71,6 @@ fn for_template(mut message: Map<String, Value>) -> Result<Value, Problem> {
     Ok(message.into())
 }
 
-/// The API carries a call's arguments as text, and templates expect the object. Arguments that `max_tokens` cut short
-/// are not JSON, and become an empty one: refusing them would refuse every later turn of the conversation.
 fn parse_arguments(call: &mut Value, body: &JsonBody) -> Result<(), ApiError> {
     // OpenAI's custom tools take free text.
     if let Some(custom) = call.get("custom").filter(|_| call["function"].is_null()) {
@@ -99,24 +78,33 @@ fn parse_arguments(call: &mut Value, body: &JsonBody) -> Result<(), ApiError> {
     }
     let Some(Value::Object(function)) = call.get_mut("function") else { return Ok(()) };
     let arguments = function.entry("arguments").or_insert(Value::Null);
-    if let Value::String(text) = arguments {
-        *arguments = body.parse_quoted(text)?.unwrap_or_default();
-    }
-    if arguments.is_null() {
-        *arguments = json!({});
-    }
+    *arguments = arguments_for_template(arguments.take(), body)?;
     Ok(())
 }
 
-fn text_of_part(part: &Value) -> Result<&str, Problem> {
+/// OpenAI carries a call's arguments as text, and templates expect the object. Arguments that `max_tokens` cut short
+/// are not JSON, and become an empty one: refusing them would refuse every later turn of the conversation.
+pub fn arguments_for_template(given: Value, body: &JsonBody) -> Result<Value, ApiError> {
+    let arguments = match given {
+        Value::String(text) => body.parse_quoted(&text)?.unwrap_or_default(),
+        other => other,
+    };
+    Ok(if arguments.is_null() { json!({}) } else { arguments })
+}
+
+pub fn text_of_parts(parts: &[Value]) -> Result<String, String> {
+    Ok(parts.iter().map(text_of_part).collect::<Result<Vec<_>, _>>()?.join("\n"))
+}
+
+pub fn text_of_part(part: &Value) -> Result<&str, String> {
     if IMAGE_FIELDS.iter().any(|&field| part["type"] == field || !part[field].is_null()) {
-        return Err(("content", NO_IMAGES.into()));
+        return Err(NO_IMAGES.into());
     }
     if let Some(text) = part.as_str().or(part["text"].as_str()).or(part["refusal"].as_str()) {
         return Ok(text);
     }
     match part["type"].as_str() {
-        Some(kind) if kind != "text" => Err(("content", format!("only text is supported, not {kind}"))),
-        _ => Err(("content", "a part has no text".into())),
+        Some(kind) if !kind.ends_with("text") => Err(format!("only text is supported, not {kind:.64}")),
+        _ => Err("a part has no text".into()),
     }
 }

@@ -5,8 +5,6 @@ use std::ops::RangeInclusive;
 
 use inflight_serving::ApiError;
 
-use crate::constraint::Refusal;
-
 pub fn within<T: PartialOrd + Display>(param: &str, value: T, range: RangeInclusive<T>) -> Result<T, ApiError> {
     if range.contains(&value) {
         return Ok(value);
@@ -36,8 +34,4 @@ pub fn known_tokens(param: &str, tokens: impl IntoIterator<Item = u32>, vocab_si
         }
         None => Ok(()),
     }
-}
-
-pub fn refused(Refusal { param, problem }: Refusal) -> ApiError {
-    ApiError::invalid(&param, format!("{param} cannot be used: {problem}")).because("a constraint cannot be used")
 }

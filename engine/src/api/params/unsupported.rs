@@ -8,14 +8,15 @@ use inflight_serving::ApiError;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-/// Each with the JSON values, besides null, that ask for nothing.
-const UNSUPPORTED: &[(&str, &[&str])] = &[
-    ("allowed_token_ids", &[]),
+use crate::http::JsonBody;
+
+/// Each parameter with the JSON values, besides null, that ask for nothing.
+pub type Unsupported = [(&'static str, &'static [&'static str])];
+
+pub const FOR_GENERATION: &Unsupported = &[
     ("audio", &[]),
-    ("bad_words", &["[]"]),
     ("best_of", &["1"]),
     ("chat_template", &[]),
-    ("continue_final_message", &["false"]),
     ("documents", &["[]"]),
     ("function_call", &[r#""none""#, r#""auto""#]),
     ("functions", &["[]"]),
@@ -26,18 +27,17 @@ const UNSUPPORTED: &[(&str, &[&str])] = &[
     ("prompt_embeds", &[]),
     ("repetition_detection", &[]),
     ("return_prompt_text", &["false"]),
-    ("return_token_ids", &["false"]),
     ("return_tokens_as_token_ids", &["false"]),
     ("spaces_between_special_tokens", &["true"]),
     ("structural_tag", &[]),
     ("suffix", &[r#""""#]),
     ("thinking_token_budget", &[]),
-    ("truncate_prompt_tokens", &[]),
     ("use_beam_search", &["false"]),
 ];
 
-pub fn refuse_unsupported(fields: &HashMap<String, &RawValue>) -> Result<(), ApiError> {
-    for (name, neutral) in UNSUPPORTED {
+pub fn refuse_unsupported(body: &JsonBody, unsupported: &Unsupported) -> Result<(), ApiError> {
+    let fields: HashMap<String, &RawValue> = body.parse()?;
+    for (name, neutral) in unsupported {
         let Some(given) = fields.get(*name) else { continue };
         if neutral.iter().chain(&["null"]).any(|neutral| means_the_same(given.get(), neutral)) {
             continue;

@@ -1,4 +1,15 @@
-//! The parameters that chat and completions share.
+//! The parameters that the dialects which generate share. Each takes vLLM's additions under vLLM's names.
+//!
+//! A conversation becomes the messages that chat templates expect: through `messages` if it is nearly in that form
+//! already, and else through `turns`.
+
+pub mod conversation;
+pub mod messages;
+pub mod prompts;
+pub mod structured;
+pub mod tools;
+pub mod turns;
+pub mod unsupported;
 
 use axum::http::HeaderMap;
 use inflight_protocol::lenient;
@@ -7,15 +18,29 @@ use inflight_serving::ApiError;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::reply::{ReplyOptions, StreamUsage};
-use super::structured::StructuredParams;
-use super::unsupported::refuse_unsupported;
-use crate::generate::checks::count_within;
-use crate::generate::{GenerateRequest, Generator, Input, StopSpec};
+use self::structured::StructuredParams;
+use self::unsupported::{FOR_GENERATION, refuse_unsupported};
+use crate::api::reply_id;
+use crate::frontend::TruncationParams;
+use crate::frontend::checks::count_within;
+use crate::generate::{Constraint, GenerateRequest, Generator, Input, StopSpec};
 use crate::http::JsonBody;
-use crate::http::headers::REQUEST_ID;
 
-const MAX_REQUEST_ID_BYTES: usize = 256;
+pub struct ReplyOptions {
+    pub is_streamed: bool,
+    pub stream_usage: StreamUsage,
+    pub return_metrics: bool,
+    pub return_cached_tokens: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum StreamUsage {
+    Never,
+    /// In a chunk of its own.
+    AtTheEnd,
+    /// And in a last chunk of its own.
+    InEveryChunk,
+}
 
 /// Null means the same as absent throughout.
 #[derive(Deserialize, JsonSchema)]
@@ -41,6 +66,9 @@ pub struct Params {
     /// Scores the prompt's own tokens, with this many of the likeliest beside each.
     #[serde(default, deserialize_with = "lenient::option")]
     prompt_logprobs: Option<i64>,
+    /// Adds the ids of the prompt's tokens and of the reply's.
+    #[serde(default, deserialize_with = "lenient::option")]
+    return_token_ids: Option<bool>,
     /// Lower runs first, under `--scheduling-policy priority`.
     #[serde(default, deserialize_with = "lenient::option")]
     priority: Option<i64>,
@@ -75,24 +103,23 @@ impl Params {
     /// Also refuses another model's name, and parameters that are not implemented.
     pub fn read(body: &JsonBody, generator: &Generator) -> Result<Self, ApiError> {
         let params: Self = body.parse()?;
-        generator.lora_named(params.model.as_deref())?;
-        refuse_unsupported(&body.parse()?)?;
+        generator.frontend.lora_named(params.model.as_deref())?;
+        refuse_unsupported(body, FOR_GENERATION)?;
         Ok(params)
     }
 
+    /// The same, for a dialect whose reply has one choice and no place for a prompt's tokens.
+    pub fn read_for_one_choice(body: &JsonBody, generator: &Generator) -> Result<Self, ApiError> {
+        refuse_unsupported(body, &[("n", &["1"]), ("prompt_logprobs", &[]), ("return_token_ids", &["false"])])?;
+        Self::read(body, generator)
+    }
+
     pub fn reply_id(&self, prefix: &str, headers: &HeaderMap) -> Result<String, ApiError> {
-        let from_header = headers.get(REQUEST_ID).and_then(|id| id.to_str().ok());
-        match from_header.or(self.request_id.as_deref()) {
-            None | Some("") => Ok(format!("{prefix}-{:016x}", rand::random::<u64>())),
-            Some(id) if id.len() <= MAX_REQUEST_ID_BYTES => Ok(format!("{prefix}-{id}")),
-            Some(_) => {
-                Err(ApiError::invalid("request_id", format!("a request id has at most {MAX_REQUEST_ID_BYTES} bytes")))
-            }
-        }
+        reply_id(prefix, headers, self.request_id.as_deref())
     }
 
     pub fn reply_options(&self, generator: &Generator) -> ReplyOptions {
-        let flags = &generator.options;
+        let flags = &generator.frontend.options;
         let asked = self.stream_options.unwrap_or_default();
         let wants_usage = asked.include_usage == Some(true);
         let wants_running_usage = wants_usage && asked.continuous_usage_stats == Some(true);
@@ -112,10 +139,13 @@ impl Params {
     }
 
     /// A request with these parameters, and with the body's sampling and constraint. The route adds its own.
+    ///
+    /// `own_constraint` is from a parameter that only the route has.
     pub fn into_request(
         self,
         id: String,
         input: Input,
+        own_constraint: Option<Constraint>,
         body: &JsonBody,
         generator: &Generator,
     ) -> Result<GenerateRequest, ApiError> {
@@ -129,8 +159,11 @@ impl Params {
             None => Vec::new(),
         };
         Ok(GenerateRequest {
-            lora: generator.lora_named(self.model.as_deref())?,
-            constraint: body.parse::<StructuredParams>()?.constraint(body)?,
+            lora: generator.frontend.lora_named(self.model.as_deref())?,
+            constraint: body.parse::<StructuredParams>()?.constraint(own_constraint, body)?,
+            token_filter: body.parse()?,
+            truncation: body.parse::<TruncationParams>()?.check(generator.engine.limits.max_model_len)?,
+            return_token_ids: self.return_token_ids.unwrap_or(false),
             n: count_within("n", self.n, 1..=MAX_CHOICES_PER_PROMPT)?.unwrap_or(1),
             // Clients send both signed and unsigned 64-bit seeds.
             seed: self.seed.map(|seed| seed as u64),

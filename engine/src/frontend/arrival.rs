@@ -1,0 +1,27 @@
+//! How a request reached the engine.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use crate::telemetry::CallInfo;
+
+#[derive(Clone)]
+pub struct Arrival {
+    pub time: Instant,
+    /// At the gateway, before that.
+    pub waited: Duration,
+    /// The `traceparent` and `tracestate` headers, where the caller sent them.
+    pub trace_headers: Vec<(String, String)>,
+}
+
+impl Arrival {
+    /// For a call that has no adapter and samples nothing.
+    pub(crate) fn into_call_info(self, now: Instant) -> CallInfo {
+        CallInfo {
+            arrived_at: SystemTime::now() - (now - self.time),
+            waited: self.waited,
+            trace_headers: self.trace_headers,
+            lora: None,
+            sampling: None,
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! Reads what a model is, and refuses it if it does not suit the flags or the device. That needs no weights.
+
+use anyhow::{Result, ensure};
+use inflight_kernels::KvDtype;
+use serde_json::{Map, Value};
+
+use super::precision;
+use crate::cli::{KvCacheDtype, Quantization};
+use crate::model::{ModelFolder, ModelSpec, Network, ensure_gpu_has};
+use crate::wanted_task::WantedTask;
+
+#[derive(Clone)]
+pub struct SpecReader {
+    pub overrides: Map<String, Value>,
+    pub task: WantedTask,
+    pub quantization: Quantization,
+    pub kv_cache_dtype: KvCacheDtype,
+    pub needs_adapters: bool,
+    pub is_on_gpu: bool,
+}
+
+impl SpecReader {
+    pub fn read(&self, folder: &ModelFolder) -> Result<ModelSpec> {
+        let mut spec = ModelSpec::read(folder, &self.overrides, self.task)?;
+        let is_pooling = matches!(spec, ModelSpec::Pooling(..));
+        ensure!(!(is_pooling && self.needs_adapters), "a model that embeds or ranks takes no adapters (--enable-lora)");
+        match &mut spec {
+            ModelSpec::Generating(config) | ModelSpec::Pooling(Network::Decoder(config), _) => {
+                precision::ensure_flag_suits(self.quantization, config.stored_method())?;
+                if self.is_on_gpu {
+                    ensure_gpu_has(&config.kernel_sets(None))
+                } else {
+                    config.ensure_cpu_has_kernels()
+                }?;
+                config.kv_dtype = if self.kv_cache_dtype == KvCacheDtype::Fp8 { KvDtype::Fp8 } else { KvDtype::Half };
+            }
+            ModelSpec::Pooling(Network::Encoder(config), _) => {
+                precision::ensure_flag_suits(self.quantization, None)?;
+                if self.is_on_gpu {
+                    ensure_gpu_has(&config.kernel_sets(None))?;
+                }
+            }
+        }
+        Ok(spec)
+    }
+}
