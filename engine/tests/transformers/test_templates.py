@@ -63,6 +63,20 @@ class Templates(FolderTest):
                 for tools in [None, TOOLS]:
                     self.assert_same_prompt(reference, post, tools, {})
 
+    def test_continuing_the_final_message(self):
+        for content in ["{{ message.content }}", "{{ message.content | trim }}"]:
+            template = "{% for message in messages %}<{{ message.role }}>" + content + "</end>\n{% endfor %}"
+            folder = self.folder_with({"chat_template.jinja": template})
+            reference = transformers.AutoTokenizer.from_pretrained(folder)
+            options = {"continue_final_message": True, "add_generation_prompt": False}
+            with serving(folder, "--load-format", "dummy") as post:
+                for start in ["Yes", "Yes, since ", "end", "Is 1 < 2?"]:
+                    with self.subTest(content=content, start=start):
+                        messages = [*MESSAGES, {"role": "assistant", "content": start}]
+                        tokens = post("/tokenize", messages=messages, **options)["tokens"]
+                        expected = reference.apply_chat_template(messages, tokenize=False, **options)
+                        self.assertEqual(reference.decode(tokens), expected)
+
     def test_special_tokens_from_either_file(self):
         older = '{"bos_token": {"content": "<old>"}, "eos_token": "</old>"}'
         files = {
