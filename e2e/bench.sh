@@ -19,6 +19,7 @@ load        engine   run_script      /load with 2,000 open requests, and memory 
 limits      engine   run_on_model    The worst request of each kind, under a memory cap and beside a stream: [--only TEXT]
 formats     engine   run_on_model    Speed and memory of quantized checkpoints and of the FP8 cache, beside int8
 adapters    engine   run_on_model    A batch over eight adapters beside one on the base model: [--quantization NAME]
+embeddings  engine   run_script      Texts a second beside ONNX Runtime and sentence-transformers: [--texts N] [-- FLAG...]
 perplexity  -        run_perplexity  Perplexity in int8, in FP8 and with an FP8 cache, beside 16 bits: --text FILE
 kernels     -        run_kernels     The CPU kernels, with criterion: [-- FILTER]
 gpu         -        run_gpu         The CUDA kernels and whole steps, on a GPU: [--model FOLDER] [--filter TEXT]

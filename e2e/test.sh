@@ -11,6 +11,7 @@ conda_tools prometheus prometheus=2.34.0
 e2e/deploy.sh dev
 # Pods get what they need from the node's folder of models.
 install -m 755 "$(command -v prometheus)" "$MODELS"
+fetch_model "$(binaries dev)" sentence-transformers/all-MiniLM-L6-v2
 rm -rf "$MODELS/tiny"
 cp -r engine/tests/data/tiny/qwen2 "$MODELS/tiny"
 cp engine/tests/data/tiny/tokenizer.json "$MODELS/tiny"

@@ -15,10 +15,11 @@ build_profile() {
   fi
 }
 
-# fetch_model BINARIES
+# fetch_model BINARIES [MODEL]
 fetch_model() {
-  say "fetching $MODEL"
-  HF_HOME=$MODELS HF_HUB_CACHE=$MODELS/hub "$1/inflight-engine" download "$MODEL" >/dev/null
+  local model=${2:-$MODEL}
+  say "fetching $model"
+  HF_HOME=$MODELS HF_HUB_CACHE=$MODELS/hub "$1/inflight-engine" download "$model" >/dev/null
   chmod a+rx "$MODELS"
   chmod -R a+rX "$MODELS/hub"
 }

@@ -88,14 +88,13 @@ impl Sampler {
     pub fn next_choice(&self, ruled_out: &[u32]) -> Choice {
         let SamplingParams { temperature, top_p, top_k, min_p, num_logprobs, .. } = self.params;
         let temperature = if temperature < MIN_TEMPERATURE { 0.0 } else { temperature };
-        let mut edits = self.edits();
-        for token in ruled_out.iter().copied().chain(self.params.filter.ruled_out_after(&self.reply)) {
-            let banned = LogitEdit { bias: RULED_OUT, ..LogitEdit::neutral(token) };
-            match edits.binary_search_by_key(&token, |edit| edit.token) {
-                Ok(index) => edits[index] = banned,
-                Err(index) => edits.insert(index, banned),
-            }
-        }
+        let banned = ruled_out.iter().copied().chain(self.params.filter.ruled_out_after(&self.reply));
+        let mut edits: Vec<_> =
+            banned.map(|token| LogitEdit { bias: RULED_OUT, ..LogitEdit::neutral(token) }).collect();
+        // The sort is stable, so a token's ban comes before its other edit, and is the one that is kept.
+        edits.extend(self.edits());
+        edits.sort_by_key(|edit| edit.token);
+        edits.dedup_by_key(|edit| edit.token);
         let allowed = self.params.filter.allowed.as_deref().cloned();
         Choice { temperature, top_k, top_p, min_p, random: self.random, num_logprobs, edits, allowed, forced: None }
     }

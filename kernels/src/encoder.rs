@@ -48,6 +48,9 @@ impl Pooling {
 
 /// The batch must have been made with [`crate::Batch::push_whole`].
 pub trait EncoderBackend: Backend {
+    /// Frees what only loading needs.
+    fn finish_loading_encoder(&mut self) {}
+
     /// Adds to each row its position's and its token type's row of these two tables.
     fn add_positions(
         &self,

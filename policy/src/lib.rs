@@ -1,8 +1,8 @@
 //! The scaling policy. It does no I/O and reads no clock: time is an argument, counted from any fixed moment.
 //!
 //! ```text
-//! inputs -> observations -+- backlog, traffic, rolling_max: how many requests to size for -+-> decision
-//!                         +- window, goal, backoff: how many a replica should carry -------+
+//! inputs -> observations -+- short_calls, backlog, traffic, rolling_max: how many requests to size for -+-> decision
+//!                         +- window, goal, backoff: how many a replica should carry --------------------+
 //! ```
 //!
 //! A caller gives each [`Sample`] to [`Observations::record`], and then asks [`decide`] for a replica count.
@@ -16,6 +16,7 @@ mod histogram;
 mod inputs;
 mod observations;
 mod rolling_max;
+mod short_calls;
 mod timing;
 mod traffic;
 mod window;

@@ -7,6 +7,7 @@ use crate::{
     goal::Goal,
     inputs::{ByLatency, Latency, Progress, Sample, Settings},
     rolling_max::RollingMax,
+    short_calls::ShortCalls,
     traffic::{Spread, Traffic},
     window::Tick,
 };
@@ -47,6 +48,7 @@ pub struct Observations {
     /// Every moment from this one on is accounted for.
     known_since: Option<Duration>,
     pod_start: Option<Duration>,
+    short_calls: ShortCalls,
     backlog: Backlog,
     /// The requests in the latest sample that would have ended by now, had they been served.
     overdue: f64,
@@ -62,6 +64,7 @@ impl Observations {
     /// A sample holds until the next one.
     pub fn record(&mut self, settings: &Settings, sample: Sample, progress: &Progress, now: Duration) {
         let elapsed_seconds = (now - self.recorded_at.unwrap_or(now)).as_secs_f64();
+        let sample = self.short_calls.record(sample, progress, now);
         let previous = self.latest;
         self.recorded_at = Some(now);
         self.latest = sample;

@@ -21,5 +21,9 @@ pub use load::{EngineLoad, GatewayLoad, Load, STALE_AFTER};
 pub use record::{LoggedRequest, RequestRecord, Timings};
 pub use wire_format::{ServerEvent, WireFormat};
 
+/// Claude Code's first system block begins so, and differs in every request. Left in, it would make each prompt a new
+/// one to the prefix cache.
+pub const BILLING_BLOCK_PREFIX: &str = "x-anthropic-billing-header";
+
 /// The header in which the gateway tells an engine how many milliseconds a request has waited already.
 pub const WAITED_HEADER: &str = "x-inflight-waited-ms";

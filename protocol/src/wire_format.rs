@@ -110,6 +110,8 @@ impl AnthropicError {
         };
         // It has no field for the parameter, so the message must name it.
         let message = match &error.param {
+            // Agents shorten their history when they read these words.
+            _ if error.message.contains("maximum context length") => format!("prompt is too long: {}", error.message),
             Some(param) if !error.message.contains(param) => format!("{param}: {}", error.message),
             _ => error.message.clone(),
         };

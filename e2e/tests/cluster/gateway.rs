@@ -54,6 +54,22 @@ async fn only_a_request_for_inference_with_the_right_key_wakes_a_resource() -> R
 
 #[tokio::test]
 #[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn a_response_and_a_message_each_wake_a_resource() -> Result<()> {
+    let resource = Fixture::shared("dialects").await?;
+    resource.serve(scripted(crate::fixture::from_zero(1)), 0).await?;
+    for (path, body) in [
+        ("/v1/responses", json!({"input": "1", "max_output_tokens": 3})),
+        ("/v1/messages", json!({"messages": [{"role": "user", "content": "1"}], "max_tokens": 3})),
+    ] {
+        resource.wait_for_no_engine().await?;
+        let reply = Call { body: Some(body), ..resource.call(path) }.send().await?;
+        assert!(reply.body.contains(r#""output_tokens":3"#), "{reply:?}");
+    }
+    resource.finish().await
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
 async fn requests_queued_at_the_gateway_count_once_and_go_to_the_new_pods() -> Result<()> {
     let resource = Fixture::shared("held").await?;
     let gateway = json!({"maxRequestsPerReplica": 2, "replicas": 1});

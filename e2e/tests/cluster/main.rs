@@ -5,6 +5,7 @@ mod chart;
 mod custom_metrics;
 mod devices;
 mod draining;
+mod embeddings;
 mod engine_image;
 mod fields;
 mod fixture;

@@ -3,6 +3,7 @@
 //! Anthropic's content blocks and the output items of OpenAI's responses are both written from this.
 
 use inflight_protocol::Timings;
+use serde::de::IgnoredAny;
 
 use super::params::ReplyOptions;
 use crate::generate::{ChoiceEnd, EndReason, ReplyEvent, TokenEvents, Usage};
@@ -19,6 +20,13 @@ pub struct Block {
     pub kind: BlockKind,
     /// For a call, the JSON text of its arguments.
     pub text: String,
+}
+
+impl Block {
+    /// A stream sends a call as it is written, and the model may end it too soon.
+    pub fn is_broken_call(&self) -> bool {
+        matches!(self.kind, BlockKind::Call { .. }) && serde_json::from_str::<IgnoredAny>(&self.text).is_err()
+    }
 }
 
 /// Each has its block's index.
@@ -57,13 +65,13 @@ impl Blocks {
         }
     }
 
-    pub fn push(&mut self, TokenEvents { mut events, usage, .. }: TokenEvents) {
+    pub fn push(&mut self, TokenEvents { events, usage, .. }: TokenEvents) {
         self.usage = usage;
         // One token can end a call and begin the text after it, and its events have the text first.
-        events.sort_by_key(
-            |event| !matches!(event, ReplyEvent::CallArguments { index, .. } if *index < self.calls.len()),
-        );
-        for event in events {
+        let is_of_open_call =
+            |event: &ReplyEvent| matches!(event, ReplyEvent::CallArguments { index, .. } if *index < self.calls.len());
+        let (of_open_call, others): (Vec<_>, Vec<_>) = events.into_iter().partition(is_of_open_call);
+        for event in of_open_call.into_iter().chain(others) {
             match event {
                 ReplyEvent::Reasoning(text) => self.add_reasoning(text),
                 ReplyEvent::Text(text) => self.add(BlockKind::Text, text),
@@ -82,8 +90,8 @@ impl Blocks {
         std::mem::take(&mut self.changes)
     }
 
-    pub fn has_calls(&self) -> bool {
-        !self.calls.is_empty()
+    pub fn has_only_whole_calls(&self) -> bool {
+        !self.calls.is_empty() && !self.list.iter().any(Block::is_broken_call)
     }
 
     pub fn is_cut_short(&self) -> bool {

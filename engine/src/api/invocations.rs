@@ -43,9 +43,9 @@ pub async fn invoke(
         Fields { prompt: Some(_), .. } => answer::<Completions>(task, arrival, headers, body).await,
         Fields { input: Some(_), .. } => pool::<Embeddings>(task, arrival, headers, body).await,
         Fields { query: Some(_), .. } => pool::<Rerank>(task, arrival, headers, body).await,
-        Fields { queries: None, text_1: None, data_1: None, .. } => {
-            Err(ApiError::schema("", "expected one of the fields messages, prompt, input, query and queries"))
+        Fields { queries: Some(_), .. } | Fields { text_1: Some(_), .. } | Fields { data_1: Some(_), .. } => {
+            pool::<Score>(task, arrival, headers, body).await
         }
-        _ => pool::<Score>(task, arrival, headers, body).await,
+        _ => Err(ApiError::schema("", "expected one of the fields messages, prompt, input, query and queries")),
     }
 }

@@ -18,9 +18,9 @@ use crate::http::{JsonBody, RawBody, headers};
 use crate::pooling::{Job, Pooler, PoolingReply, PoolingRequest};
 use crate::telemetry::timings;
 
-/// Writing more numbers than the first would keep a thread from other calls for too long. Beyond the second it is
-/// heavy work.
+/// Writing more numbers than this would keep a thread from other calls for too long.
 const INLINE_NUMBERS: usize = 4 << 10;
+/// Writing more than this is heavy work.
 const LIGHT_NUMBERS: usize = 128 << 10;
 
 /// One route's wire format. A value of it writes one reply.
@@ -42,6 +42,8 @@ pub struct PoolingParams {
     model: Option<String>,
     #[serde(default, deserialize_with = "lenient::option")]
     add_special_tokens: Option<bool>,
+    /// One of the prompts in the model's folder, to put before each text.
+    prompt_name: Option<String>,
     /// Whether an embedding is normalised. False also leaves out a score's sigmoid.
     #[serde(default, deserialize_with = "lenient::option")]
     use_activation: Option<bool>,
@@ -148,6 +150,7 @@ fn read<D: PoolingDialect>(
         id: reply_id(D::ID_PREFIX, headers, params.request_id.as_deref())?,
         job,
         truncation: body.parse::<TruncationParams>()?.check(frontend.max_model_len)?,
+        prompt_name: params.prompt_name.filter(|name| !name.is_empty()),
         add_special_tokens: params.add_special_tokens.unwrap_or(true),
         use_activation: params.use_activation.or(params.normalize).or(params.activation),
         priority: params.priority.unwrap_or(0),

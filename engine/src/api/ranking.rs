@@ -25,7 +25,7 @@ pub struct RerankParams {
     /// Each is a string, or an object with a `text`.
     documents: Value,
     /// Returns only this many of the best. 0 returns all.
-    #[serde(default, deserialize_with = "lenient::option")]
+    #[serde(default, alias = "top_k", deserialize_with = "lenient::option")]
     top_n: Option<usize>,
     /// False leaves their texts out of the reply.
     #[serde(default, deserialize_with = "lenient::option")]

@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
 pub use self::arrival::Arrival;
-pub use self::truncation::{Truncation, TruncationParams};
+pub use self::truncation::{CutLength, Truncation, TruncationParams};
 use self::workers::Workers;
 pub use self::workers::Workload;
 use crate::cli::{ApiArgs, SchedulingPolicy};

@@ -17,31 +17,35 @@ pub struct TruncationParams {
     truncation_side: Option<String>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Truncation {
-    /// `None` is as many as fit.
-    pub max_tokens: Option<usize>,
+    pub length: Option<CutLength>,
     pub side: Option<TruncationSide>,
 }
 
+#[derive(Clone, Copy)]
+pub enum CutLength {
+    WhatFits,
+    Tokens(usize),
+}
+
 impl TruncationParams {
-    /// `None` if the request asks for no cut.
-    pub fn check(self, max_model_len: usize) -> Result<Option<Truncation>, ApiError> {
+    pub fn check(self, max_model_len: usize) -> Result<Truncation, ApiError> {
         let side = match self.truncation_side.map(|side| side.to_lowercase()).as_deref() {
             None => None,
             Some("left") => Some(TruncationSide::Left),
             Some("right") => Some(TruncationSide::Right),
             Some(_) => return Err(ApiError::invalid("truncation_side", "truncation_side must be left or right")),
         };
-        let max_tokens = match self.truncate_prompt_tokens {
-            None => return Ok(None),
-            Some(-1) => None,
-            Some(count) if (1..=max_model_len as i64).contains(&count) => Some(count as usize),
+        let length = match self.truncate_prompt_tokens {
+            None => None,
+            Some(-1) => Some(CutLength::WhatFits),
+            Some(count) if (1..=max_model_len as i64).contains(&count) => Some(CutLength::Tokens(count as usize)),
             Some(count) => {
                 let message = format!("truncate_prompt_tokens must be -1 or from 1 to {max_model_len}, not {count}");
                 return Err(ApiError::invalid("truncate_prompt_tokens", message));
             }
         };
-        Ok(Some(Truncation { max_tokens, side }))
+        Ok(Truncation { length, side })
     }
 }

@@ -58,7 +58,6 @@ pub fn move_text_of_calls_to_reasoning(message: &mut Value) {
 
 /// gpt-oss's template drops every system or developer message but one that comes first.
 pub fn join_instructions(messages: Vec<Value>) -> Vec<Value> {
-    let is_instruction = |message: &Value| message["role"] == "system" || message["role"] == "developer";
     let (mut instructions, others): (Vec<_>, Vec<_>) = messages.into_iter().partition(is_instruction);
     let joined = instructions.iter().map(text).collect::<Vec<_>>().join("\n\n");
     instructions.truncate(1);
@@ -67,6 +66,35 @@ pub fn join_instructions(messages: Vec<Value>) -> Vec<Value> {
     }
     instructions.extend(others);
     instructions
+}
+
+/// For a template that takes one system message, at the start, and then roles that alternate. Later instructions stay
+/// in their place as the user's words, so that the prompt's start stays the same from turn to turn.
+pub fn with_alternating_roles(messages: &[Value]) -> Vec<Value> {
+    let mut turns: Vec<Value> = Vec::new();
+    for mut message in messages.iter().cloned() {
+        if is_instruction(&message) {
+            let is_at_start = turns.last().is_none_or(is_instruction);
+            message["role"] = if is_at_start { "system" } else { "user" }.into();
+        }
+        match turns.last_mut() {
+            Some(last) if last["role"] == message["role"] && last["role"] != "tool" && last["tool_calls"].is_null() => {
+                let mut joined = last["content"].take();
+                if let Value::String(joined) = &mut joined {
+                    *joined += "\n\n";
+                    *joined += text(&message);
+                }
+                message["content"] = joined;
+                *last = message;
+            }
+            _ => turns.push(message),
+        }
+    }
+    turns
+}
+
+fn is_instruction(message: &Value) -> bool {
+    message["role"] == "system" || message["role"] == "developer"
 }
 
 /// The results of one turn's calls become one message, so that the roles still alternate. Without a `result_role` it is

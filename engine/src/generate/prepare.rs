@@ -12,7 +12,7 @@ use super::tools::refused;
 use super::{Constraint, GenerateRequest, Generator, Input, StopSpec};
 use crate::constraint::Grammar;
 use crate::frontend::checks::{count_within, in_one_call, known_tokens, within};
-use crate::frontend::{Arrival, Truncation};
+use crate::frontend::{Arrival, CutLength, Truncation};
 use crate::parsers::{CallParser, ReplyParser, Thinking};
 use crate::runner::{Request, StopConditions, StopStrings};
 use crate::sampler::{PromptEdits, SamplingParams};
@@ -57,7 +57,7 @@ impl Generator {
         self.frontend.check_priority(request.priority)?;
         // Last, since it is by far the slowest to find a fault.
         let num_echoes = if request.echo { request.n } else { 0 };
-        let cut = request.truncation.map(|truncation| self.cut(truncation, request.max_tokens));
+        let cut = self.cut(request.truncation, request.max_tokens)?;
         let options = PromptOptions { add_special_tokens: request.add_special_tokens, cut, num_echoes, client_gone };
         let prompts = self.prompts(request.input, &options)?;
 
@@ -131,10 +131,21 @@ impl Generator {
     }
 
     /// To fit, a prompt must leave room for `max_tokens`, or else for one token.
-    fn cut(&self, truncation: Truncation, max_tokens: Option<usize>) -> Cut {
+    fn cut(&self, truncation: Truncation, max_tokens: Option<usize>) -> Result<Option<Cut>, ApiError> {
         let context = self.engine.limits.max_model_len;
-        let wanted = truncation.max_tokens.unwrap_or(context - max_tokens.unwrap_or(1));
-        Cut { max_tokens: wanted.min(context - 1).max(1), side: truncation.side.unwrap_or(TruncationSide::Left) }
+        let room = match truncation.length {
+            None => return Ok(None),
+            Some(CutLength::Tokens(count)) => count,
+            Some(CutLength::WhatFits) => context - max_tokens.unwrap_or(1),
+        };
+        if room == 0 {
+            let message = format!("max_tokens leaves none of the context's {context} tokens to the prompt");
+            return Err(ApiError::invalid("max_tokens", message));
+        }
+        Ok(Some(Cut {
+            max_tokens: room.min(context - 1).max(1),
+            side: truncation.side.unwrap_or(TruncationSide::Left),
+        }))
     }
 
     /// What the whole reply is held to, and how its calls are read.

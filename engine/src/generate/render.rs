@@ -3,7 +3,7 @@
 use inflight_serving::ApiError;
 use serde_json::Value;
 
-use super::{Conversation, ConversationEnd, Generator};
+use super::{Conversation, ConversationEnd, Generator, history};
 use crate::parsers::Thinking;
 
 /// Put after the content that is to be continued, to find its end in whatever the template makes of it. Its last
@@ -52,7 +52,19 @@ impl Generator {
 
         let template =
             self.model.chat_template.as_ref().map_err(|cause| ApiError::invalid("messages", cause.clone()))?;
-        template.select(has_tools).render(&variables).map_err(|error| ApiError::invalid("messages", error.to_string()))
+        let template = template.select(has_tools);
+        let refusal = match template.render(&variables) {
+            Ok(text) => return Ok(text),
+            Err(error) => ApiError::invalid("messages", error.to_string()),
+        };
+        // Agents send several system messages, and several of the user's in a row, which many templates refuse.
+        let messages = variables["messages"].as_array().map_or(&[][..], Vec::as_slice);
+        let alternating = history::with_alternating_roles(messages);
+        if alternating == messages {
+            return Err(refusal);
+        }
+        variables.insert("messages".into(), alternating.into());
+        template.render(&variables).map_err(|_| refusal)
     }
 }
 

@@ -15,7 +15,7 @@ pub struct GenerateRequest {
     pub input: Input,
     pub add_special_tokens: bool,
     /// By default a prompt's start is what is cut.
-    pub truncation: Option<Truncation>,
+    pub truncation: Truncation,
     /// Choices for each prompt.
     pub n: usize,
     pub seed: Option<u64>,
@@ -48,7 +48,7 @@ impl GenerateRequest {
             // A chat template writes them itself.
             add_special_tokens: !matches!(input, Input::Conversation(_)),
             input,
-            truncation: None,
+            truncation: Truncation::default(),
             n: 1,
             seed: None,
             sampling: SamplingSpec::default(),

@@ -28,13 +28,18 @@ pub struct TokenFilterSpec {
 
 impl TokenFilterSpec {
     pub(super) fn resolve(self, has_grammar: bool, frontend: &Frontend) -> Result<TokenFilter, ApiError> {
-        let allowed = self.allowed_token_ids.map(|tokens| mask_of(&tokens, frontend.model.vocab_size)).transpose()?;
+        let allowed_ids = self.allowed_token_ids.as_deref();
+        let allowed = allowed_ids.map(|tokens| mask_of(tokens, frontend.model.vocab_size)).transpose()?;
         if allowed.is_some() && has_grammar {
             let message =
                 "allowed_token_ids cannot be used with a constraint, a strict tool or a call that is required";
             return Err(ApiError::invalid("allowed_token_ids", message));
         }
         let bad_sequences = spell(&self.bad_words.unwrap_or_default(), frontend)?;
+        let is_banned = |&token: &u32| bad_sequences.binary_search(&vec![token]).is_ok();
+        if allowed_ids.is_some_and(|tokens| tokens.iter().all(is_banned)) {
+            return Err(ApiError::invalid("bad_words", "bad_words rules out all of allowed_token_ids"));
+        }
         Ok(TokenFilter { allowed: allowed.map(Arc::new), bad_sequences })
     }
 }
@@ -51,6 +56,7 @@ fn mask_of(tokens: &[u32], vocab_size: usize) -> Result<TokenMask, ApiError> {
     Ok(TokenMask(words))
 }
 
+/// Sorted.
 fn spell(words: &[String], frontend: &Frontend) -> Result<Arc<[Vec<u32>]>, ApiError> {
     if words.len() > MAX_BAD_WORDS || words.iter().any(|word| word.len() > MAX_BAD_WORD_BYTES) {
         let message = format!("bad_words takes at most {MAX_BAD_WORDS} strings of at most {MAX_BAD_WORD_BYTES} bytes");

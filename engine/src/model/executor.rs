@@ -71,6 +71,7 @@ pub struct PoolingInput {
 ///
 /// Any error means that the model can serve no more.
 pub trait PoolingExecutor: Send {
-    /// There is one input, or they are within `max_num_batched_tokens` together.
-    fn pool(&mut self, inputs: Vec<PoolingInput>) -> Result<Vec<Vec<f32>>>;
+    /// There is one input, or they are within `max_num_batched_tokens` together. A model that takes several
+    /// forward passes asks `is_abandoned` with an input's index between them, and leaves such an input's vector empty.
+    fn pool(&mut self, inputs: Vec<PoolingInput>, is_abandoned: &dyn Fn(usize) -> bool) -> Result<Vec<Vec<f32>>>;
 }

@@ -1,5 +1,7 @@
 //! What a model is served for: from its architecture, the files beside it, and the flags.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, bail};
 use inflight_kernels::Pooling;
 use serde_json::{Map, Value};
@@ -31,9 +33,11 @@ pub struct PoolingSettings {
     pub max_seq_length: Option<usize>,
     pub lowers_case: bool,
     pub default_prompt: String,
+    /// Those that a request may name instead.
+    pub prompts: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum PoolingOutput {
     Embedding {
         size: usize,
@@ -77,6 +81,7 @@ fn of_encoder(json: &Value, files: Option<SentenceTransformer>, task: WantedTask
         return Ok(ModelSpec::Pooling(Network::Encoder(config), settings(files, output)));
     }
     if files.poolings.is_empty() {
+        warn!("no modules.json names a Pooling module, so an embedding is the mean of the tokens' states");
         files.poolings.push(Pooling::Mean);
     }
     let config = bert::describe(json, Some(EncoderHead::Pool(files.poolings.clone())))?;
@@ -121,17 +126,17 @@ fn embedding(files: &SentenceTransformer, size: usize) -> PoolingOutput {
 }
 
 fn settings(files: SentenceTransformer, output: PoolingOutput) -> PoolingSettings {
-    let SentenceTransformer { max_seq_length, lowers_case, default_prompt, .. } = files;
-    PoolingSettings { output, max_seq_length, lowers_case, default_prompt }
+    let SentenceTransformer { max_seq_length, lowers_case, default_prompt, prompts, .. } = files;
+    PoolingSettings { output, max_seq_length, lowers_case, default_prompt, prompts }
 }
 
 /// sentence-transformers has saved the activation in three places over the years.
 fn has_sigmoid(json: &Value, files: &SentenceTransformer) -> Result<bool> {
     let in_config = json["sentence_transformers"]["activation_fn"].as_str();
     let class = files.activation.as_deref().or(in_config).or(json["sbert_ce_default_activation_function"].as_str());
-    match class.and_then(|class| class.rsplit('.').next()) {
-        None | Some("Sigmoid") => Ok(true),
-        Some("Identity") => Ok(false),
+    match class.and_then(|class| class.rsplit('.').next()).map(str::to_lowercase).as_deref() {
+        None | Some("sigmoid") => Ok(true),
+        Some("identity") => Ok(false),
         Some(other) => Err(unsupported(format!("the score's activation {other:.80} is not supported"))),
     }
 }

@@ -8,94 +8,122 @@ use crate::frontend::checks::known_tokens;
 use crate::model::PoolingInput;
 use crate::text::{Cut, Tokenizer};
 
-/// Of a longer text only this much is tokenized. It is four times what prose and code take.
+/// A long text is not tokenized whole. This is four times what prose and code take.
 const READ_BYTES_PER_TOKEN: usize = 16;
-const ALWAYS_READ_BYTES: usize = 64 << 10;
+/// How far a text is read that has too few tokens in that much.
+const FURTHER_READ_BYTES: usize = 64 << 10;
 
+/// Collects the inputs of one call.
 pub struct InputEncoder<'a> {
-    pub model: &'a PoolingModel,
+    model: &'a PoolingModel,
+    options: EncodingOptions<'a>,
+    pub inputs: Vec<PoolingInput>,
+    num_tokens: usize,
+}
+
+pub struct EncodingOptions<'a> {
     pub cut: Cut,
     pub add_special_tokens: bool,
+    /// It goes before each text, or each pair.
+    pub prompt: &'a str,
+    pub max_tokens_in_call: usize,
     pub client_gone: &'a CancellationToken,
 }
 
-impl InputEncoder<'_> {
-    pub fn singles(&self, Texts { param, list }: &Texts) -> Result<Vec<PoolingInput>, ApiError> {
-        let cut = Cut { max_tokens: self.room_for_text(false)?, ..self.cut };
-        let mut inputs = Vec::new();
+impl<'a> InputEncoder<'a> {
+    pub fn new(model: &'a PoolingModel, options: EncodingOptions<'a>) -> Self {
+        Self { model, options, inputs: Vec::new(), num_tokens: 0 }
+    }
+
+    pub fn add_texts(&mut self, Texts { param, list }: &Texts) -> Result<(), ApiError> {
         for text in list {
-            let mut tokens = self.tokenize(param, &self.model.settings.default_prompt, text)?;
-            cut.apply(&mut tokens);
-            inputs.push(self.input(param, &tokens, None)?);
+            let tokens = self.tokenize(param, self.options.prompt, text)?;
+            self.add(param, tokens, None, self.options.add_special_tokens)?;
         }
-        Ok(inputs)
+        Ok(())
     }
 
     /// Each document with its own query, or with the only one.
-    pub fn pairs(&self, queries: &Texts, documents: &Texts) -> Result<Vec<PoolingInput>, ApiError> {
-        let room = self.room_for_text(true)?;
-        let mut query = Vec::new();
-        let mut inputs = Vec::new();
-        for (index, document) in documents.list.iter().enumerate() {
-            if let Some(text) = queries.list.get(index) {
-                query = self.tokenize(queries.param, &self.model.settings.default_prompt, text)?;
-            }
-            let mut pair = [query.clone(), self.tokenize(documents.param, "", document)?];
-            let lengths = cut_longer_first(pair.each_ref().map(Vec::len), room);
-            for (tokens, max_tokens) in pair.iter_mut().zip(lengths) {
-                Cut { max_tokens, ..self.cut }.apply(tokens);
-            }
-            inputs.push(self.input(documents.param, &pair[0], Some(&pair[1]))?);
+    pub fn add_pairs(&mut self, queries: &Texts, documents: &Texts) -> Result<(), ApiError> {
+        let tokenize_query = |text: &String| self.tokenize(queries.param, self.options.prompt, text);
+        let queries: Vec<_> = queries.list.iter().map(tokenize_query).collect::<Result<_, _>>()?;
+        for (document, query) in documents.list.iter().zip(queries.iter().cycle()) {
+            let document = self.tokenize(documents.param, "", document)?;
+            self.add(documents.param, query.clone(), Some(document), self.options.add_special_tokens)?;
         }
-        Ok(inputs)
+        Ok(())
     }
 
-    /// Ids get no special tokens, and keep those that they have.
-    pub fn of_tokens(&self, param: &str, lists: Vec<Vec<u32>>) -> Result<Vec<PoolingInput>, ApiError> {
-        let mut inputs = Vec::new();
+    /// Ids get no special tokens. Those that they have survive a cut.
+    pub fn add_ids(&mut self, param: &str, lists: &[Vec<u32>]) -> Result<(), ApiError> {
         for tokens in lists {
-            let inner = without_special_tokens(&self.model.tokenizer, &tokens);
-            let encoder = Self { add_special_tokens: inner.is_some(), ..*self };
-            let mut kept = inner.unwrap_or(&tokens).to_vec();
-            Cut { max_tokens: encoder.room_for_text(false)?, ..self.cut }.apply(&mut kept);
-            inputs.push(encoder.input(param, &kept, None)?);
+            let inner = without_special_tokens(&self.model.tokenizer, tokens);
+            self.add(param, inner.unwrap_or(tokens).to_vec(), None, inner.is_some())?;
         }
-        Ok(inputs)
-    }
-
-    fn room_for_text(&self, is_pair: bool) -> Result<usize, ApiError> {
-        let num_special = if self.add_special_tokens { self.model.tokenizer.num_special_tokens(is_pair) } else { 0 };
-        if self.cut.max_tokens <= num_special {
-            let message = format!("truncate_prompt_tokens must leave room beside the {num_special} special tokens");
-            return Err(ApiError::invalid("truncate_prompt_tokens", message));
-        }
-        Ok(self.cut.max_tokens - num_special)
+        Ok(())
     }
 
     fn tokenize(&self, param: &str, prompt: &str, text: &str) -> Result<Vec<u32>, ApiError> {
-        if self.client_gone.is_cancelled() {
+        if self.options.client_gone.is_cancelled() {
             return Err(ApiError::unavailable("the client has gone"));
         }
-        let max_bytes = (self.cut.max_tokens * READ_BYTES_PER_TOKEN).max(ALWAYS_READ_BYTES);
-        let mut text = format!("{prompt}{}", self.cut.kept_end(text, max_bytes));
-        if self.model.settings.lowers_case {
-            text = text.to_lowercase();
-        }
-        self.model.tokenizer.encode(&text, false).map_err(|error| cannot_tokenize(param, &error))
+        let cut = self.options.cut;
+        let tokens_of = |max_bytes: usize| {
+            let text = format!("{prompt}{}", cut.kept_end(text, max_bytes));
+            let text = if self.model.settings.lowers_case { text.to_lowercase() } else { text };
+            self.model.tokenizer.encode(&text, false).map_err(|error| cannot_tokenize(param, &error))
+        };
+        let max_bytes = cut.max_tokens * READ_BYTES_PER_TOKEN;
+        let tokens = tokens_of(max_bytes)?;
+        // With twice the tokens that are kept, the word that was split is not among them.
+        let is_enough = text.len() <= max_bytes || tokens.len() >= 2 * cut.max_tokens;
+        if is_enough || max_bytes >= FURTHER_READ_BYTES { Ok(tokens) } else { tokens_of(FURTHER_READ_BYTES) }
     }
 
-    fn input(&self, param: &str, first: &[u32], second: Option<&[u32]>) -> Result<PoolingInput, ApiError> {
-        let (tokens, types) = if self.add_special_tokens {
-            self.model.tokenizer.with_special_tokens(first, second).map_err(|error| cannot_tokenize(param, &error))?
+    fn add(
+        &mut self,
+        param: &str,
+        mut first: Vec<u32>,
+        mut second: Option<Vec<u32>>,
+        add_special_tokens: bool,
+    ) -> Result<(), ApiError> {
+        let (tokenizer, cut) = (&self.model.tokenizer, self.options.cut);
+        let num_special = if add_special_tokens { tokenizer.num_special_tokens(second.is_some()) } else { 0 };
+        if cut.max_tokens <= num_special {
+            let message = format!("truncate_prompt_tokens must leave room beside the {num_special} special tokens");
+            return Err(ApiError::invalid("truncate_prompt_tokens", message));
+        }
+        let lengths = [first.len(), second.as_ref().map_or(0, Vec::len)];
+        let [first_room, second_room] = cut_longer_first(lengths, cut.max_tokens - num_special);
+        Cut { max_tokens: first_room, ..cut }.apply(&mut first);
+        if let Some(second) = &mut second {
+            Cut { max_tokens: second_room, ..cut }.apply(second);
+        }
+
+        let (tokens, second_text_start) = if add_special_tokens {
+            let framed = tokenizer.with_special_tokens(&first, second.as_deref());
+            let (tokens, types) = framed.map_err(|error| cannot_tokenize(param, &error))?;
+            (tokens, types.iter().position(|&kind| kind > 0))
         } else {
-            ([first, second.unwrap_or_default()].concat(), Vec::new())
+            let second_text_start = second.is_some().then_some(first.len());
+            ([first, second.unwrap_or_default()].concat(), second_text_start)
         };
+        self.check(param, &tokens)?;
+        let second_text_start = second_text_start.filter(|_| self.model.has_token_types);
+        self.inputs.push(PoolingInput { tokens, second_text_start });
+        Ok(())
+    }
+
+    fn check(&mut self, param: &str, tokens: &[u32]) -> Result<(), ApiError> {
         if tokens.is_empty() {
             return Err(ApiError::invalid(param, format!("{param} has an entry with no tokens")));
         }
-        known_tokens(param, tokens.iter().copied(), self.model.info.vocab_size)?;
-        let second_text_start = types.iter().position(|&kind| kind > 0).filter(|_| self.model.has_token_types);
-        Ok(PoolingInput { tokens, second_text_start })
+        self.num_tokens += tokens.len();
+        let limit = self.options.max_tokens_in_call;
+        if self.num_tokens > limit {
+            return Err(ApiError::invalid(param, format!("{param} has more than {limit} tokens; send several calls")));
+        }
+        known_tokens(param, tokens.iter().copied(), self.model.info.vocab_size)
     }
 }
 

@@ -13,19 +13,19 @@ use std::sync::Arc;
 use inflight_serving::ApiError;
 use tokio_util::sync::CancellationToken;
 
-use self::inputs::InputEncoder;
+use self::inputs::{EncodingOptions, InputEncoder};
 use self::outputs::Finishing;
 pub use self::outputs::PoolingReply;
 pub use self::request::{EmbeddingInput, Job, PoolingRequest, Texts};
 use crate::cli::ApiArgs;
-use crate::frontend::checks::{count_within, in_one_call};
-use crate::frontend::{Arrival, Frontend, ModelInfo};
+use crate::frontend::checks::count_within;
+use crate::frontend::{Arrival, CutLength, Frontend, ModelInfo};
 use crate::lora::LoraRegistry;
 use crate::model::{PoolingOutput, PoolingSettings};
 use crate::runner::pooling::{PoolingCall, PoolingEngine};
 use crate::text::{Cut, Tokenizer, TruncationSide};
 
-const MAX_TOKENS_IN_CALL: usize = 16 << 20;
+const MAX_TOKENS_IN_CALL: usize = 4 << 20;
 
 /// What requests need to know of a model that embeds or ranks.
 pub struct PoolingModel {
@@ -57,9 +57,10 @@ impl Pooler {
         Self { frontend, engine, model }
     }
 
-    /// Whether these ids begin and end as the tokenizer's own do. Any do, if it adds no special tokens.
-    pub(crate) fn has_special_tokens(&self, tokens: &[u32]) -> bool {
-        inputs::without_special_tokens(&self.model.tokenizer, tokens).is_some()
+    /// Whether these ids begin and end as the tokenizer's own do. `None` if it adds no special tokens.
+    pub(crate) fn has_special_tokens(&self, tokens: &[u32]) -> Option<bool> {
+        let tokenizer = &self.model.tokenizer;
+        (tokenizer.num_special_tokens(false) > 0).then(|| inputs::without_special_tokens(tokenizer, tokens).is_some())
     }
 
     pub(crate) fn is_cross_encoder(&self) -> bool {
@@ -73,41 +74,62 @@ impl Pooler {
         arrival: Arrival,
         client_gone: &CancellationToken,
     ) -> Result<PreparedCall, ApiError> {
-        let PoolingRequest { id, job, truncation, add_special_tokens, use_activation, priority } = request;
-        self.frontend.check_priority(priority)?;
-        let cut = Cut {
-            max_tokens: truncation.and_then(|cut| cut.max_tokens).unwrap_or(self.engine.limits.max_model_len),
-            side: truncation.and_then(|cut| cut.side).unwrap_or(self.model.truncation_side),
-        };
-        let encoder = InputEncoder { model: &self.model, cut, add_special_tokens, client_gone };
-        let (param, inputs, finishing) = match (job, self.model.settings.output) {
+        self.frontend.check_priority(request.priority)?;
+        let mut encoder = InputEncoder::new(&self.model, self.encoding_options(&request, client_gone)?);
+        let PoolingRequest { id, job, use_activation, priority, .. } = request;
+        let finishing = match (job, self.model.settings.output) {
             (Job::Embed { input, dimensions }, PoolingOutput::Embedding { size, default_dimensions, normalizes }) => {
                 let dimensions = count_within("dimensions", dimensions, 1..=size)?.unwrap_or(default_dimensions);
-                let finishing = Finishing::Embeddings { dimensions, normalizes: use_activation.unwrap_or(normalizes) };
-                let inputs = match input {
-                    EmbeddingInput::Texts(list) => encoder.singles(&Texts { param: "input", list })?,
-                    EmbeddingInput::Tokens(lists) => encoder.of_tokens("input", lists)?,
-                };
-                ("input", inputs, finishing)
+                match input {
+                    EmbeddingInput::Texts(list) => encoder.add_texts(&Texts { param: "input", list })?,
+                    EmbeddingInput::Tokens(lists) => encoder.add_ids("input", &lists)?,
+                }
+                Finishing::Embeddings { dimensions, normalizes: use_activation.unwrap_or(normalizes) }
             }
             (Job::Score { queries, documents }, PoolingOutput::Embedding { default_dimensions, .. }) => {
-                let mut inputs = encoder.singles(&queries)?;
-                let finishing = Finishing::Cosines { num_queries: inputs.len(), dimensions: default_dimensions };
-                inputs.extend(encoder.singles(&documents)?);
-                (documents.param, inputs, finishing)
+                encoder.add_texts(&queries)?;
+                encoder.add_texts(&documents)?;
+                Finishing::Cosines { num_queries: queries.list.len(), dimensions: default_dimensions }
             }
             (Job::Score { queries, documents }, PoolingOutput::Score { has_sigmoid }) => {
-                let finishing = Finishing::Scores { has_sigmoid: has_sigmoid && use_activation != Some(false) };
-                (documents.param, encoder.pairs(&queries, &documents)?, finishing)
+                encoder.add_pairs(&queries, &documents)?;
+                Finishing::Scores { has_sigmoid: has_sigmoid && use_activation != Some(false) }
             }
             (_, PoolingOutput::Score { .. }) => return Err(ApiError::invalid("model", "a cross-encoder cannot embed")),
         };
-        // A call that even an empty queue would refuse gets a 400, so that it is not retried.
-        let limit = MAX_TOKENS_IN_CALL.min(self.frontend.queue_limits().prompt_tokens);
-        in_one_call(param, inputs.iter().map(|input| input.tokens.len()).sum(), limit, "tokens")?;
         let arrival_time = arrival.time;
         let info = arrival.into_call_info(self.engine.status.clock.now());
-        Ok(PreparedCall { call: PoolingCall { id, arrival_time, info, priority, inputs }, finishing })
+        Ok(PreparedCall { call: PoolingCall { id, arrival_time, info, priority, inputs: encoder.inputs }, finishing })
+    }
+
+    fn encoding_options<'a>(
+        &'a self,
+        request: &PoolingRequest,
+        client_gone: &'a CancellationToken,
+    ) -> Result<EncodingOptions<'a>, ApiError> {
+        let max_tokens = match request.truncation.length {
+            Some(CutLength::Tokens(count)) => count,
+            Some(CutLength::WhatFits) | None => self.engine.limits.max_model_len,
+        };
+        Ok(EncodingOptions {
+            cut: Cut { max_tokens, side: request.truncation.side.unwrap_or(self.model.truncation_side) },
+            add_special_tokens: request.add_special_tokens,
+            prompt: self.prompt_named(request.prompt_name.as_deref())?,
+            // A call that even an empty queue would refuse gets a 400, so that it is not retried.
+            max_tokens_in_call: MAX_TOKENS_IN_CALL.min(self.frontend.queue_limits().prompt_tokens),
+            client_gone,
+        })
+    }
+
+    fn prompt_named(&self, name: Option<&str>) -> Result<&str, ApiError> {
+        let PoolingSettings { default_prompt, prompts, .. } = &self.model.settings;
+        let Some(name) = name else { return Ok(default_prompt) };
+        let found = prompts.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        found.map(|(_, prompt)| prompt.as_str()).ok_or_else(|| {
+            let names = Vec::from_iter(prompts.keys());
+            let message = format!("prompt_name: the model has no prompt {name:.64}; it has {names:?}");
+            ApiError::invalid("prompt_name", message)
+        })
     }
 
     /// Dropping the future cancels the call.

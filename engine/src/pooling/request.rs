@@ -7,8 +7,10 @@ pub struct PoolingRequest {
     pub id: String,
     pub job: Job,
     /// Inputs are cut to the model's length in any case.
-    pub truncation: Option<Truncation>,
-    /// To texts. Token ids are taken as they are.
+    pub truncation: Truncation,
+    /// One of the folder's prompts, in place of its default.
+    pub prompt_name: Option<String>,
+    /// To texts, and never to token ids.
     pub add_special_tokens: bool,
     /// Whether to normalise an embedding, or to pass a score through its activation. `None` leaves it to the model.
     pub use_activation: Option<bool>,

@@ -44,7 +44,11 @@ pub fn run(cli: Cli) -> Result<()> {
             Command::TryGrammar => crate::constraint::try_grammar(),
             Command::Download(args) => {
                 let overrides = args.hf_overrides.clone().unwrap_or_default();
-                let check = move |folder: &ModelFolder| ModelSpec::read(folder, &overrides, WantedTask::Auto).map(drop);
+                let check = move |folder: &ModelFolder| {
+                    // The flag that will choose the task is not known here.
+                    let read = |task| ModelSpec::read(folder, &overrides, task).map(drop);
+                    read(WantedTask::Auto).or_else(|error| read(WantedTask::Embed).map_err(|_| error))
+                };
                 println!("{}", ModelFiles::locate(&args, true, Box::new(check)).await?.model.0.display());
                 Ok(())
             }

@@ -39,13 +39,8 @@ pub fn load(
         Network::Encoder(config) => (config.vocab_size, config.max_tokens()),
         Network::Decoder(config) => (config.vocab_size, config.max_positions),
     };
-    let own_length = settings.max_seq_length.or(tokenizer_config.model_max_length()).and_then(NonZeroUsize::new);
-    let own_length = own_length.map_or(max_positions, usize::from).min(max_positions);
-    args.capacity.max_model_len = match args.capacity.max_model_len {
-        given @ Some(ContextLength::Tokens(_)) => given,
-        what_fits @ Some(ContextLength::WhatFits) if own_length == max_positions => what_fits,
-        _ => NonZeroUsize::new(own_length).map(ContextLength::Tokens),
-    };
+    let of_folder = settings.max_seq_length.or(tokenizer_config.model_max_length());
+    args.capacity.max_model_len = context_length(args.capacity.max_model_len, of_folder, max_positions);
     args.capacity.no_enable_prefix_caching = true;
 
     let load = || match network {
@@ -57,11 +52,15 @@ pub fn load(
     };
     let ((mut executor, limits), tokenizer) = files.tokenizer_beside(&args, vocab_size, load)?;
     let num_special = tokenizer.num_special_tokens(matches!(settings.output, PoolingOutput::Score { .. }));
-    ensure!(limits.max_model_len > num_special, "--max-model-len leaves no room beside {num_special} special tokens");
-    let first = executor.pool(vec![PoolingInput { tokens: vec![0], second_text_start: None }]);
+    ensure!(
+        limits.max_model_len > num_special,
+        "--max-model-len, or else the folder's max_seq_length, leaves no room beside {num_special} special tokens"
+    );
+    let first = executor.pool(vec![PoolingInput { tokens: vec![0], second_text_start: None }], &|_| false);
     let is_finite = first.context("the model failed its first step")?.iter().flatten().all(|number| number.is_finite());
     ensure!(is_finite, "the model's first output is not finite; its weights may be damaged");
 
+    info!(?settings.output, settings.default_prompt, "serving embeddings and scores, and no text");
     let model = PoolingModel {
         info: served_model::model_info(&args, &tokenizer_config, vocab_size),
         tokenizer: Arc::new(tokenizer),
@@ -74,6 +73,19 @@ pub fn load(
     let engine =
         PoolingEngine::start(PoolingEngineParts { model_name, executor, limits, clock: Clock::system(), sinks })?;
     Ok(Pooler::new(engine, model, loras, args.api))
+}
+
+/// A number in the flag comes first, and then the folder's length, since the embeddings depend on where texts are cut.
+fn context_length(
+    flag: Option<ContextLength>,
+    of_folder: Option<usize>,
+    max_positions: usize,
+) -> Option<ContextLength> {
+    let shorter = of_folder.filter(|&length| length < max_positions).and_then(NonZeroUsize::new);
+    match (flag, shorter) {
+        (Some(ContextLength::Tokens(_)), _) | (Some(ContextLength::WhatFits), None) => flag,
+        _ => shorter.or(NonZeroUsize::new(max_positions)).map(ContextLength::Tokens),
+    }
 }
 
 fn load_encoder(gpu: Option<Cuda>, config: &EncoderConfig, folder: &ModelFolder, args: &ServeArgs) -> Result<Loaded> {

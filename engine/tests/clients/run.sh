@@ -1,11 +1,23 @@
 #!/bin/bash
-# Runs the official OpenAI client against the engine that `cargo build --workspace` made.
+# Runs the official clients, and frameworks built on them, against the engine and the gateway that
+# `cargo build --workspace` made. Arguments go to unittest, as in `run.sh -k Agents`.
 set -euo pipefail
 source "$(dirname "$0")/../../../scripts/common.sh"
 cd "$REPO"
 INFLIGHT_ENGINE=$(binaries dev)/inflight-engine
-export INFLIGHT_ENGINE NO_PROXY=127.0.0.1
+INFLIGHT_OPERATOR=$(binaries dev)/inflight-operator
+export INFLIGHT_ENGINE INFLIGHT_OPERATOR NO_PROXY=127.0.0.1
 
 conda_tools python python=3.12 pip
-python -m pip install --quiet --root-user-action ignore openai==3.76.1 jsonschema==4.25.1
-python -B -m unittest discover --verbose --start-directory engine/tests/clients
+python -m pip install --quiet --root-user-action ignore openai==3.76.1 jsonschema==4.25.1 anthropic==2.25.0 \
+  openai-agents==0.30.0 'pydantic-ai-slim[openai,anthropic]==2.85.0' langchain-openai==1.8.11
+
+# Two defaults would leave this machine: the Agents SDK sends traces to OpenAI, and LangChain downloads OpenAI's
+# vocabulary. The engine's tiktoken crate has the same file, which the cache keeps under the hash of its address.
+export OPENAI_AGENTS_DISABLE_TRACING=true TIKTOKEN_CACHE_DIR=$INFLIGHT_CACHE/tiktoken
+crate=$(cargo metadata --locked --format-version 1 --filter-platform host-tuple | grep -o '[^"]*/tiktoken-rs-[^/"]*/Cargo.toml')
+hash=$(printf %s https://openaipublic.blob.core.windows.net/encodings/cl100k_base.tiktoken | sha1sum)
+mkdir -p "$TIKTOKEN_CACHE_DIR"
+cp "$(dirname "$crate")/assets/cl100k_base.tiktoken" "$TIKTOKEN_CACHE_DIR/${hash%% *}"
+
+python -B -m unittest discover --verbose --start-directory engine/tests/clients "$@"

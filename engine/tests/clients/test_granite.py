@@ -2,7 +2,7 @@
 
 import json
 
-from served import Served
+from served import GRANITE, Served
 
 CITY = {"type": "string", "description": "The name of the city"}
 QUESTION = {"role": "user", "content": "What is the weather in Boston right now?"}
@@ -16,7 +16,7 @@ def weather_tool(strict=False, **more_properties):
 
 
 class Granite(Served):
-    model = "ibm-granite/granite-3.1-1b-a400m-instruct"
+    model = GRANITE
 
     def ask(self, messages, tool, **options):
         return self.client.chat.completions.create(

@@ -48,3 +48,7 @@ class OpenAIClient(Served):
             self.client.chat.completions.create(**QUESTION | {"model": "other"})
         with self.assertRaises(openai.AuthenticationError):
             self.client.with_options(api_key="wrong").models.list()
+
+
+class OpenAIClientThroughGateway(OpenAIClient):
+    through_gateway = True

@@ -20,7 +20,7 @@ fn redacted(text: &str) -> String {
     for (pattern, replacement) in [
         ("cmpl-[0-9a-f]{16}", "cmpl-ID"),
         ("call_[0-9A-Za-z]{24}", "call_ID"),
-        (r#""created":[0-9]+"#, r#""created":0"#),
+        (r#""(created|created_at|completed_at)":[0-9]+"#, r#""$1":0"#),
         (r#""(started|arrived)_at":"[^"]+""#, r#""${1}_at":"TIME""#),
         (r#""version":"[^"]+""#, r#""version":"VERSION""#),
     ] {
@@ -127,6 +127,22 @@ async fn replies_with_reasoning_and_calls() {
         writeln!(shortened, "{}{repeats}", run[0]).unwrap();
     }
     insta::assert_snapshot!(shortened);
+}
+
+#[tokio::test]
+async fn responses_and_messages() {
+    let reply = r#"<think>h</think>k<tool_call>{"name":"f","arguments":{}}</tool_call>"#;
+    let server = saying(reply, TEACHES_TOOLS, &[]).await;
+    let shared = json!({"tools": [{"name": "f"}], "request_id": "ID"});
+    let message = merged(&chat(), &json!({"max_tokens": 99, "thinking": {"type": "adaptive"}}));
+    let mut text = String::new();
+    for (path, own) in [("/v1/responses", json!({"input": "Hi"})), ("/v1/messages", message)] {
+        for variation in [json!({}), json!({"stream": true}), json!({"temperature": -1})] {
+            let request = server.http.post(server.url(path)).json(&merged(&merged(&shared, &own), &variation));
+            writeln!(text, "> {path} {variation}\n{}", written(request.send().await.unwrap()).await).unwrap();
+        }
+    }
+    insta::assert_snapshot!(text);
 }
 
 #[tokio::test]

@@ -66,6 +66,18 @@ class Embeddings(PoolingTest):
         settings = {"prompts": {"query": "w7 w8 "}, "default_prompt_name": "query", "truncate_dim": 20}
         self.assert_same_embeddings(embedding_folder("xlm-roberta", **settings))
 
+    def test_a_prompt_that_the_request_names(self):
+        folder = encoders.qwen_embedding_folder()
+        with serving(folder) as post:
+            for name in ["query", "document"]:
+                expected = SentenceTransformer(str(folder)).encode(TEXTS, prompt_name=name)
+                self.assert_close(embed(post, prompt_name=name), expected)
+            with self.assertRaisesRegex(Refused, 'no prompt qeury; it has .*"query"'):
+                embed(post, prompt_name="qeury")
+
+    def test_a_text_whose_tokens_lie_far_apart(self):
+        self.assert_same_embeddings(embedding_folder("bert"), texts=[(" " * 100).join(WORDS), " ".join(WORDS * 20)])
+
     def test_the_files_of_older_releases(self):
         folder = embedding_folder("bert")
         flags = {"word_embedding_dimension": 48, "pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}
@@ -145,6 +157,9 @@ class Refusals(PoolingTest):
         self.assert_refused("has a module Dense", embedding_folder("bert", "mean", modules.Dense(48, 8)))
         self.assert_refused("has 3 labels", ranking_folder("bert", num_labels=3))
         self.assert_refused("must be its last token's", embedding_folder("qwen3", "mean"))
+        folder = encoders.qwen_embedding_folder()
+        update_json(folder / "sentence_bert_config.json", modality_config={"text": {}, "message": {}})
+        self.assert_refused("through a chat template", folder)
         self.assert_refused("hidden_act", plain_folder("bert", hidden_act="relu"))
 
     def test_a_file_that_is_missing_or_damaged_is_named(self):
@@ -153,6 +168,8 @@ class Refusals(PoolingTest):
         self.assert_refused(r"(?s)1_Pooling/config.json.*median", folder)
         (folder / "1_Pooling/config.json").unlink()
         self.assert_refused("has no 1_Pooling/config.json", folder)
+        update_json(folder / "config_sentence_transformers.json", default_prompt_name="Q")
+        self.assert_refused("default_prompt_name", folder)
         folder = embedding_folder("bert")
         edit_tensors(folder, without("encoder.layer.1.output.dense.bias"))
         self.assert_refused("encoder.layer.1.output.dense.bias", folder)

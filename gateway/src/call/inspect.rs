@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use axum::body::Bytes;
 use inflight_protocol::{
-    WireFormat,
+    BILLING_BLOCK_PREFIX, WireFormat,
     lenient::Lenient,
     limits::{MAX_CHOICES_PER_CALL, MAX_CHOICES_PER_PROMPT},
 };
@@ -141,9 +141,19 @@ impl RequestFields<'_> {
             None => vec![Message { role: "", content: self.prompt?.get() }],
         };
         if let Some(system) = system {
-            messages.insert(0, Message { role: r#""system""#, content: system.get() });
+            messages.insert(0, Message { role: r#""system""#, content: without_billing_block(system.get()) });
         }
         Some(prefix::hash_prefixes(&[api_key, raw_json(self.cache_salt), raw_json(self.tools)], &messages))
+    }
+}
+
+/// What follows that block, if `system` is a list that begins with it.
+fn without_billing_block(system: &str) -> &str {
+    let Some(blocks) = system.strip_prefix('[') else { return system };
+    let mut values = serde_json::Deserializer::from_str(blocks).into_iter::<&RawValue>();
+    match values.next() {
+        Some(Ok(first)) if first.get().contains(BILLING_BLOCK_PREFIX) => &blocks[values.byte_offset()..],
+        _ => system,
     }
 }
 
@@ -225,6 +235,17 @@ mod tests {
         ] {
             assert_eq!(sequences(body), expected, "{body}");
         }
+    }
+
+    #[test]
+    fn a_system_prompt_counts_and_the_billing_block_before_it_does_not() {
+        let of = |billing: &str, system: &str| {
+            let blocks = [format!("{BILLING_BLOCK_PREFIX}: {billing}"), system.repeat(5000)];
+            let system = blocks.map(|text| serde_json::json!({"text": text}));
+            let body = serde_json::json!({"system": system, "messages": [{"role": "user", "content": "Hi"}]});
+            inspect_body(body.to_string().as_bytes(), WireFormat::Anthropic, "").routing.prefixes
+        };
+        assert!(of("1", "a") == of("22", "a") && of("1", "a") != of("1", "b"));
     }
 
     #[test]

@@ -101,9 +101,11 @@ async fn answer(gateway: &Arc<Gateway>, mut request: Request) -> Result<Response
     }
     let caller = if is_authorized { Caller::Authorized } else { Caller::Anonymous };
     let api_key = api_key.unwrap_or_default();
-    if !api_key.is_empty() {
-        // It may have come as `x-api-key`, which vLLM does not read.
-        request.headers_mut().extend(format!("Bearer {api_key}").parse().map(|value| (header::AUTHORIZATION, value)));
+    // It may have come as `x-api-key`, which vLLM does not read.
+    if !api_key.is_empty()
+        && let Ok(bearer) = format!("Bearer {api_key}").parse()
+    {
+        request.headers_mut().insert(header::AUTHORIZATION, bearer);
     }
 
     if kind == RequestKind::Inference {
@@ -124,10 +126,8 @@ async fn answer(gateway: &Arc<Gateway>, mut request: Request) -> Result<Response
     match kind {
         RequestKind::ModelList => Ok(cors::allow_any_origin(Json(ModelList::new(&backend.model_names())))),
         RequestKind::Model => {
-            let (names, asked) = (backend.model_names(), path.split_once(MODEL_PATH_PREFIX).unwrap_or_default().1);
-            if !names.iter().any(|name| name == asked) {
-                return Err(ApiError::unknown_model(asked, &names));
-            }
+            let asked = path.split_once(MODEL_PATH_PREFIX).unwrap_or_default().1;
+            backend.check_model(asked)?;
             Ok(cors::allow_any_origin(Json(ModelCard::new(asked))))
         }
         RequestKind::Preflight => Ok(cors::preflight(&request.head.headers)),

@@ -1,6 +1,7 @@
 //! The gateway over real sockets on loopback, in front of mock engines that say what the test tells them to.
 
 mod bodies;
+mod dialects;
 mod draining;
 mod engine_errors;
 mod forwarding;

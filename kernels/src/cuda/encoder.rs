@@ -60,6 +60,10 @@ impl EncoderKernels {
 }
 
 impl EncoderBackend for Cuda {
+    fn finish_loading_encoder(&mut self) {
+        self.weight_uploader.take();
+    }
+
     fn add_positions(&self, positions: &Vector, token_types: &Vector, residual: &mut Buffer) -> Result<()> {
         let (rows, width) = (self.step.layout.encoder_rows, residual.width);
         let pointers = [

@@ -48,7 +48,13 @@ impl Buffer {
     pub fn new(device: &Device, max_rows: usize, width: usize, precision: Precision) -> Result<Self> {
         let number_bytes = if precision == Precision::Half { size_of::<bf16>() } else { size_of::<f32>() };
         let memory = device.allocate(max_rows * width.next_multiple_of(CHUNK) * number_bytes)?;
-        Ok(Self { memory, max_rows, rows: 0, width, precision })
+        let mut buffer = Self { memory, max_rows, rows: 0, width, precision };
+        if width == 1 {
+            // Gives the padding a value, for `read`.
+            buffer.write(device, &vec![0.0; max_rows])?;
+            buffer.rows = 0;
+        }
+        Ok(buffer)
     }
 
     /// The numbers from one row to the next.
@@ -79,17 +85,25 @@ impl Buffer {
     }
 
     pub fn read(&self, device: &Device, rows: usize) -> Result<Vec<f32>> {
-        // Padding was never written, so rows that have any are copied one by one.
-        let (num_pieces, piece_len) =
-            if self.stride() == self.width { (1, rows * self.width) } else { (rows, self.width) };
+        if self.width == self.stride() {
+            return self.numbers(device, 0..rows * self.width);
+        }
+        // A step can have hundreds of scores, and each copy waits for the GPU.
+        if self.width == 1 {
+            return Ok(self.numbers(device, 0..rows * self.stride())?.into_iter().step_by(self.stride()).collect());
+        }
+        // Padding was never written, so these rows are copied one by one.
         let mut values = Vec::new();
-        for start in (0..num_pieces).map(|index| index * self.stride()) {
-            let piece = start..start + piece_len;
-            match self.precision {
-                Precision::Half => values.extend(device.copy_out(&self.memory, piece)?.into_iter().map(bf16::to_f32)),
-                Precision::Single => values.extend(device.copy_out::<f32>(&self.memory, piece)?),
-            }
+        for start in (0..rows).map(|row| row * self.stride()) {
+            values.extend(self.numbers(device, start..start + self.width)?);
         }
         Ok(values)
+    }
+
+    fn numbers(&self, device: &Device, indices: std::ops::Range<usize>) -> Result<Vec<f32>> {
+        match self.precision {
+            Precision::Half => Ok(device.copy_out(&self.memory, indices)?.into_iter().map(bf16::to_f32).collect()),
+            Precision::Single => device.copy_out(&self.memory, indices),
+        }
     }
 }

@@ -1,4 +1,5 @@
 mod goals;
+mod short_calls;
 mod traffic;
 
 use std::time::Duration;
@@ -37,9 +38,13 @@ impl Resource {
     /// Fills in the integral, for a total that held since the last sample.
     fn step(&mut self, now: Duration, sample: Sample, progress: Progress) -> i32 {
         let elapsed = (now - self.now).as_secs_f64();
-        self.now = now;
         let request_seconds = self.observations.latest().requests as f64 * elapsed;
-        self.observations.record(&self.settings, sample, &Progress { request_seconds, ..progress }, now);
+        self.record(now, sample, &Progress { request_seconds, ..progress })
+    }
+
+    fn record(&mut self, now: Duration, sample: Sample, progress: &Progress) -> i32 {
+        self.now = now;
+        self.observations.record(&self.settings, sample, progress, now);
         if let Some(decision) = decide(&self.settings, self.replicas, &self.observations, now) {
             self.replicas = decision.replicas;
             self.explanation = decision.explanation;

@@ -40,7 +40,8 @@ pub struct Messages {
 impl Dialect for Messages {
     const NAME: &str = "messages";
     const FORMAT: WireFormat = WireFormat::Anthropic;
-    const PARAM_NAMES: &[(&str, &str)] = &[("stop", "stop_sequences"), ("input_tokens", "messages")];
+    const PARAM_NAMES: &[(&str, &str)] =
+        &[("stop", "stop_sequences"), ("input_tokens", "messages"), ("structured_outputs", "output_config.format")];
 
     fn read(body: &JsonBody, headers: &HeaderMap, generator: &Generator) -> Result<(GenerateRequest, Self), ApiError> {
         let shared = Params::read_for_one_choice(body, generator)?;

@@ -178,12 +178,16 @@ impl MessageWriter {
     }
 
     fn stop(&self) -> Stop {
-        let (reason, stop_sequence) = match self.blocks.end.as_ref().and_then(|end| end.stop_cause.as_ref()) {
-            _ if self.blocks.is_cut_short() => ("max_tokens", None),
+        let cause = self.blocks.end.as_ref().and_then(|end| end.stop_cause.as_ref());
+        let (reason, stop_sequence) = if self.blocks.is_cut_short() {
+            ("max_tokens", None)
+        } else if self.blocks.has_only_whole_calls() {
             // Also for a call that the request named, unlike in a chat.
-            _ if self.blocks.has_calls() => ("tool_use", None),
-            Some(StopCause::Text(string)) => ("stop_sequence", Some(string.clone())),
-            _ => ("end_turn", None),
+            ("tool_use", None)
+        } else if let Some(StopCause::Text(string)) = cause {
+            ("stop_sequence", Some(string.clone()))
+        } else {
+            ("end_turn", None)
         };
         Stop { stop_reason: Some(reason), stop_sequence }
     }

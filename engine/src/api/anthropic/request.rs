@@ -1,6 +1,6 @@
 //! The parameters that make a message's prompt.
 
-use inflight_protocol::lenient;
+use inflight_protocol::{BILLING_BLOCK_PREFIX, lenient};
 use inflight_serving::ApiError;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -11,7 +11,7 @@ use crate::api::params::messages::{arguments_for_template, text_of_part};
 use crate::api::params::structured::json_constraint;
 use crate::api::params::tools::{FunctionFields, WantedChoice, as_chat_tool, read_tools};
 use crate::api::params::turns::{Item, Turns, text_of};
-use crate::api::params::unsupported::{Unsupported, refuse_unsupported};
+use crate::api::params::unsupported::{Unsupported, refuse_other_names, refuse_unsupported};
 use crate::generate::{Constraint, Conversation, Tools};
 use crate::http::JsonBody;
 
@@ -70,6 +70,7 @@ struct OutputFormat {
 impl PromptParams {
     pub fn read(body: &JsonBody) -> Result<Self, ApiError> {
         refuse_unsupported(body, UNSUPPORTED)?;
+        refuse_other_names(body, &[("instructions", "system")])?;
         body.parse()
     }
 
@@ -83,9 +84,11 @@ impl PromptParams {
         json_constraint(param, format.schema.clone(), false, body).map(Some)
     }
 
+    /// Only if it is asked for: programs that do not ask take the first block for the text.
     pub fn shows_thinking(&self) -> bool {
-        let display = self.thinking.as_ref().and_then(|thinking| thinking.display.as_ref());
-        !display.is_some_and(|display| display.eq_ignore_ascii_case("omitted"))
+        let Some(thinking) = &self.thinking else { return false };
+        let is_omitted = thinking.display.as_ref().is_some_and(|display| display.eq_ignore_ascii_case("omitted"));
+        !is_omitted && !thinking.r#type.eq_ignore_ascii_case("disabled")
     }
 
     pub fn into_conversation(self, body: &JsonBody) -> Result<Conversation, ApiError> {
@@ -95,8 +98,7 @@ impl PromptParams {
         let variables = self.template_variables()?;
         let tools = tools(self.tools.unwrap_or_default(), self.tool_choice, body)?;
         let mut turns = Turns::default();
-        let system =
-            text_of(&self.system.unwrap_or_default()).map_err(|problem| ApiError::schema("system", problem))?;
+        let system = system_text(self.system.unwrap_or_default())?;
         if !system.is_empty() {
             turns.start("system").texts.push(system);
         }
@@ -125,8 +127,16 @@ impl PromptParams {
     }
 }
 
+fn system_text(mut system: Value) -> Result<String, ApiError> {
+    if let Value::Array(blocks) = &mut system {
+        blocks.retain(|block| !block["text"].as_str().is_some_and(|text| text.starts_with(BILLING_BLOCK_PREFIX)));
+    }
+    text_of(&system).map_err(|problem| ApiError::schema("system", problem))
+}
+
 fn add_message(mut message: Item, turns: &mut Turns, body: &JsonBody) -> Result<(), ApiError> {
     let role = message.role(&["user", "assistant", "system"])?;
+    message.refuse_tool_calls("a tool_use block")?;
     let blocks = match message.fields["content"].take() {
         Value::Array(blocks) => blocks,
         text @ Value::String(_) => vec![text],
@@ -138,7 +148,8 @@ fn add_message(mut message: Item, turns: &mut Turns, body: &JsonBody) -> Result<
     // A chat has each result as a message of its own, right after the calls.
     let (results, others): (Vec<_>, Vec<_>) = blocks.partition(|block| block.kind().as_deref() == Some("tool_result"));
     for result in &results {
-        turns.add_result(result.string("tool_use_id")?, result.text("content")?);
+        let label = if result.fields["is_error"] == true { "Error: " } else { "" };
+        turns.add_result(result.string("tool_use_id")?, label.to_owned() + &result.text("content")?);
     }
     if others.is_empty() && !results.is_empty() {
         return Ok(());
@@ -172,9 +183,10 @@ fn tools(given: Vec<Map<String, Value>>, choice: Option<ToolChoiceParam>, body: 
             );
             return Err(ApiError::schema(&format!("tools[{index}].type"), problem));
         }
-        described.push(as_chat_tool(tool, FUNCTION_FIELDS));
+        described.push(as_chat_tool(index, tool, FUNCTION_FIELDS)?);
     }
-    let Some(choice) = choice else { return read_tools(described, FUNCTION_FIELDS, WantedChoice::Auto, true, body) };
+    let choice =
+        choice.unwrap_or(ToolChoiceParam { r#type: "auto".into(), name: None, disable_parallel_tool_use: None });
     let wanted = match (&*choice.r#type.to_lowercase(), choice.name) {
         ("auto", _) => WantedChoice::Auto,
         ("none", _) => WantedChoice::None,
@@ -183,5 +195,6 @@ fn tools(given: Vec<Map<String, Value>>, choice: Option<ToolChoiceParam>, body: 
         ("tool", None) => return Err(ApiError::schema("tool_choice.name", "expected a string")),
         _ => return Err(ApiError::schema("tool_choice.type", "expected auto, none, any or tool")),
     };
-    read_tools(described, FUNCTION_FIELDS, wanted, choice.disable_parallel_tool_use != Some(true), body)
+    let parallel = choice.disable_parallel_tool_use != Some(true);
+    read_tools(described, FUNCTION_FIELDS, wanted, parallel, body)
 }

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 use super::tiktoken;
 use crate::api::params::prompts::{Prompts, read_prompts};
-use crate::api::params::unsupported::{Unsupported, refuse_unsupported};
+use crate::api::params::unsupported::{Unsupported, refuse_other_names, refuse_unsupported};
 use crate::api::pooling_dialect::{Envelope, List, PoolingDialect};
 use crate::http::JsonBody;
 use crate::pooling::{EmbeddingInput, Job, Pooler};
@@ -21,7 +21,8 @@ const UNSUPPORTED: &Unsupported =
 
 #[derive(Deserialize, JsonSchema)]
 pub struct EmbeddingParams<'a> {
-    /// A string, a list of token ids, or a list of either.
+    /// A string, a list of token ids, or a list of either. Ids without the model's special tokens are taken for
+    /// OpenAI's, unless `add_special_tokens` is false.
     #[serde(borrow)]
     #[schemars(with = "Value")]
     input: &'a RawValue,
@@ -60,6 +61,7 @@ impl PoolingDialect for Embeddings {
 
     fn read(body: &JsonBody, pooler: &Pooler) -> Result<(Job, Self), ApiError> {
         refuse_unsupported(body, UNSUPPORTED)?;
+        refuse_other_names(body, &[("input_type", "prompt_name"), ("output_dimension", "dimensions")])?;
         let params: EmbeddingParams = body.parse()?;
         let is_base64 = match params.encoding_format.map(|format| format.to_lowercase()).as_deref() {
             None | Some("float") => false,
@@ -71,11 +73,8 @@ impl PoolingDialect for Embeddings {
             Prompts::Tokens(lists) if lists.iter().all(Vec::is_empty) => {
                 return Err(ApiError::invalid("input", "input is empty"));
             }
-            Prompts::Tokens(lists) => {
-                let are_own = params.add_special_tokens == Some(false) || pooler.has_special_tokens(&lists[0]);
-                let texts = if are_own { None } else { tiktoken::decode(&lists) };
-                texts.map_or(EmbeddingInput::Tokens(lists), EmbeddingInput::Texts)
-            }
+            Prompts::Tokens(lists) if params.add_special_tokens == Some(false) => EmbeddingInput::Tokens(lists),
+            Prompts::Tokens(lists) => own_ids_or_texts(lists, pooler)?,
         };
         Ok((Job::Embed { input, dimensions: params.dimensions }, Self { is_base64 }))
     }
@@ -91,5 +90,22 @@ impl PoolingDialect for Embeddings {
             data.push(Embedding { index, embedding });
         }
         List { envelope, data }
+    }
+}
+
+/// Only special tokens show whose ids these are: a short list reads as well in one vocabulary as in another.
+fn own_ids_or_texts(lists: Vec<Vec<u32>>, pooler: &Pooler) -> Result<EmbeddingInput, ApiError> {
+    let has_special_tokens = pooler.has_special_tokens(&lists[0]);
+    if has_special_tokens == Some(true) {
+        return Ok(EmbeddingInput::Tokens(lists));
+    }
+    match tiktoken::decode(&lists) {
+        Some(texts) => Ok(EmbeddingInput::Texts(texts)),
+        None if has_special_tokens.is_none() => Ok(EmbeddingInput::Tokens(lists)),
+        None => Err(ApiError::invalid(
+            "input",
+            "input has ids without the model's special tokens, and they are not up to 300,000 ids of OpenAI's \
+             vocabulary; send text, or set add_special_tokens to false if they are the model's own",
+        )),
     }
 }

@@ -30,6 +30,7 @@ pub fn read_prompts(param: &str, given: &RawValue) -> Result<Prompts, ApiError> 
             Prompts::Tokens(parse_part::<Vec<_>>(param, json)?.into_iter().map(unwrap_all).collect())
         }
         (Some('['), _) => Prompts::Tokens(vec![unwrap_all(parse_part(param, json)?)]),
+        (Some('{'), _) => return Err(ApiError::schema(param, "expected a string, token ids, or a list of either")),
         _ => Prompts::Texts(vec![parse_part(param, json)?]),
     })
 }

@@ -84,11 +84,19 @@ impl WantedChoice {
 }
 
 /// A chat's form of a tool that has its function's fields at the top. Those that only its own API knows are left out.
-pub fn as_chat_tool(mut tool: Map<String, Value>, fields: FunctionFields) -> Value {
+pub fn as_chat_tool(index: usize, mut tool: Map<String, Value>, fields: FunctionFields) -> Result<Value, ApiError> {
     let [name, description, parameters, strict] =
         ["name", "description", fields.schema, "strict"].map(|field| tool.remove(field));
+    if parameters.is_none()
+        && let Some(other) = ["parameters", "input_schema"].into_iter().find(|field| tool.contains_key(*field))
+    {
+        let problem = format!("this route takes it as {}", fields.schema);
+        return Err(ApiError::schema(&format!("tools[{index}].{other}"), problem));
+    }
+    // Clients that leave the default out of a chat must send it in a response, and the template would show it.
+    let strict = strict.filter(|strict| *strict != false);
     let function = json!({"name": name, "description": description, "parameters": parameters, "strict": strict});
-    json!({"type": "function", "function": function})
+    Ok(json!({"type": "function", "function": function}))
 }
 
 /// `described` are in a chat's form.

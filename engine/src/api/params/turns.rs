@@ -94,6 +94,14 @@ impl Item {
         role.ok_or_else(|| self.error("role", format!("expected one of {}", roles.join(", "))))
     }
 
+    /// A chat's form of a call would be dropped without a word.
+    pub fn refuse_tool_calls(&self, own_form: &str) -> Result<(), ApiError> {
+        if self.fields["tool_calls"][0].is_null() {
+            return Ok(());
+        }
+        Err(self.error("tool_calls", format!("this route takes each call as {own_form}")))
+    }
+
     pub fn text(&self, field: &str) -> Result<String, ApiError> {
         text_of(&self.fields[field]).map_err(|problem| self.error(field, problem))
     }

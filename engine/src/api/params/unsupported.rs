@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use inflight_protocol::lenient::Lenient;
 use inflight_serving::ApiError;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -51,6 +52,15 @@ pub fn refuse_unsupported(body: &JsonBody, unsupported: &Unsupported) -> Result<
         ));
     }
     Ok(())
+}
+
+/// Each pair is another API's name for a parameter, and this route's.
+pub fn refuse_other_names(body: &JsonBody, names: &[(&str, &str)]) -> Result<(), ApiError> {
+    let fields: HashMap<String, Option<IgnoredAny>> = body.parse()?;
+    match names.iter().find(|(other, _)| fields.get(*other).is_some_and(Option::is_some)) {
+        Some((other, own)) => Err(ApiError::schema(other, format!("this route takes it as {own}"))),
+        None => Ok(()),
+    }
 }
 
 /// Both are JSON. `1`, `1.0` and `"1"` are the same, and so are `false` and `"false"`.

@@ -11,8 +11,9 @@ use crate::model::{NoRoomFor, Weights};
 
 impl<B: EncoderBackend> Encoder<B> {
     /// A step may have `max_rows` tokens.
-    pub fn load(backend: B, config: &EncoderConfig, weights: &Weights, max_rows: usize) -> Result<Self> {
+    pub fn load(mut backend: B, config: &EncoderConfig, weights: &Weights, max_rows: usize) -> Result<Self> {
         let model = Loader { backend: &backend, config, weights, max_rows }.model()?;
+        backend.finish_loading_encoder();
         let numbering =
             RowNumbering { padding_token: config.padding_token, has_second_token_type: config.num_token_types > 1 };
         Ok(Self { backend, model, numbering })

@@ -91,7 +91,7 @@ impl<B: EncoderBackend> Model<B> {
 }
 
 impl<B: EncoderBackend> PoolingExecutor for Encoder<B> {
-    fn pool(&mut self, inputs: Vec<PoolingInput>) -> Result<Vec<Vec<f32>>> {
+    fn pool(&mut self, inputs: Vec<PoolingInput>, _: &dyn Fn(usize) -> bool) -> Result<Vec<Vec<f32>>> {
         let mut batch = Batch::default();
         for input in &inputs {
             batch.push_whole(&input.tokens, self.numbering.rows(input));

@@ -2,6 +2,8 @@
 //!
 //! The scheduler of generation gives each input its blocks, and cuts a long one into chunks.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use inflight_kernels::{BLOCK_TOKENS, Batch};
 
@@ -54,19 +56,22 @@ impl LastTokenPooling {
 }
 
 impl PoolingExecutor for LastTokenPooling {
-    fn pool(&mut self, inputs: Vec<PoolingInput>) -> Result<Vec<Vec<f32>>> {
+    fn pool(&mut self, inputs: Vec<PoolingInput>, is_abandoned: &dyn Fn(usize) -> bool) -> Result<Vec<Vec<f32>>> {
         let mut outputs = vec![Vec::new(); inputs.len()];
+        let mut unfinished = BTreeSet::new();
         for (id, input) in (0..).zip(inputs) {
             self.scheduler.add(id, input.tokens, ONLY_THE_PROMPT);
+            unfinished.insert(id);
         }
-        while outputs.iter().any(Vec::is_empty) {
+        while !unfinished.is_empty() {
             let completed = self.start_step()?;
-            if completed.is_empty() {
-                continue;
+            if !completed.is_empty() {
+                let states = self.executor.read_final_states()?;
+                for (&id, state) in completed.iter().zip(states.chunks(states.len() / completed.len())) {
+                    outputs[id as usize] = state.to_vec();
+                }
             }
-            let states = self.executor.read_final_states()?;
-            for (&id, state) in completed.iter().zip(states.chunks(states.len() / completed.len())) {
-                outputs[id as usize] = state.to_vec();
+            for id in unfinished.extract_if(.., |&id| completed.contains(&id) || is_abandoned(id as usize)) {
                 self.scheduler.remove(id);
             }
         }

@@ -1,7 +1,7 @@
 //! Decides which inputs each step computes.
 //!
-//! The running calls take turns, an input each, until the step is full. So a lone query passes a call with a thousand
-//! documents, and that call is not starved by a stream of queries.
+//! The running calls take turns, an input each, until the step is full. So a query that is running passes a call with
+//! a thousand documents, and that call is not starved by a stream of queries.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -30,8 +30,9 @@ pub struct Step {
 pub struct Packer {
     max_calls: usize,
     max_tokens: usize,
-    /// Both are keyed by priority, and then the one by id and the other by turn. That is the order of service.
+    /// By priority, and then by arrival.
     waiting: BTreeMap<(i64, CallId), Queued>,
+    /// By priority, and then by turn.
     running: BTreeMap<(i64, u64), Queued>,
     last_turn: u64,
 }

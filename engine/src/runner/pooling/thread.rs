@@ -96,7 +96,8 @@ impl PoolingRunner {
             call.share.enter(Phase::Running);
             call.stats.record_scheduled(0, began);
         }
-        let outputs = self.executor.pool(step.inputs)?;
+        let is_abandoned = |index: usize| self.calls[&step.owners[index]].client.is_closed();
+        let outputs = self.executor.pool(step.inputs, &is_abandoned)?;
         let made_at = self.status.clock.now();
         ensure!(
             outputs.len() == step.owners.len(),

@@ -38,6 +38,21 @@ impl Client {
         self.http.post(self.url(path)).json(&body).send().await.unwrap().json().await.unwrap()
     }
 
+    /// The message of the 400 that `body` gets at `path`, in either API's shape.
+    pub async fn refusal_at(&self, path: &str, body: &Value) -> String {
+        let response = self.http.post(self.url(path)).json(body).send().await.unwrap();
+        let (status, reply) = (response.status(), response.json::<Value>().await.unwrap());
+        assert_eq!(status, 400, "{body} got {reply}");
+        reply["error"]["message"].as_str().unwrap().to_owned()
+    }
+
+    /// The data of each event of a stream whose events have names.
+    pub async fn events(&self, path: &str, mut body: Value) -> Vec<Value> {
+        body["stream"] = true.into();
+        let text = self.http.post(self.url(path)).json(&body).send().await.unwrap().text().await.unwrap();
+        text.lines().filter_map(|line| Some(serde_json::from_str(line.strip_prefix("data: ")?).unwrap())).collect()
+    }
+
     pub async fn reply(&self, body: Value) -> Value {
         let response = self.post(&body).await;
         let (status, reply) = (response.status(), response.json().await.unwrap());
@@ -67,14 +82,22 @@ impl Client {
 
     /// Sends a request on a socket of its own. Dropping the socket hangs up.
     pub async fn open(&self, body: &Value) -> TcpStream {
+        self.open_at(route(body), body).await
+    }
+
+    pub async fn open_at(&self, path: &str, body: &Value) -> TcpStream {
         let mut socket = TcpStream::connect(self.address).await.unwrap();
-        socket.write_all(Self::wire(body).as_bytes()).await.unwrap();
+        socket.write_all(Self::wire_to(path, body).as_bytes()).await.unwrap();
         socket
     }
 
     pub fn wire(body: &Value) -> String {
+        Self::wire_to(route(body), body)
+    }
+
+    fn wire_to(path: &str, body: &Value) -> String {
         let json = body.to_string();
-        format!("POST {} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n{json}", route(body), json.len())
+        format!("POST {path} HTTP/1.1\r\nHost: test\r\nContent-Length: {}\r\n\r\n{json}", json.len())
     }
 
     /// What the chat template makes of a request.

@@ -43,12 +43,12 @@ struct InnerFields<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     content_index: Option<usize>,
     #[serde(flatten)]
-    news: News<'a>,
+    payload: Payload<'a>,
 }
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum News<'a> {
+enum Payload<'a> {
     Part { part: Part },
     Delta { delta: &'a str },
     OutputDelta { delta: &'a str, logprobs: [(); 0] },
@@ -80,12 +80,12 @@ impl EventWriter {
         match change {
             BlockChange::Start(index) => self.start_item(index, response),
             BlockChange::Delta(index, ref delta) => {
-                let (name, news) = match response.blocks.list[index].kind {
-                    BlockKind::Reasoning => ("response.reasoning_text.delta", News::Delta { delta }),
-                    BlockKind::Text => ("response.output_text.delta", News::OutputDelta { delta, logprobs: [] }),
-                    BlockKind::Call { .. } => ("response.function_call_arguments.delta", News::Delta { delta }),
+                let (name, payload) = match response.blocks.list[index].kind {
+                    BlockKind::Reasoning => ("response.reasoning_text.delta", Payload::Delta { delta }),
+                    BlockKind::Text => ("response.output_text.delta", Payload::OutputDelta { delta, logprobs: [] }),
+                    BlockKind::Call { .. } => ("response.function_call_arguments.delta", Payload::Delta { delta }),
                 };
-                self.add_inner(name, news, index, response);
+                self.add_inner(name, payload, index, response);
             }
             BlockChange::Stop(index) => self.stop_item(index, response),
         }
@@ -108,30 +108,30 @@ impl EventWriter {
     fn start_item(&mut self, index: usize, response: &ResponseWriter) {
         self.add("response.output_item.added", ItemFields { output_index: index, item: response.started_item(index) });
         if let Some(part) = Part::of(&response.blocks.list[index].kind, "") {
-            self.add_inner("response.content_part.added", News::Part { part }, index, response);
+            self.add_inner("response.content_part.added", Payload::Part { part }, index, response);
         }
     }
 
     fn stop_item(&mut self, index: usize, response: &ResponseWriter) {
         let Block { kind, text } = &response.blocks.list[index];
-        let (name, news) = match kind {
-            BlockKind::Reasoning => ("response.reasoning_text.done", News::Reasoning { text }),
-            BlockKind::Text => ("response.output_text.done", News::Output { text, logprobs: [] }),
+        let (name, payload) = match kind {
+            BlockKind::Reasoning => ("response.reasoning_text.done", Payload::Reasoning { text }),
+            BlockKind::Text => ("response.output_text.done", Payload::Output { text, logprobs: [] }),
             BlockKind::Call { name, .. } => {
-                ("response.function_call_arguments.done", News::Arguments { name, arguments: text })
+                ("response.function_call_arguments.done", Payload::Arguments { name, arguments: text })
             }
         };
-        self.add_inner(name, news, index, response);
+        self.add_inner(name, payload, index, response);
         if let Some(part) = Part::of(kind, text) {
-            self.add_inner("response.content_part.done", News::Part { part }, index, response);
+            self.add_inner("response.content_part.done", Payload::Part { part }, index, response);
         }
         self.add("response.output_item.done", ItemFields { output_index: index, item: response.stopped_item(index) });
     }
 
-    fn add_inner(&mut self, name: &'static str, news: News, index: usize, response: &ResponseWriter) {
+    fn add_inner(&mut self, name: &'static str, payload: Payload, index: usize, response: &ResponseWriter) {
         let is_call = matches!(response.blocks.list[index].kind, BlockKind::Call { .. });
         let content_index = if is_call { None } else { Some(0) };
-        self.add(name, InnerFields { item_id: response.item_id(index), output_index: index, content_index, news });
+        self.add(name, InnerFields { item_id: response.item_id(index), output_index: index, content_index, payload });
     }
 
     fn add(&mut self, name: &'static str, fields: impl Serialize) {

@@ -34,6 +34,7 @@ fn add_item(mut item: Item, turns: &mut Turns, body: &JsonBody) -> Result<(), Ap
             if item.fields["content"].is_null() && role != "assistant" {
                 return Err(item.error("content", "expected a string or a list of text parts"));
             }
+            item.refuse_tool_calls("a function_call item")?;
             let goes_on = role == "assistant" && !turns.ends_in_assistants_text();
             let turn = if goes_on { turns.continued(role) } else { turns.start(role) };
             turn.texts.push(item.text("content")?);
@@ -50,7 +51,9 @@ fn add_item(mut item: Item, turns: &mut Turns, body: &JsonBody) -> Result<(), Ap
             turns.continued("assistant").add_call(item.string("call_id")?, item.string("name")?, arguments);
         }
         "function_call_output" => turns.add_result(item.string("call_id")?, item.text("output")?),
-        "item_reference" => return Err(item.error("id", "this server stores nothing; send the item itself")),
+        "item_reference" => {
+            return Err(item.error("id", "this server stores nothing; set `store` to false, and send the item itself"));
+        }
         other => {
             let known = "message, reasoning, function_call and function_call_output";
             return Err(item.error("type", format!("{other:.64} is not supported; {known} are")));

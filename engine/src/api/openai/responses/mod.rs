@@ -31,7 +31,12 @@ pub struct Responses {
 impl Dialect for Responses {
     const NAME: &str = "responses";
     const FORMAT: WireFormat = WireFormat::Responses;
-    const PARAM_NAMES: &[(&str, &str)] = &[("messages", "input"), ("input_tokens", "input")];
+    const PARAM_NAMES: &[(&str, &str)] = &[
+        ("messages", "input"),
+        ("input_tokens", "input"),
+        ("max_tokens", "max_output_tokens"),
+        ("structured_outputs", "text.format"),
+    ];
 
     fn read(body: &JsonBody, headers: &HeaderMap, generator: &Generator) -> Result<(GenerateRequest, Self), ApiError> {
         let shared = Params::read_for_one_choice(body, generator)?;
@@ -87,7 +92,8 @@ impl Dialect for Responses {
     }
 }
 
-/// Every route under a response's id.
+/// Every route below `/v1/responses`.
 pub async fn not_stored() -> ApiError {
-    ApiError::status(StatusCode::NOT_FOUND, "responses are not stored here; keep the reply that created it")
+    let message = "only POST /v1/responses is served: responses are not stored, so keep the reply that created one";
+    ApiError::status(StatusCode::NOT_FOUND, message)
 }

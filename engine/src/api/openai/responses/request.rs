@@ -1,6 +1,6 @@
 //! The parameters of a response.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use inflight_protocol::lenient;
 use inflight_serving::ApiError;
@@ -15,12 +15,18 @@ use super::response::{ChosenTool, FunctionTool, Reasoning, Settings, TextFormat,
 use crate::api::params::conversation::{TemplateParams, effort_variables};
 use crate::api::params::structured::json_constraint;
 use crate::api::params::tools::{FunctionFields, WantedChoice, as_chat_tool, read_tools};
-use crate::api::params::unsupported::{Unsupported, refuse_unsupported};
+use crate::api::params::unsupported::{Unsupported, refuse_other_names, refuse_unsupported};
 use crate::frontend::checks::count_within;
 use crate::generate::{Constraint, Conversation, SamplingSpec, Tools};
 use crate::http::JsonBody;
 
 const UNSUPPORTED: &Unsupported = &[("background", &["false"]), ("top_logprobs", &["0"])];
+const OTHER_NAMES: &[(&str, &str)] = &[
+    ("max_completion_tokens", "max_output_tokens"),
+    ("max_tokens", "max_output_tokens"),
+    ("messages", "input"),
+    ("system", "instructions"),
+];
 const FUNCTION_FIELDS: FunctionFields = FunctionFields { prefix: "", schema: "parameters" };
 
 #[derive(Deserialize, JsonSchema)]
@@ -34,7 +40,7 @@ pub struct ResponseParams<'a> {
     max_output_tokens: Option<i64>,
     /// Each is `{"type": "function", "name", "description", "parameters"}`.
     tools: Option<Vec<Map<String, Value>>>,
-    /// `auto`, `none`, `required`, or `{"type": "function", "name"}`.
+    /// `auto`, `none`, `required`, `{"type": "function", "name"}`, or `{"type": "allowed_tools", "mode", "tools"}`.
     tool_choice: Option<Value>,
     #[serde(default, deserialize_with = "lenient::option")]
     parallel_tool_calls: Option<bool>,
@@ -97,6 +103,7 @@ impl<'a> ResponseParams<'a> {
     pub fn read(body: &JsonBody<'a>) -> Result<Self, ApiError> {
         body.parse::<StoredParams>()?.refuse()?;
         refuse_unsupported(body, UNSUPPORTED)?;
+        refuse_other_names(body, OTHER_NAMES)?;
         let params: Self = body.parse()?;
         if params.include.iter().flatten().any(|part| part == "message.output_text.logprobs") {
             return Err(ApiError::invalid("include", "include cannot ask for logprobs; use /v1/chat/completions"));
@@ -168,7 +175,7 @@ impl<'a> ResponseParams<'a> {
             let kind = tool.get("type").and_then(Value::as_str).unwrap_or("function");
             if !kind.eq_ignore_ascii_case("function") {
                 let problem = format!(
-                    "{kind:.64} is not supported, since this server runs no tools; send a tool of the type function, \
+                    "{kind:.64} is not supported; send a tool of the type function, \
                      run it yourself, and send its result as a function_call_output"
                 );
                 return Err(ApiError::schema(&format!("tools[{index}].type"), problem));
@@ -177,9 +184,15 @@ impl<'a> ResponseParams<'a> {
                 let problem = "a response's tool has its name and parameters at the top, and not under `function`";
                 return Err(ApiError::schema(&format!("tools[{index}].name"), problem));
             }
-            described.push(as_chat_tool(tool.clone(), FUNCTION_FIELDS));
+            described.push(as_chat_tool(index, tool.clone(), FUNCTION_FIELDS)?);
         }
-        let given = self.tool_choice.clone().unwrap_or("auto".into());
+        let mut given = self.tool_choice.clone().unwrap_or("auto".into());
+        if given["type"] == "allowed_tools" {
+            let allowed = given["tools"].as_array().into_iter().flatten();
+            let names: HashSet<_> = allowed.map(|tool| &tool["name"]).collect();
+            described.retain(|tool| names.contains(&tool["function"]["name"]));
+            given = given["mode"].take();
+        }
         let Some(choice) = WantedChoice::from_openai(&given, &given["name"]) else {
             let message = r#"tool_choice must be auto, none, required or {"type": "function", "name": ...}"#;
             return Err(ApiError::invalid("tool_choice", message));

@@ -225,7 +225,7 @@ impl ResponseWriter {
             BlockKind::Text => "msg",
             BlockKind::Call { .. } => "fc",
         };
-        format!("{prefix}{}_{index}", self.id.trim_start_matches("resp"))
+        format!("{prefix}_{}_{index}", self.id.strip_prefix("resp_").unwrap_or(&self.id))
     }
 
     pub fn started_item(&self, index: usize) -> OutputItem {
@@ -234,7 +234,8 @@ impl ResponseWriter {
 
     pub fn stopped_item(&self, index: usize) -> OutputItem {
         let has_ended_well = self.blocks.end.is_some() && !self.blocks.is_cut_short();
-        let is_whole = has_ended_well || index + 1 < self.blocks.list.len();
+        let is_followed = index + 1 < self.blocks.list.len();
+        let is_whole = (has_ended_well || is_followed) && !self.blocks.list[index].is_broken_call();
         let status = if is_whole { Status::Completed } else { Status::Incomplete };
         self.item(index, status, Some(&self.blocks.list[index].text))
     }
