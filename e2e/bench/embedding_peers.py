@@ -26,12 +26,12 @@ def peers() -> dict[str, Peer]:
     torch.set_num_threads(THREADS)
     model = SentenceTransformer(MODEL, device="cpu")
     exported = huggingface_hub.hf_hub_download(*ONNX_EXPORT)
+    # Its own optimiser fuses attention, which a session alone does not.
     with tempfile.NamedTemporaryFile(suffix=".onnx") as fused:
         optimizer.optimize_model(exported, "bert").save_model_to_file(fused.name)
         return {
             "sentence-transformers": lambda texts, batch_size: model.encode(texts, batch_size=batch_size),
-            "ONNX Runtime": onnx_runtime(exported, model),
-            "ONNX Runtime, fused": onnx_runtime(fused.name, model),
+            "ONNX Runtime": onnx_runtime(fused.name, model),
         }
 
 

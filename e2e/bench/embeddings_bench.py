@@ -18,8 +18,8 @@ from engine_process import Engine, serve
 
 TEXTS_IN_CALL = 32
 CLIENTS = 4
-BATCH_SIZES = [1, 4, 8, 32]
-ROUNDS = 5
+BATCH_SIZES = [1, 4, 16]
+ROUNDS = 3
 
 Embeddings = list[Sequence[float]]
 
@@ -59,7 +59,7 @@ def seconds_of(run: Callable[[], object]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("engine")
-    parser.add_argument("--texts", type=int, default=512)
+    parser.add_argument("--texts", type=int, default=256)
     parser.add_argument("flags", nargs="*", help="for the engine")
     args = parser.parse_intermixed_args()
     texts = mixed_texts(args.texts)
@@ -67,23 +67,23 @@ def main() -> None:
 
     with serve([args.engine, "serve", MODEL, *args.flags]) as engine:
         runs = {"Inflight, over HTTP": functools.partial(over_http, engine, calls)}
+        ours, cosines = over_http(engine, calls), {}
         for name, peer in peers().items():
-            for way, given in [("the same calls", calls), ("all texts at once", [texts])]:
-                tries = {size: functools.partial(in_process, peer, given, size) for size in BATCH_SIZES}
-                best = min(tries, key=lambda size: seconds_of(tries[size]))
-                runs[f"{name}, {way}, in batches of {best}"] = tries[best]
+            runs[f"{name}, a batch for each call"] = functools.partial(in_process, peer, calls, TEXTS_IN_CALL)
+            tries = {size: functools.partial(in_process, peer, [texts], size) for size in BATCH_SIZES}
+            best = min(tries, key=lambda size: seconds_of(tries[size]))
+            runs[f"{name}, all texts sorted, in batches of {best}"] = tries[best]
+            cosines[name] = min(1 - math.dist(*pair) ** 2 / 2 for pair in zip(ours, tries[best](), strict=True))
 
-        ours = over_http(engine, calls)
         tokens = engine.call("/v1/embeddings", {"input": texts})["usage"]["prompt_tokens"]
         # In turns, so that a slow minute of the machine falls on all.
         rounds = [{name: seconds_of(run) for name, run in runs.items()} for _ in range(ROUNDS)]
         print(f"{MODEL}: {len(texts)} texts, {tokens} tokens, {THREADS} threads, the median of {ROUNDS} rounds\n")
-        print("| | Texts a second | Inflight's ratio | Lowest cosine with Inflight |\n|---|---|---|---|")
+        print("| | Texts a second | Inflight's ratio |\n|---|---|---|")
         medians = {name: statistics.median(seconds[name] for seconds in rounds) for name in runs}
         for name, seconds in medians.items():
-            cosine = min(1 - math.dist(one, other) ** 2 / 2 for one, other in zip(ours, runs[name](), strict=True))
-            ratio = seconds / medians["Inflight, over HTTP"]
-            print(f"| {name} | {len(texts) / seconds:.0f} | {ratio:.2f} | {cosine:.6f} |")
+            print(f"| {name} | {len(texts) / seconds:.0f} | {seconds / medians['Inflight, over HTTP']:.2f} |")
+        print(f"\nThe lowest cosine between Inflight's embedding and a peer's is {min(cosines.values()):.6f}.")
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ TEXTS = [
     "?",
     "passage: On SIGTERM the server stops taking requests,\r\n\tand finishes those that it has.",
     "Ça coûte 12,50 € — naïve Straße, 東京は大きい, Привет 🙂",
-    "fn main() { let x: Vec<u8> = vec![0x1f; 3]; println!(\"{x:?}\"); } // [SEP] [CLS]",
+    'fn main() { let x: Vec<u8> = vec![0x1f; 3]; println!("{x:?}"); } // [SEP] [CLS]',
     *(" ".join(f"Train {n} leaves platform {n % 7} at {n % 24}:{n % 60:02}." for n in range(n)) for n in [4, 16, 99]),
 ]
 
