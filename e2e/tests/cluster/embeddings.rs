@@ -62,10 +62,11 @@ async fn a_steady_stream_keeps_its_replicas_and_a_burst_adds_some() -> Result<()
         sleep(Duration::from_secs(4)).await;
         resource.edit(json!({"autoscaling": {"maxReplicas": 4}})).await?;
         let (before, mut samples) = (engine.get("/load").await?, Vec::new());
-        for _ in 0..120 {
+        for index in 0..120 {
             samples.push(engine.get("/load").await?["requests"].as_u64().unwrap_or_default());
             ensure!(resource.replicas().await? == 1, "it scaled: {:?}", resource.events().await?);
-            sleep(Duration::from_millis(200)).await;
+            // At a fixed interval the samples could all fall between the groups.
+            sleep(Duration::from_millis(100 + index * 73 % 200)).await;
         }
         let num_above = samples.iter().filter(|&&sample| sample > TARGET).count();
         println!("1 replica throughout, and {num_above} samples above the target: {samples:?}");
