@@ -3,6 +3,7 @@
 import asyncio
 
 import agents
+import openai
 import pydantic_ai
 from served import GRANITE, GREEDY, Served
 from test_granite import QUESTION, weather_tool
@@ -35,6 +36,8 @@ class Agents(Served):
         agent = agents.Agent(name="Forecaster", model=NAME, tools=[agents.function_tool(self.get_weather)])
 
         async def run():
+            # Or it would keep the client of an earlier test, with that test's server and event loop.
+            agents.set_default_openai_client(openai.AsyncOpenAI(), use_for_tracing=False)
             self.assert_used_the_tool((await agents.Runner.run(agent, QUESTION["content"])).final_output)
             result = agents.Runner.run_streamed(agent, QUESTION["content"])
             events = [event.data async for event in result.stream_events() if event.type == "raw_response_event"]

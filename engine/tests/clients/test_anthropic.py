@@ -44,6 +44,14 @@ class Messages(Served):
     def test_parses_into_a_class(self):
         self.assertIsInstance(self.anthropic.messages.parse(**QUESTION, output_format=Capital).parsed_output, Capital)
 
+    def test_the_key_may_come_as_x_api_key_which_older_clients_send(self):
+        def count(key):
+            headers = {"Authorization": anthropic.omit, "X-Api-Key": key}
+            return self.anthropic.messages.count_tokens(**PROMPT, extra_headers=headers).input_tokens
+
+        self.assertEqual(count("key"), 37)
+        self.assertRaises(anthropic.AuthenticationError, count, "wrong")
+
     def test_errors_have_its_shape_and_name_the_field(self):
         image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": ""}}
         for key, fields, error, kind, words in [
