@@ -355,6 +355,7 @@ spec:
               gateway:
                 default:
                   enabled: true
+                  handOverAfterSeconds: 5
                   maxQueued: 1000
                   queueTimeoutSeconds: 600
                   replicas: 2
@@ -759,6 +760,14 @@ spec:
                     default: true
                     description: False points the Service straight at the engines.
                     type: boolean
+                  handOverAfterSeconds:
+                    default: 5
+                    description: How long a leaving engine keeps its replies, before
+                      others with room take them over.
+                    format: int32
+                    maximum: 86400
+                    minimum: 0
+                    type: integer
                   labels:
                     additionalProperties:
                       type: string

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits::DAY_SECONDS;
 
+/// As long as a deleted pod waits for its SIGTERM, so that a shorter time would free no device sooner.
+pub const DEFAULT_HAND_OVER_SECONDS: i32 = 5;
+
 /// Pods in front of the engines that route each request by live load, and hold it while every engine is full.
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -31,6 +34,10 @@ pub struct Gateway {
     /// How long a request may be held before it gets 503.
     #[schemars(range(min = 1, max = DAY_SECONDS))]
     pub queue_timeout_seconds: i32,
+
+    /// How long a leaving engine keeps its replies, before others with room take them over.
+    #[schemars(range(min = 0, max = DAY_SECONDS))]
+    pub hand_over_after_seconds: i32,
 
     /// Requests and limits, as in a container. Absent asks for 50m and 64Mi, limited to 1Gi, and to 500m if a quota demands a CPU limit.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "crate::quantities::deserialize")]
@@ -65,6 +72,7 @@ impl Default for Gateway {
             max_requests_per_replica: None,
             max_queued: 1000,
             queue_timeout_seconds: 600,
+            hand_over_after_seconds: DEFAULT_HAND_OVER_SECONDS,
             resources: None,
             labels: BTreeMap::new(),
             annotations: None,

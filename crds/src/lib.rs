@@ -19,7 +19,7 @@ mod update;
 pub use autoscaling::{Autoscaling, DEFAULT_TARGET_REQUESTS, LatencyGoals};
 pub use definition::{api_resource, definition};
 pub use engine::{Engine, Runtime};
-pub use gateway::Gateway;
+pub use gateway::{DEFAULT_HAND_OVER_SECONDS, Gateway};
 pub use limits::MAX_REPLICAS;
 pub use model::{Adapter, Model, ModelCache};
 pub use pod::PodSettings;

@@ -12,6 +12,7 @@ pub mod api;
 pub mod cli;
 pub mod clock;
 mod constraint;
+mod fingerprint;
 pub mod frontend;
 pub mod generate;
 pub mod http;

@@ -55,12 +55,7 @@ impl EventBuffer {
     /// The stream has broken. Returns its last events, which take the place of the unfinished one.
     pub fn finish_with_error(self, error: &ErrorDetail) -> Vec<u8> {
         let mut text = String::from(if self.is_partly_sent { "\n\n" } else { "" });
-        for ServerEvent { name, data } in self.format.error_events(error, self.num_events) {
-            if let Some(name) = name {
-                text += &format!("event: {name}\n");
-            }
-            text += &format!("data: {data}\n\n");
-        }
+        text += &ServerEvent::join(self.format.error_events(error, self.num_events));
         text.into()
     }
 }

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Settings,
     backend::{Backend, BackendSettings, Endpoints},
-    call::{Inspector, ReplyBudget},
+    call::{Inspector, JournalBudget, ReplyBudget},
     engine_client::EngineClient,
     telemetry::Telemetry,
 };
@@ -24,6 +24,7 @@ pub struct Gateway {
     pub(crate) engine_client: EngineClient,
     pub(crate) body_budget: BodyBudget,
     pub(crate) reply_budget: ReplyBudget,
+    pub(crate) journal_budget: JournalBudget,
     pub(crate) inspector: Inspector,
     pub(crate) telemetry: Telemetry,
     pub(crate) drain: Drain,
@@ -49,6 +50,8 @@ impl Gateway {
             max_requests_per_replica: settings.max_requests_per_replica,
             max_queued: settings.max_queued,
             queue_timeout: settings.queue_timeout,
+            hand_over_after: Duration::from_secs(settings.hand_over_after.into()),
+            hand_over_key: settings.hand_over_key,
         });
         Ok(Arc::new(Self {
             backend: Arc::new(backend),
@@ -56,6 +59,7 @@ impl Gateway {
             engine_client: EngineClient::new(),
             body_budget: BodyBudget::new(BODY_BUDGET_BYTES),
             reply_budget: ReplyBudget::default(),
+            journal_budget: JournalBudget::default(),
             inspector: Inspector::new(),
             telemetry: Telemetry::new()?,
             drain: Drain {

@@ -1,7 +1,7 @@
 //! The gateway: it sends each request to the engine with the least load, and holds it while all are full.
 //!
 //! A *backend* is one resource's engines and queue. A *call* is one client's request. A call makes an *attempt* on one
-//! engine at a time, and outlives an attempt that fails.
+//! engine at a time, and outlives an attempt that fails. With Inflight's engines it does so even in mid-reply.
 //!
 //! ```text
 //! client -> routes -> call --attempt--> engine_client --> engine

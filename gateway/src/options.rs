@@ -3,8 +3,9 @@
 use std::{net::SocketAddr, num::NonZeroU32, path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use inflight_crds::PORT;
-use inflight_protocol::ADAPTER_LIST_VARIABLE;
+use axum::http::HeaderValue;
+use inflight_crds::{DEFAULT_HAND_OVER_SECONDS, PORT};
+use inflight_protocol::{ADAPTER_LIST_VARIABLE, resuming};
 
 use crate::backend::PEER_PORT;
 
@@ -56,6 +57,12 @@ pub struct Settings {
     /// Seconds for which a request may be held
     #[arg(long, default_value = "600", value_parser = parse_seconds)]
     pub(crate) queue_timeout: Duration,
+    /// Seconds for which a leaving engine keeps its replies, before others with room take them over
+    #[arg(long, default_value_t = DEFAULT_HAND_OVER_SECONDS.unsigned_abs())]
+    pub(crate) hand_over_after: u32,
+    /// The engines' --hand-over-key. Without one, only engines on this machine resume each other's replies
+    #[arg(long, env = resuming::KEY_VARIABLE, hide_env_values = true, value_parser = parse_key)]
+    pub(crate) hand_over_key: Option<HeaderValue>,
     /// Seconds to keep listening after SIGTERM even if idle, while Services stop sending here
     #[arg(long, default_value = "0", value_parser = parse_seconds)]
     pub(crate) linger: Duration,
@@ -66,4 +73,8 @@ pub struct Settings {
 
 fn parse_seconds(text: &str) -> Result<Duration> {
     Ok(Duration::from_secs(text.parse::<u32>()?.into()))
+}
+
+fn parse_key(text: &str) -> Result<HeaderValue> {
+    Ok(text.trim().parse()?)
 }

@@ -36,6 +36,30 @@ impl FailureReason {
     }
 }
 
+/// Why a reply changed engine.
+#[derive(Clone, Copy)]
+pub enum HandOverCause {
+    /// The connection did.
+    Broken,
+    Silent,
+    /// The engine said that it could not go on.
+    Failed,
+    Leaving,
+}
+
+impl HandOverCause {
+    const ALL: [Self; 4] = [Self::Broken, Self::Silent, Self::Failed, Self::Leaving];
+
+    fn label(self) -> &'static str {
+        match self {
+            Self::Broken => "broken",
+            Self::Silent => "silent",
+            Self::Failed => "failed",
+            Self::Leaving => "leaving",
+        }
+    }
+}
+
 fn routed_by_label(routed_by: RoutedBy) -> &'static str {
     match routed_by {
         RoutedBy::Load => "load",
@@ -52,6 +76,8 @@ pub struct Telemetry {
     routed: IntCounterVec,
     failures: IntCounterVec,
     retries: IntCounter,
+    hand_overs: IntCounterVec,
+    journals_dropped: IntCounter,
     queue_seconds: Histogram,
     first_byte_seconds: Histogram,
 }
@@ -68,6 +94,13 @@ impl Telemetry {
             routed: counters!("routed_total", "Requests sent to an engine, by what chose it.", &["by"], registry)?,
             failures: counters!("failures_total", "Requests that the gateway refused or lost.", &["reason"], registry)?,
             retries: counter!("retries_total", "Requests sent again after an engine failed.", registry)?,
+            hand_overs: counters!(
+                "hand_overs_total",
+                "Replies that another engine went on with.",
+                &["cause"],
+                registry
+            )?,
+            journals_dropped: counter!("journals_dropped_total", "Replies too large to stay resumable.", registry)?,
             queue_seconds: histogram!("queue_seconds", "The wait for an engine.", edges.clone(), registry)?,
             first_byte_seconds: histogram!("first_byte_seconds", "From arrival to the reply's body.", edges, registry)?,
             registry,
@@ -79,6 +112,9 @@ impl Telemetry {
         for reason in FailureReason::ALL {
             telemetry.failures.with_label_values(&[reason.label()]);
         }
+        for cause in HandOverCause::ALL {
+            telemetry.hand_overs.with_label_values(&[cause.label()]);
+        }
         Ok(telemetry)
     }
 
@@ -89,6 +125,14 @@ impl Telemetry {
 
     pub fn record_retry(&self) {
         self.retries.inc();
+    }
+
+    pub fn record_hand_over(&self, cause: HandOverCause) {
+        self.hand_overs.with_label_values(&[cause.label()]).inc();
+    }
+
+    pub fn record_dropped_journal(&self) {
+        self.journals_dropped.inc();
     }
 
     pub fn record_first_byte(&self, since_arrival: Duration) {

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Fingerprint;
+
 /// The variable that names a pod's file with an [`AdapterList`].
 pub const ADAPTER_LIST_VARIABLE: &str = "INFLIGHT_ADAPTERS_FILE";
 /// Where an engine answers with [`AdapterReports`].
@@ -42,6 +44,9 @@ pub struct AdapterReport {
     pub is_loading: bool,
     /// On the device, so that a request for it need not wait for a slot.
     pub is_in_slot: bool,
+    /// Of the weights that are served.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<Fingerprint>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }

@@ -5,17 +5,20 @@
 
 mod adapters;
 mod error;
+mod fingerprint;
 mod latency;
 pub mod lenient;
 pub mod limits;
 mod load;
 mod record;
+pub mod resuming;
 mod wire_format;
 
 pub use adapters::{
     ADAPTER_LIST_VARIABLE, ADAPTER_REPORTS_PATH, AdapterList, AdapterReport, AdapterReports, AdapterSource,
 };
 pub use error::{ErrorBody, ErrorDetail, REQUEST_FAILED_TYPE, SHOULD_RETRY_HEADER};
+pub use fingerprint::Fingerprint;
 pub use latency::{Buckets, Latencies};
 pub use load::{EngineLoad, GatewayLoad, Load, STALE_AFTER};
 pub use record::{LoggedRequest, RequestRecord, Timings};

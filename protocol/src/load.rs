@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AdapterReport, Latencies};
+use crate::{AdapterReport, Fingerprint, Latencies};
 
 /// A reading outlives this much failure, so one lost packet raises no alarm.
 pub const STALE_AFTER: Duration = Duration::from_secs(3);
@@ -32,6 +32,10 @@ pub struct EngineLoad {
     pub finished_total: u64,
     pub draining: bool,
     pub started_at: Timestamp,
+    /// If it generates. Engines with the same one can go on with each other's replies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub fingerprint: Option<Fingerprint>,
     /// With a file of API keys, how often those have changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key_changes: Option<u32>,
@@ -90,6 +94,7 @@ pub struct Load {
     pub key_changes: Option<u32>,
     pub adapter_list_version: Option<u32>,
     pub adapter_changes: Option<u32>,
+    pub fingerprint: Option<Fingerprint>,
 }
 
 #[derive(Deserialize)]
@@ -108,6 +113,7 @@ struct ReportedLoad {
     key_changes: Option<u32>,
     adapter_list_version: Option<u32>,
     adapter_changes: Option<u32>,
+    fingerprint: Option<Fingerprint>,
 }
 
 impl TryFrom<ReportedLoad> for Load {
@@ -128,6 +134,7 @@ impl TryFrom<ReportedLoad> for Load {
             key_changes: reply.key_changes,
             adapter_list_version: reply.adapter_list_version,
             adapter_changes: reply.adapter_changes,
+            fingerprint: reply.fingerprint,
         })
     }
 }

@@ -41,6 +41,8 @@ pub struct Timings {
     pub itl_p50_ms: Option<f64>,
     pub itl_p99_ms: Option<f64>,
     pub itl_max_ms: Option<f64>,
+    /// The times that it changed engine. The intervals above run across them.
+    pub hand_overs: usize,
 }
 
 /// What a reader needs of a [`RequestRecord`] to replay its request.

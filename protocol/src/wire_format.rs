@@ -17,7 +17,25 @@ pub enum WireFormat {
 #[derive(Debug, PartialEq)]
 pub struct ServerEvent {
     pub name: Option<&'static str>,
+    /// One line.
     pub data: String,
+}
+
+impl ServerEvent {
+    /// A comment, which keeps a silent stream's connection open.
+    pub const KEEP_ALIVE: &str = ":\n\n";
+
+    /// As they are sent.
+    pub fn join(events: Vec<Self>) -> String {
+        let mut text = String::new();
+        for Self { name, data } in events {
+            if let Some(name) = name {
+                text.extend(["event: ", name, "\n"]);
+            }
+            text.extend(["data: ", &data, "\n\n"]);
+        }
+        text
+    }
 }
 
 #[derive(Serialize)]

@@ -1,11 +1,13 @@
 //! Accepts connections, notices when a client has gone or stalled, and closes them gracefully.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
+use axum::extract::ConnectInfo;
 use axum::http::Request;
 use axum::serve::Listener;
 use hyper::body::Incoming;
@@ -50,8 +52,8 @@ impl Connections {
         let accept_forever = async {
             loop {
                 // Unlike tokio's `accept`, axum's retries after errors such as having too many files open.
-                let (stream, _) = Listener::accept(&mut listener).await;
-                connections.spawn(stream, router.clone(), client_timeout);
+                let (stream, peer) = Listener::accept(&mut listener).await;
+                connections.spawn(stream, peer, router.clone(), client_timeout);
                 connections.remove_finished();
             }
         };
@@ -77,7 +79,7 @@ impl Connections {
         self.tasks.shutdown().await;
     }
 
-    fn spawn(&mut self, stream: TcpStream, router: Router, client_timeout: Duration) {
+    fn spawn(&mut self, stream: TcpStream, peer: SocketAddr, router: Router, client_timeout: Duration) {
         // Without this a token can wait 40 ms for the previous one's acknowledgement.
         let _ = stream.set_nodelay(true);
         let client_closed = wait_for_close(&stream);
@@ -86,7 +88,8 @@ impl Connections {
         let has_had_request = Arc::new(AtomicBool::new(false));
         let unused = wait_until_closing_unused(self.is_closing.subscribe(), Arc::clone(&has_had_request));
         let router = TowerToHyperService::new(router);
-        let service = service_fn(move |request: Request<Incoming>| {
+        let service = service_fn(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(ConnectInfo(peer));
             has_had_request.store(true, Ordering::Relaxed);
             router.call(request.map(|body| DiscardedOnDrop(Body::new(body))))
         });

@@ -86,6 +86,11 @@ impl ApiError {
         Self::status(StatusCode::SERVICE_UNAVAILABLE, message)
     }
 
+    /// Whether another engine might not give it.
+    pub fn is_server_fault(&self) -> bool {
+        self.status.is_server_error() && self.kind != REQUEST_FAILED_TYPE
+    }
+
     /// For an API that has other names for parameters. Each pair is our name, and then its own.
     pub fn with_param_names(mut self, names: &[(&str, &str)]) -> Self {
         if let Some((ours, own)) = names.iter().find(|(ours, _)| self.param.as_deref() == Some(ours)) {

@@ -9,7 +9,11 @@ use inflight_protocol::{ErrorDetail, WireFormat};
 /// A middleware, for `axum::middleware::from_fn`. It rewrites the errors that this program made, and not relayed ones.
 pub async fn format_errors(request: Request, next: Next) -> Response {
     let format = WireFormat::of_path(request.uri().path());
-    let mut response = next.run(request).await;
+    in_format(format, next.run(request).await)
+}
+
+/// The same, for a response that passes no middleware.
+pub fn in_format(format: WireFormat, mut response: Response) -> Response {
     // The other formats have the body that errors are made with.
     if format == WireFormat::Anthropic
         && let Some(error) = response.extensions_mut().remove::<ErrorDetail>()

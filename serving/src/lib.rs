@@ -27,7 +27,7 @@ pub use body_budget::{BodyBudget, Caller};
 pub use body_guard::hold_until_sent;
 pub use connections::Connections;
 pub use error::{ApiError, MAX_BODY_BYTES};
-pub use error_format::format_errors;
+pub use error_format::{format_errors, in_format};
 pub use key::{ApiKeys, unauthorized};
 pub use listen::{LISTEN_BACKLOG, bind, raise_file_limit};
 pub use load_reader::LoadReader;

@@ -317,6 +317,7 @@ spec:
                   replicas: 2
                   maxQueued: 1000
                   queueTimeoutSeconds: 600
+                  handOverAfterSeconds: 5
                 description: >-
                   Pods in front of the engines that route each request by live load, and hold it
                   while every engine is full.
@@ -719,6 +720,15 @@ spec:
                     default: true
                     description: False points the Service straight at the engines.
                     type: boolean
+                  handOverAfterSeconds:
+                    default: 5
+                    description: >-
+                      How long a leaving engine keeps its replies, before others with room take them
+                      over.
+                    format: int32
+                    maximum: 86400.0
+                    minimum: 0.0
+                    type: integer
                   labels:
                     additionalProperties:
                       type: string

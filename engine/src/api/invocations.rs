@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::Task;
-use super::dialect::answer;
+use super::answer::answer;
 use super::openai::{Chat, Completions, Embeddings};
 use super::pooling_dialect::pool;
 use super::ranking::{Rerank, Score};

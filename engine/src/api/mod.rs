@@ -3,6 +3,7 @@
 //! Each route that generates is a [`Dialect`](dialect::Dialect), which reads its own wire format into a `GenerateRequest`
 //! and writes `ReplyEvent`s back in it. Each that embeds or ranks is a [`PoolingDialect`](pooling_dialect::PoolingDialect).
 
+mod answer;
 mod anthropic;
 mod blocks;
 mod dialect;
@@ -19,8 +20,9 @@ mod tokenize;
 
 use anyhow::Result;
 use axum::routing::{MethodRouter, any, get, post};
+use inflight_protocol::resuming::HAND_OVER_PATH;
 
-use self::dialect::answer;
+use self::answer::answer;
 use self::pooling_dialect::pool;
 use self::reply_id::reply_id;
 pub use self::task::Task;
@@ -30,6 +32,7 @@ use crate::http::{Access, ApiRoute, Server};
 /// Every model has every route, so that a call which it cannot serve is told why.
 pub fn server(task: impl Into<Task>) -> Result<Server> {
     let task = task.into();
+    let hand_over_path = format!("{HAND_OVER_PATH}/{{ticket}}");
     let mut routes: Vec<(&str, Access, MethodRouter<Task>)> = vec![
         ("/v1/chat/completions", Inference, post(answer::<openai::Chat>)),
         ("/v1/completions", Inference, post(answer::<openai::Completions>)),
@@ -44,6 +47,7 @@ pub fn server(task: impl Into<Task>) -> Result<Server> {
         ("/tokenize", Open, post(tokenize::tokenize)),
         ("/detokenize", Open, post(tokenize::detokenize)),
         ("/tokenizer_info", Open, get(tokenize::tokenizer_info)),
+        (&hand_over_path, Open, post(answer::hand_over)),
         ("/openapi.json", Open, get(openapi::openapi)),
     ];
     routes.extend(ranking::RERANK_PATHS.map(|path| (path, Inference, post(pool::<ranking::Rerank>))));

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use super::{Task, reply_id};
-use crate::frontend::{Arrival, TruncationParams, Workload};
+use crate::frontend::{Arrival, Origin, TruncationParams, Workload};
 use crate::http::{JsonBody, RawBody, headers};
 use crate::pooling::{Job, Pooler, PoolingReply, PoolingRequest};
 use crate::telemetry::timings;
@@ -114,7 +114,7 @@ pub async fn pool<D: PoolingDialect>(
     let preparing = frontend.workers.run(body.workload(), move || {
         let status = &own_pooler.frontend.engine;
         let started = status.clock.now();
-        let (request, writer) = read::<D>(&body.json()?, &request_headers, &own_pooler)?;
+        let (request, writer) = read::<D>(&body.json()?, &arrival.origin, &own_pooler)?;
         let prepared = own_pooler.prepare(request, arrival, &client_gone)?;
         status.metrics.calls.record_render(D::NAME, status.clock.now() - started);
         Ok((prepared, writer))
@@ -137,7 +137,7 @@ pub async fn pool<D: PoolingDialect>(
 
 fn read<D: PoolingDialect>(
     body: &JsonBody,
-    headers: &HeaderMap,
+    origin: &Origin,
     pooler: &Pooler,
 ) -> Result<(PoolingRequest, ReplyWriter<D>), ApiError> {
     let frontend = &pooler.frontend;
@@ -147,7 +147,7 @@ fn read<D: PoolingDialect>(
     }
     let (job, dialect) = D::read(body, pooler)?;
     let request = PoolingRequest {
-        id: reply_id(D::ID_PREFIX, headers, params.request_id.as_deref())?,
+        id: reply_id(D::ID_PREFIX, origin, params.request_id.as_deref())?,
         job,
         truncation: body.parse::<TruncationParams>()?.check(frontend.max_model_len)?,
         prompt_name: params.prompt_name.filter(|name| !name.is_empty()),

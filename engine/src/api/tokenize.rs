@@ -64,7 +64,7 @@ pub async fn tokenize(State(task): State<Task>, body: RawBody) -> Result<Json<To
             Some(text) => text,
             None => {
                 let conversation = read_conversation(&body)?;
-                task.generator()?.render(conversation)?.text
+                task.generator()?.render(conversation, jiff::Timestamp::now())?.text
             }
         };
         let tokens = frontend.encode("prompt", &text, add_special_tokens)?;

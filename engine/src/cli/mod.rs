@@ -156,7 +156,7 @@ pub enum GenerationConfig {
     Vllm,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum SchedulingPolicy {
     /// First come, first served
     Fcfs,
@@ -296,6 +296,9 @@ pub struct ApiArgs {
     /// A file of such keys, one a line, which is read again when it changes. It replaces VLLM_API_KEY
     #[arg(long, env = "INFLIGHT_API_KEY_FILE", value_name = "FILE")]
     pub api_key_file: Option<PathBuf>,
+    /// What a gateway must send to resume another engine's reply [default: it must be on this machine]
+    #[arg(long, env = inflight_protocol::resuming::KEY_VARIABLE, hide_env_values = true, value_name = "KEY")]
+    pub hand_over_key: Option<String>,
     /// The origins from which browsers may call
     #[arg(long, default_value = r#"["*"]"#, value_name = "JSON", value_parser = values::json::<Box<[String]>>)]
     pub allowed_origins: Box<[String]>,

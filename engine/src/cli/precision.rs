@@ -2,7 +2,7 @@
 
 use clap::ValueEnum;
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum Quantization {
     /// As the checkpoint has them
     None,
@@ -41,7 +41,7 @@ impl Quantization {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub enum KvCacheDtype {
     /// 16 bits
     #[value(aliases = ["bfloat16", "float16"])]

@@ -97,6 +97,11 @@ impl Masks {
         self.is_at_end
     }
 
+    /// Stands in for a mask that another engine was given.
+    pub fn set_at_end(&mut self) {
+        self.is_at_end = true;
+    }
+
     pub fn advance(&mut self, token: u32) {
         self.num_tokens += 1;
         self.current = None;

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
+use super::Origin;
 use crate::telemetry::CallInfo;
 
 #[derive(Clone)]
@@ -11,6 +12,7 @@ pub struct Arrival {
     pub waited: Duration,
     /// The `traceparent` and `tracestate` headers, where the caller sent them.
     pub trace_headers: Vec<(String, String)>,
+    pub origin: Origin,
 }
 
 impl Arrival {

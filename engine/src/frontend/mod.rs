@@ -3,16 +3,19 @@
 
 mod arrival;
 pub(crate) mod checks;
+mod origin;
 mod truncation;
 mod workers;
 
 use std::sync::Arc;
 
+use inflight_protocol::Fingerprint;
 use inflight_serving::{ApiError, ApiKeys};
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
 pub use self::arrival::Arrival;
+pub use self::origin::Origin;
 pub use self::truncation::{CutLength, Truncation, TruncationParams};
 use self::workers::Workers;
 pub use self::workers::Workload;
@@ -35,6 +38,8 @@ pub struct ModelInfo {
     pub vocab_size: usize,
     /// The body of `/tokenizer_info`.
     pub tokenizer_info: Map<String, Value>,
+    /// The generator sets it. A model that pools has none.
+    pub fingerprint: Option<Fingerprint>,
 }
 
 pub struct Frontend {
@@ -154,6 +159,7 @@ impl From<Failure> for ApiError {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Model(cause) => Self::internal(cause),
+            Failure::HandedOver => Self::unavailable("the reply was handed over to another engine"),
             Failure::NotFinite => Self::request_failed(
                 "the model's scores for this request are not finite numbers; the weights of one of its tokens may be damaged",
             ),

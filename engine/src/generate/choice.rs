@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use inflight_kernels::Pick;
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
 
 use super::conventions::ChatConventions;
 use super::{ChoiceEnd, EndReason, ReplyEvent};
@@ -27,20 +29,27 @@ pub struct ChoiceReader {
     prompt_ids: Option<Arc<[u32]>>,
     include_reasoning: bool,
     conventions: Arc<ChatConventions>,
+    call_ids: Xoshiro256PlusPlus,
     pub num_tokens: usize,
 }
 
 impl ChoiceReader {
-    pub fn new(echo: Option<Echo>, include_reasoning: bool, conventions: Arc<ChatConventions>) -> Self {
-        Self { echo, prompt_ids: None, include_reasoning, conventions, num_tokens: 0 }
+    pub fn new(
+        echo: Option<Echo>,
+        include_reasoning: bool,
+        conventions: Arc<ChatConventions>,
+        call_id_seed: u64,
+    ) -> Self {
+        let call_ids = Xoshiro256PlusPlus::seed_from_u64(call_id_seed);
+        Self { echo, prompt_ids: None, include_reasoning, conventions, call_ids, num_tokens: 0 }
     }
 
-    pub fn return_token_ids(&mut self, prompt: &[u32]) {
-        self.prompt_ids = Some(prompt.into());
+    pub fn return_token_ids(&mut self, prompt: Arc<[u32]>) {
+        self.prompt_ids = Some(prompt);
     }
 
     pub fn read(&mut self, output: Output) -> Vec<ReplyEvent> {
-        let Output { pick, parts, prompt_picks, ending } = output;
+        let Output { pick, parts, prompt_picks, ending, .. } = output;
         let mut events = Vec::new();
         let mut picks = Vec::new();
         let wants_logprobs = pick.logprobs.is_some();
@@ -76,7 +85,7 @@ impl ChoiceReader {
         events
     }
 
-    fn add_parts(&self, parts: Parts, events: &mut Vec<ReplyEvent>) {
+    fn add_parts(&mut self, parts: Parts, events: &mut Vec<ReplyEvent>) {
         if self.include_reasoning && !parts.reasoning.is_empty() {
             events.push(ReplyEvent::Reasoning(parts.reasoning));
         }
@@ -85,7 +94,8 @@ impl ChoiceReader {
         }
         for CallPart { index, name, arguments } in parts.calls {
             if let Some(name) = name {
-                events.push(ReplyEvent::CallStart { index, id: self.conventions.new_call_id(), name });
+                let id = self.conventions.new_call_id(&mut self.call_ids);
+                events.push(ReplyEvent::CallStart { index, id, name });
             }
             if !arguments.is_empty() {
                 events.push(ReplyEvent::CallArguments { index, text: arguments });
@@ -93,7 +103,7 @@ impl ChoiceReader {
         }
     }
 
-    fn end(&self, Ending { stop_cause, has_chosen_calls, stats }: Ending) -> ChoiceEnd {
+    fn end(&self, Ending { stop_cause, has_chosen_calls, stats, .. }: Ending) -> ChoiceEnd {
         let has_stopped = stats.finish_reason == FinishReason::Stop && self.num_tokens > 0;
         let reason = match (has_stopped, has_chosen_calls) {
             (false, _) => EndReason::Length,

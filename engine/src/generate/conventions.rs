@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use rand::Rng;
+use rand::distr::{Alphanumeric, SampleString};
 use regex::Regex;
 use serde_json::{Map, Value};
 
@@ -89,11 +91,10 @@ impl ChatConventions {
         self.tool_format.into_iter().flat_map(ToolFormat::end_tokens).filter_map(|text| tokenizer.token_id(text))
     }
 
-    pub fn new_call_id(&self) -> String {
-        use rand::distr::{Alphanumeric, SampleString};
+    pub fn new_call_id(&self, random: &mut impl Rng) -> String {
         match self.tool_format {
-            Some(ToolFormat::Mistral) => Alphanumeric.sample_string(&mut rand::rng(), MISTRAL_ID_LENGTH),
-            _ => format!("call_{}", Alphanumeric.sample_string(&mut rand::rng(), 24)),
+            Some(ToolFormat::Mistral) => Alphanumeric.sample_string(random, MISTRAL_ID_LENGTH),
+            _ => format!("call_{}", Alphanumeric.sample_string(random, 24)),
         }
     }
 

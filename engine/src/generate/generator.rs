@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
+use inflight_protocol::Fingerprint;
 use inflight_serving::ApiError;
 use parking_lot::Mutex;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -10,19 +11,22 @@ use rand::{RngExt, SeedableRng};
 
 use super::conventions::ChatConventions;
 use super::prepare::PreparedRequest;
+use super::resuming::{Resuming, Tickets, written_differently};
 use super::tools::refused;
 use super::{Reply, ServedModel};
 use crate::cli::ApiArgs;
 use crate::constraint::{Compiled, Compiler, Cost, TrialError, Trials};
 use crate::frontend::{Frontend, Workload};
 use crate::lora::LoraRegistry;
-use crate::runner::Engine;
+use crate::runner::{Engine, SubmitError};
 
 pub struct Generator {
     pub engine: Engine,
     pub model: ServedModel,
     pub frontend: Arc<Frontend>,
     pub(super) conventions: Arc<ChatConventions>,
+    pub(super) fingerprint: Fingerprint,
+    pub(crate) tickets: Tickets,
     /// Made for the first request that needs it, so that a start does not wait for it.
     compiler: OnceLock<Result<Compiler, String>>,
     trials: Option<Trials>,
@@ -40,7 +44,11 @@ impl Generator {
             conventions.end_tokens(&engine.tokenizer).filter(|&token| (token as usize) < model.info.vocab_size);
         model.end_tokens =
             model.end_tokens.iter().copied().chain(of_format).collect::<BTreeSet<_>>().into_iter().collect();
+        let fingerprint = model.fingerprint(&conventions, engine.limits.max_model_len, &options);
+        model.info.fingerprint = Some(fingerprint);
         Self {
+            fingerprint,
+            tickets: Tickets::default(),
             conventions: Arc::new(conventions),
             seeds: Mutex::new(Xoshiro256PlusPlus::seed_from_u64(options.seed.unwrap_or_else(rand::random))),
             frontend: Frontend::new(
@@ -64,7 +72,11 @@ impl Generator {
     }
 
     /// Queues the request's sequences, once its adapter is loaded and its grammar compiled.
-    pub(crate) async fn submit(self: &Arc<Self>, mut prepared: PreparedRequest) -> Result<Reply, ApiError> {
+    pub(crate) async fn submit(
+        self: &Arc<Self>,
+        mut prepared: PreparedRequest,
+        resuming: Resuming,
+    ) -> Result<Reply, ApiError> {
         if let Some(name) = &prepared.common.call.lora {
             let lora = self.frontend.drain_timed_out.run_until_cancelled(self.frontend.loras.get(name)).await;
             let shut_down = || ApiError::unavailable("this server shut down before the adapter had loaded");
@@ -74,11 +86,14 @@ impl Generator {
         let generator = Arc::clone(self);
         let enqueue = move || {
             let unenforced_keywords = generator.constrain(&mut prepared)?;
+            let (resumable, for_runner) = generator.make_resumable(&mut prepared, resuming)?.unzip();
             let sequences = generator.sequences(&prepared);
-            let PreparedRequest { choices, choices_per_prompt, prompt_tokens, .. } = prepared;
-            let generation = generator.engine.submit(sequences, generator.frontend.queue_limits());
-            let generation = generation.map_err(|limit| generator.frontend.queue_full(limit))?;
-            Ok(Reply::new(generator, generation, choices, choices_per_prompt, prompt_tokens, unenforced_keywords))
+            let generation = match generator.engine.submit(sequences, for_runner, generator.frontend.queue_limits()) {
+                Ok(generation) => generation,
+                Err(SubmitError::QueueFull(limit)) => return Err(generator.frontend.queue_full(limit)),
+                Err(SubmitError::Diverged) => return Err(written_differently()),
+            };
+            Ok(Reply::new(generator, generation, prepared, resumable, unenforced_keywords))
         };
         self.frontend.workers.run(workload, enqueue).await
     }

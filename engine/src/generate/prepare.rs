@@ -12,7 +12,7 @@ use super::tools::refused;
 use super::{Constraint, GenerateRequest, Generator, Input, StopSpec};
 use crate::constraint::Grammar;
 use crate::frontend::checks::{count_within, in_one_call, known_tokens, within};
-use crate::frontend::{Arrival, CutLength, Truncation};
+use crate::frontend::{Arrival, CutLength, Origin, Truncation};
 use crate::parsers::{CallParser, ReplyParser, Thinking};
 use crate::runner::{Request, StopConditions, StopStrings};
 use crate::sampler::{PromptEdits, SamplingParams};
@@ -29,8 +29,11 @@ const MAX_LOGPROBS_IN_CALL: usize = 4 << 20;
 pub struct PreparedRequest {
     /// What all the choices have in common. It is copied for each only on the way into the queue, whose limits count it.
     pub(super) common: Request,
-    prompts: Vec<Vec<u32>>,
-    seed: Option<u64>,
+    pub(super) prompts: Vec<Vec<u32>>,
+    /// Of the first choice.
+    pub(super) seed: u64,
+    is_seed_given: bool,
+    pub(super) origin: Origin,
     pub(super) choices: Vec<ChoiceReader>,
     pub(super) choices_per_prompt: usize,
     pub(super) prompt_tokens: usize,
@@ -58,7 +61,14 @@ impl Generator {
         // Last, since it is by far the slowest to find a fault.
         let num_echoes = if request.echo { request.n } else { 0 };
         let cut = self.cut(request.truncation, request.max_tokens)?;
-        let options = PromptOptions { add_special_tokens: request.add_special_tokens, cut, num_echoes, client_gone };
+        let origin = arrival.origin.clone();
+        let options = PromptOptions {
+            add_special_tokens: request.add_special_tokens,
+            cut,
+            num_echoes,
+            now: origin.time,
+            client_gone,
+        };
         let prompts = self.prompts(request.input, &options)?;
 
         let is_parsed = !grammar.is_empty() || prompts.thinking != Thinking::Off || !matches!(calls, CallParser::None);
@@ -92,16 +102,22 @@ impl Generator {
                 first_token: prompt[0],
                 is_prompt_only: request.max_tokens == Some(0),
             });
-            let conventions = Arc::clone(&self.conventions);
-            let mut reader = ChoiceReader::new(echo, request.include_reasoning, conventions);
-            if request.return_token_ids {
-                reader.return_token_ids(prompt);
+            let prompt_ids: Option<Arc<[u32]>> = request.return_token_ids.then(|| prompt[..].into());
+            for _ in 0..request.n {
+                let conventions = Arc::clone(&self.conventions);
+                let call_id_seed = origin.call_id_seed.wrapping_add(choices.len() as u64);
+                let mut reader = ChoiceReader::new(echo.clone(), request.include_reasoning, conventions, call_id_seed);
+                if let Some(prompt_ids) = &prompt_ids {
+                    reader.return_token_ids(Arc::clone(prompt_ids));
+                }
+                choices.push(reader);
             }
-            choices.extend(std::iter::repeat_n(reader, request.n));
         }
         Ok(PreparedRequest {
             common,
-            seed: request.seed,
+            seed: request.seed.unwrap_or_else(|| self.next_seed()),
+            is_seed_given: request.seed.is_some(),
+            origin,
             choices,
             choices_per_prompt: request.n,
             prompt_tokens: prompts.num_tokens(),
@@ -222,8 +238,9 @@ impl Generator {
 
     /// One for each choice. Two thousand take tens of milliseconds, so this too belongs off the async threads.
     pub(super) fn sequences(&self, prepared: &PreparedRequest) -> Vec<Request> {
-        let &PreparedRequest { ref common, ref prompts, choices_per_prompt: n, seed: given_seed, .. } = prepared;
-        let first_seed = given_seed.unwrap_or_else(|| self.next_seed());
+        let &PreparedRequest {
+            ref common, ref prompts, choices_per_prompt: n, seed: first_seed, is_seed_given, ..
+        } = prepared;
         let mut sequences = Vec::new();
         for prompt in prompts {
             let prompt_edits = PromptEdits::new(&common.sampling, prompt);
@@ -236,7 +253,7 @@ impl Generator {
                 sequence.prompt.clone_from(prompt);
                 sequence.prompt_edits = prompt_edits.clone();
                 // With a seed each prompt gets what it would get alone. Without one, no two may share their draws.
-                let seed_offset = if given_seed.is_some() { repeat } else { index };
+                let seed_offset = if is_seed_given { repeat } else { index };
                 sequence.sampling.seed = first_seed.wrapping_add(seed_offset as u64);
                 sequence.stop.max_tokens = self.reply_length(common, prompt);
                 sequences.push(sequence);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use inflight_serving::ApiError;
+use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 use super::render::Rendered;
@@ -22,6 +23,7 @@ pub struct PromptOptions<'a> {
     pub cut: Option<Cut>,
     /// How many replies begin with each prompt: none without `echo`.
     pub num_echoes: usize,
+    pub now: Timestamp,
     pub client_gone: &'a CancellationToken,
 }
 
@@ -48,7 +50,7 @@ impl Generator {
         let mut tokens = Vec::new();
         match input {
             Input::Conversation(conversation) => {
-                let Rendered { text, thinking } = self.render(conversation)?;
+                let Rendered { text, thinking } = self.render(conversation, options.now)?;
                 tokens.push(self.encode_prompt("messages", &text, options)?);
                 return Ok(Prompts { param: "messages", tokens, echoed_texts: None, thinking });
             }

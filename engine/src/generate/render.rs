@@ -1,10 +1,12 @@
 //! From a conversation to the text of its prompt.
 
 use inflight_serving::ApiError;
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{Conversation, ConversationEnd, Generator, history};
 use crate::parsers::Thinking;
+use crate::text::NOW_VARIABLE;
 
 /// Put after the content that is to be continued, to find its end in whatever the template makes of it. Its last
 /// character shows whether the template trims.
@@ -17,7 +19,9 @@ pub struct Rendered {
 }
 
 impl Generator {
-    pub(crate) fn render(&self, mut conversation: Conversation) -> Result<Rendered, ApiError> {
+    /// Some templates write the date, which is that of `now`.
+    pub(crate) fn render(&self, mut conversation: Conversation, now: Timestamp) -> Result<Rendered, ApiError> {
+        conversation.template_variables.insert(NOW_VARIABLE.into(), now.to_string().into());
         let mut continued = String::new();
         let is_continued = conversation.end == ConversationEnd::WithinFinalMessage;
         if is_continued && let Some(message) = conversation.messages.last_mut() {

@@ -6,18 +6,33 @@ use std::sync::Arc;
 use inflight_serving::ApiError;
 
 use super::choice::ChoiceReader;
+use super::prepare::PreparedRequest;
+use super::resuming::ResumableReply;
 use super::{Generator, TokenEvents, Usage};
-use crate::runner::{Event, Generation};
+use crate::runner::{Event, Failure, Generation, Output};
+
+pub enum Next {
+    Token(TokenEvents),
+    /// One that another engine made, and that the client has had.
+    PastToken(TokenEvents),
+    /// Every choice has ended.
+    End,
+    /// Every choice has ended or has been stopped for a hand-over.
+    HandedOver,
+}
 
 /// Dropping it cancels what has not ended.
 pub struct Reply {
     /// Those of the request's schemas that the reply is not held to.
     pub unenforced_keywords: BTreeSet<String>,
+    pub(crate) resumable: Option<ResumableReply>,
     generator: Arc<Generator>,
     generation: Generation,
     choices: Vec<ChoiceReader>,
     choices_per_prompt: usize,
     num_open_choices: usize,
+    /// Of the open ones.
+    num_handed_over: usize,
     prompt_tokens: usize,
     completion_tokens: usize,
     /// Of the prompts whose first choice has ended.
@@ -29,13 +44,15 @@ impl Reply {
     pub(super) fn new(
         generator: Arc<Generator>,
         generation: Generation,
-        choices: Vec<ChoiceReader>,
-        choices_per_prompt: usize,
-        prompt_tokens: usize,
+        prepared: PreparedRequest,
+        resumable: Option<ResumableReply>,
         unenforced_keywords: BTreeSet<String>,
     ) -> Self {
+        let PreparedRequest { choices, choices_per_prompt, prompt_tokens, .. } = prepared;
         Self {
             unenforced_keywords,
+            resumable,
+            num_handed_over: 0,
             generator,
             generation,
             choices_per_prompt,
@@ -48,13 +65,36 @@ impl Reply {
         }
     }
 
-    /// `None` once every choice has ended. Nothing follows an error.
-    pub async fn next(&mut self) -> Result<Option<TokenEvents>, ApiError> {
-        if self.num_open_choices == 0 {
-            return Ok(None);
+    /// Nothing follows an error.
+    pub async fn next(&mut self) -> Result<Next, ApiError> {
+        while self.num_open_choices > self.num_handed_over {
+            let Event { index, output } = self.generator.frontend.wait_for_runner(self.generation.next()).await?;
+            match output {
+                Ok(output) => return Ok(self.next_token(index, output)),
+                Err(Failure::HandedOver) => self.num_handed_over += 1,
+                Err(failure) => return Err(failure.into()),
+            }
         }
-        let Event { index, output } = self.generator.frontend.wait_for_runner(self.generation.next()).await?;
-        let output = output?;
+        Ok(if self.num_handed_over > 0 { Next::HandedOver } else { Next::End })
+    }
+
+    /// What the journal has gained since the last call, if there is one.
+    pub fn take_journal(&mut self) -> Vec<u8> {
+        self.resumable.as_mut().map(|resumable| resumable.journal.take()).unwrap_or_default()
+    }
+
+    fn next_token(&mut self, index: usize, output: Output) -> Next {
+        if let Some(resumable) = &mut self.resumable {
+            if resumable.num_to_replay > 0 {
+                resumable.num_to_replay -= 1;
+                return Next::PastToken(self.read(index, output));
+            }
+            resumable.journal.add_token(index, &output);
+        }
+        Next::Token(self.read(index, output))
+    }
+
+    fn read(&mut self, index: usize, output: Output) -> TokenEvents {
         if let Some(ending) = &output.ending {
             self.num_open_choices -= 1;
             if index.is_multiple_of(self.choices_per_prompt) {
@@ -66,7 +106,7 @@ impl Reply {
         let tokens_before = choice.num_tokens;
         let events = choice.read(output);
         self.completion_tokens += choice.num_tokens - tokens_before;
-        Ok(Some(TokenEvents { choice: index, events, usage: self.usage(), is_last: self.num_open_choices == 0 }))
+        TokenEvents { choice: index, events, usage: self.usage(), is_last: self.num_open_choices == 0 }
     }
 
     fn usage(&self) -> Usage {
@@ -80,6 +120,10 @@ impl Reply {
 
 impl Drop for Reply {
     fn drop(&mut self) {
+        if self.num_open_choices > 0 && self.resumable.as_ref().is_some_and(|resumable| resumable.hand_over.is_set()) {
+            // The next engine will count it.
+            return;
+        }
         for choices in self.choices.chunks(self.choices_per_prompt) {
             let longest = choices.iter().map(|choice| choice.num_tokens).max().unwrap_or(0);
             self.generator.engine.status.metrics.calls.record_prompt_answered(choices.len(), longest);

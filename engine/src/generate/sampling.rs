@@ -17,7 +17,7 @@ const MAX_TEMPERATURE: f32 = 100.0;
 const MAX_BIAS: f32 = 100.0;
 
 /// A request's fields, and under the same names the defaults in a model's `generation_config.json`.
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[schemars(rename = "Sampling")]
 pub struct SamplingSpec {
     /// 0 always takes the likeliest token.

@@ -8,7 +8,7 @@ use axum::response::Response;
 use inflight_serving::{ApiError, hold_until_sent};
 
 use super::headers;
-use crate::frontend::{Arrival, Frontend};
+use crate::frontend::{Arrival, Frontend, Origin};
 use crate::load::QueueLimit;
 
 /// Gives the request its [`Arrival`], as an extension.
@@ -30,6 +30,7 @@ pub async fn admit(
         time: engine.clock.now(),
         waited: headers::waited(request.headers()),
         trace_headers: headers::trace_context(request.headers()),
+        origin: Origin::new(headers::request_id(request.headers())),
     };
     request.extensions_mut().insert(arrival);
     Ok(hold_until_sent(next.run(request).await, guard))

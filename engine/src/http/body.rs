@@ -10,8 +10,8 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::client_timeout;
 use super::value_limit::ValueLimit;
+use super::{client_timeout, resuming};
 use crate::frontend::{Frontend, Workload};
 
 const LIGHT_BODY_BYTES: usize = 64 << 10;
@@ -27,6 +27,8 @@ pub(super) struct BodyReader {
 /// A body that has arrived. It counts against the server's budget until it is dropped.
 pub struct RawBody {
     bytes: Bytes,
+    /// `None` unless a gateway asks for a reply that can be resumed. It is empty for a new one.
+    pub journal: Option<Bytes>,
     caller: Caller,
 }
 
@@ -39,8 +41,10 @@ impl<S: Sync> FromRequest<S> for RawBody {
             reader.ok_or_else(|| ApiError::internal("the route cannot read bodies"))?;
         let options = &frontend.options;
         let caller = if frontend.api_keys.admit(request.headers()) { Caller::Authorized } else { Caller::Anonymous };
-        let bytes = budget.read(request.into_body(), caller, client_timeout(options)).await?;
-        Ok(Self { bytes, caller })
+        let journal_bytes = resuming::journal_bytes(&request, options.hand_over_key.as_deref());
+        let mut bytes = budget.read(request.into_body(), caller, client_timeout(options)).await?;
+        let journal = journal_bytes.map(|num_bytes| bytes.split_off(bytes.len().saturating_sub(num_bytes)));
+        Ok(Self { bytes, journal, caller })
     }
 }
 

@@ -10,7 +10,7 @@ use axum::response::Response;
 use inflight_protocol::{EngineLoad, WAITED_HEADER};
 use serde_json::json;
 
-pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 /// Returns the caller's id, or a new one that the request then carries too.
 pub async fn return_request_id(mut request: Request, next: Next) -> Response {
@@ -18,6 +18,10 @@ pub async fn return_request_id(mut request: Request, next: Next) -> Response {
     let mut response = next.run(request).await;
     response.headers_mut().insert(REQUEST_ID, id);
     response
+}
+
+pub fn request_id(headers: &HeaderMap) -> Option<String> {
+    Some(headers.get(REQUEST_ID)?.to_str().ok()?.to_owned())
 }
 
 /// How long the gateway held the request.

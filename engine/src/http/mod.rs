@@ -8,6 +8,7 @@ mod auth;
 mod body;
 pub(crate) mod headers;
 mod probes;
+mod resuming;
 mod routes;
 mod server;
 mod value_limit;

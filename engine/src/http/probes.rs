@@ -39,6 +39,7 @@ pub async fn load(
 ) -> Result<Json<EngineLoad>, ApiError> {
     let query = query.map_err(|rejection| ApiError::status(rejection.status(), rejection.body_text()))?;
     let mut load = EngineLoad {
+        fingerprint: frontend.model.fingerprint,
         key_changes: frontend.api_keys.num_changes(),
         adapter_changes: frontend.loras.num_changes(),
         adapter_list_version: frontend.loras.list_version(),

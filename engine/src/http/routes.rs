@@ -26,14 +26,14 @@ pub enum Access {
 }
 
 pub struct ApiRoute {
-    path: &'static str,
+    path: String,
     access: Access,
     handler: MethodRouter<Arc<Frontend>>,
 }
 
 impl ApiRoute {
-    pub fn new(path: &'static str, access: Access, handler: MethodRouter<Arc<Frontend>>) -> Self {
-        Self { path, access, handler }
+    pub fn new(path: &str, access: Access, handler: MethodRouter<Arc<Frontend>>) -> Self {
+        Self { path: path.to_owned(), access, handler }
     }
 }
 
@@ -49,11 +49,11 @@ pub fn router(frontend: &Arc<Frontend>, api_routes: Vec<ApiRoute>, budget: Arc<B
         .route("/version", get(probes::version));
     for ApiRoute { path, access, handler } in api_routes {
         match access {
-            Access::Open => open = open.route(path, handler),
-            Access::Key => keyed = keyed.route(path, handler),
+            Access::Open => open = open.route(&path, handler),
+            Access::Key => keyed = keyed.route(&path, handler),
             Access::Inference => {
                 let counted = from_fn_with_state(Arc::clone(frontend), admission::admit);
-                keyed = keyed.route(path, handler.route_layer(counted));
+                keyed = keyed.route(&path, handler.route_layer(counted));
             }
         }
     }

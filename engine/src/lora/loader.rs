@@ -9,6 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::spawn_blocking;
 use tracing::info;
 
+use crate::fingerprint;
 use crate::model::{LoraFiles, LoraTargets, Needs, Sources};
 use crate::runner::{Lora, LoraSlotsHandle};
 
@@ -55,10 +56,11 @@ impl LoraLoader {
         let files = LoraFiles::open(&folder, &self.targets)?;
         let (memory, _for_reading) = (self.take_memory(files.size)?, self.take_memory(files.size)?);
         let targets = Arc::clone(&self.targets);
-        let weights = spawn_blocking(move || files.read(&targets)).await.context("its files are damaged")??;
+        let reading = spawn_blocking(move || anyhow::Ok((files.read(&targets)?, folder.lora_fingerprint()?)));
+        let (weights, of_files) = reading.await.context("its files are damaged")??;
         self.slots.reserve().await?;
         info!("loaded the adapter {name} from {source}");
-        Ok(Arc::new(Lora::new(name, weights, memory)))
+        Ok(Arc::new(Lora::new(name, fingerprint::of_value((name, of_files)), weights, memory)))
     }
 
     fn take_memory(&self, size: ByteSize) -> Result<OwnedSemaphorePermit> {

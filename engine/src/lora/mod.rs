@@ -162,6 +162,7 @@ impl LoraRegistry {
             is_served: entry.served.is_some(),
             is_loading: entry.outcome == Outcome::Pending,
             is_in_slot: entry.served.as_ref().is_some_and(is_in_slot),
+            fingerprint: entry.served.as_ref().map(|served| served.lora.fingerprint),
             error: if let Outcome::Failed(cause) = &entry.outcome { Some(cause.clone()) } else { None },
         };
         AdapterReports {

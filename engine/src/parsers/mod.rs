@@ -47,6 +47,11 @@ pub struct CallPart {
 }
 
 impl Parts {
+    pub fn num_bytes(&self) -> usize {
+        let of_calls: usize = self.calls.iter().map(|call| call.arguments.len()).sum();
+        self.reasoning.len() + self.content.len() + of_calls
+    }
+
     pub fn add_to_call(&mut self, part: CallPart) {
         match self.calls.last_mut() {
             Some(last) if part.name.is_none() => last.arguments += &part.arguments,

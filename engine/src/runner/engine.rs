@@ -9,10 +9,11 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::watch;
 
 use super::lora::SlotContents;
-use super::sequence::Sequence;
+use super::replay::{Diverged, Progress, replay};
+use super::sequence::{Client, PromptScores, Sequence};
 use super::step_budget::StepBudget;
 use super::thread::{Intake, Runner, Submission};
-use super::{EngineStatus, Event, LoraSlotsHandle, Request};
+use super::{EngineStatus, Event, HandOverSignal, LoraSlotsHandle, Past, Request};
 use crate::clock::Clock;
 use crate::kv::{CacheManager, CacheOptions};
 use crate::load::{Phase, QueueLimit, QueueLimits, SequenceShare};
@@ -41,6 +42,18 @@ pub struct EngineParts {
     pub clock: Clock,
     /// Each gets the record of every sequence that ends, on the runner's thread.
     pub sinks: Vec<RecordSink>,
+}
+
+/// For a call that can change engine.
+pub struct Resumable {
+    pub past: Past,
+    pub hand_over: HandOverSignal,
+}
+
+pub enum SubmitError {
+    QueueFull(QueueLimit),
+    /// Its past tokens do not give the same reply here.
+    Diverged,
 }
 
 /// The thread stops when this is dropped and its sequences have ended.
@@ -95,25 +108,50 @@ impl Engine {
     }
 
     /// Queues the sequences of one call, which have one adapter or none. They count as waiting from this moment.
-    pub fn submit(&self, requests: Vec<Request>, limits: QueueLimits) -> Result<Generation, QueueLimit> {
-        let prompt_lengths: Vec<usize> = requests.iter().map(|request| request.prompt.len()).collect();
-        let lora = requests.first().and_then(|request| request.lora.as_ref());
-        let shares = self.status.load.enqueue(&prompt_lengths, lora.map(|lora| &lora.name), limits)?;
-        let now = self.status.clock.now();
+    pub fn submit(
+        &self,
+        requests: Vec<Request>,
+        resumable: Option<Resumable>,
+        limits: QueueLimits,
+    ) -> Result<Generation, SubmitError> {
+        let (past, hand_over) = resumable.map(|Resumable { past, hand_over }| (past, hand_over)).unzip();
         let (sender, events) = unbounded_channel();
-        let submissions = requests.into_iter().zip(&shares).enumerate().map(|(index, (request, share))| {
-            let (tokenizer, share) = (Arc::clone(&self.tokenizer), Arc::clone(share));
-            let sequence = Sequence::new(&request, index, tokenizer, share, sender.clone(), now);
-            let Request { prompt, priority, cache_salt, prompt_logprobs, stop, lora, .. } = request;
-            let lora = lora.map(|lora| lora.id);
-            let scores_prompt = prompt_logprobs.is_some();
-            let options = SequenceOptions { priority, cache_salt, scores_prompt, max_tokens: stop.max_tokens, lora };
-            Submission { sequence, prompt, options }
-        });
+        let emit = |event| _ = sender.send(event);
+        let progress = replay(&requests, past.unwrap_or_default(), &self.tokenizer, self.status.clock.now(), emit);
+        let progress = progress.map_err(|Diverged| SubmitError::Diverged)?;
+
+        let lora = requests.first().and_then(|request| request.lora.clone());
+        let mut open = Vec::new();
+        let mut lengths = Vec::new();
+        for (index, (request, progress)) in requests.into_iter().zip(progress).enumerate() {
+            let Some(progress) = progress else { continue };
+            lengths.push(request.prompt.len() + progress.past_tokens.len());
+            open.push((request, progress, Client { index, events: sender.clone(), hand_over: hand_over.clone() }));
+        }
+        let shares = self.status.load.enqueue(&lengths, lora.as_ref().map(|lora| &lora.name), limits);
+        let shares = shares.map_err(SubmitError::QueueFull)?;
+        let submit = |((request, progress, client), share)| submission(request, progress, client, Arc::clone(share));
         // If the thread is gone the submissions are dropped, which closes `events`.
-        let _ = self.intake.send(Intake::Sequences(submissions.collect()));
+        let _ = self.intake.send(Intake::Sequences(open.into_iter().zip(&shares).map(submit).collect()));
         Ok(Generation { events, shares })
     }
+}
+
+/// To the scheduler, the tokens that other engines made are part of the prompt.
+fn submission(request: Request, progress: Progress, client: Client, share: Arc<SequenceShare>) -> Submission {
+    let Request { call, mut prompt, priority, cache_salt, prompt_logprobs, stop, lora, .. } = request;
+    let Progress { stats, reply, past_tokens } = progress;
+    // A prompt's scores come with the first token.
+    let prompt_scores = prompt_logprobs.filter(|_| past_tokens.is_empty()).map(PromptScores::new);
+    let options = SequenceOptions {
+        priority,
+        cache_salt,
+        scores_prompt: prompt_scores.is_some(),
+        max_tokens: stop.max_tokens - past_tokens.len(),
+        lora: lora.as_ref().map(|lora| lora.id),
+    };
+    prompt.extend(past_tokens);
+    Submission { sequence: Sequence { stats, call, share, client, lora, prompt_scores, reply }, prompt, options }
 }
 
 pub struct Generation {

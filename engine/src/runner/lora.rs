@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
+use inflight_protocol::Fingerprint;
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 
 use super::thread::Intake;
@@ -13,6 +14,8 @@ use crate::scheduler::LoraId;
 /// Each sequence holds its own, so that unloading or replacing one disturbs none.
 pub struct Lora {
     pub name: Arc<str>,
+    /// Of its name and its files.
+    pub fingerprint: Fingerprint,
     pub(super) id: LoraId,
     pub(super) weights: LoraWeights,
     /// Its share of the host's memory, which returns when its last sequence ends.
@@ -20,9 +23,9 @@ pub struct Lora {
 }
 
 impl Lora {
-    pub fn new(name: &str, weights: LoraWeights, memory: OwnedSemaphorePermit) -> Self {
+    pub fn new(name: &str, fingerprint: Fingerprint, weights: LoraWeights, memory: OwnedSemaphorePermit) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Self { name: name.into(), id: NEXT_ID.fetch_add(1, Ordering::Relaxed), weights, _memory: memory }
+        Self { name: name.into(), fingerprint, id: NEXT_ID.fetch_add(1, Ordering::Relaxed), weights, _memory: memory }
     }
 }
 

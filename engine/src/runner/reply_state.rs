@@ -124,6 +124,18 @@ impl ReplyState {
         (parts, stopped)
     }
 
+    /// Whether the latest choice could give only an end token.
+    pub fn is_at_grammar_end(&self) -> bool {
+        self.masks.as_ref().is_some_and(Masks::is_at_end)
+    }
+
+    /// Before a token that was picked elsewhere, where [`Self::is_at_grammar_end`] held.
+    pub fn set_at_grammar_end(&mut self) {
+        if let Some(masks) = &mut self.masks {
+            masks.set_at_end();
+        }
+    }
+
     pub fn has_chosen_calls(&self) -> bool {
         self.text.has_chosen_calls()
     }
@@ -138,8 +150,7 @@ impl ReplyState {
 
     /// Whether the token itself stops the sequence, whatever its text.
     fn stopped_by(&self, token: u32) -> Option<Stopped> {
-        let ends_grammar = self.masks.as_ref().is_some_and(Masks::is_at_end);
-        if ends_grammar || self.stop.end_tokens.contains(&token) {
+        if self.is_at_grammar_end() || self.stop.end_tokens.contains(&token) {
             Some(Stopped { reason: FinishReason::Stop, cause: None })
         } else if self.stop.tokens.contains(&token) {
             Some(Stopped { reason: FinishReason::Stop, cause: Some(StopCause::Token(token)) })

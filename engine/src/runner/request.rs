@@ -10,7 +10,7 @@ use super::{Lora, StopStrings};
 use crate::constraint::Guide;
 use crate::parsers::{Parts, ReplyParser};
 use crate::sampler::{PromptEdits, SamplingParams};
-use crate::stats::FinishedRequestStats;
+use crate::stats::{FinishedRequestStats, TokenStamp};
 use crate::telemetry::CallInfo;
 
 /// One sequence to generate, already checked against the model's limits.
@@ -69,6 +69,8 @@ pub enum Failure {
     NotFinite,
     /// The sequence's own grammar proved too costly to follow. No other sequence is touched.
     Constraint(String),
+    /// It was asked to stop. All its tokens came before this.
+    HandedOver,
 }
 
 /// One generated token.
@@ -77,11 +79,13 @@ pub struct Output {
     pub parts: Parts,
     /// With the first token, if they were asked for: the prompt's tokens from its second on.
     pub prompt_picks: Option<Vec<Pick>>,
+    pub stamp: TokenStamp,
     pub ending: Option<Box<Ending>>,
 }
 
 pub struct Ending {
     pub stop_cause: Option<StopCause>,
+    pub is_grammar_end: bool,
     pub has_chosen_calls: bool,
     pub stats: FinishedRequestStats,
 }

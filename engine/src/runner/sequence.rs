@@ -2,17 +2,15 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
 
 use inflight_kernels::{Choice, Pick};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{Event, Failure, Lora, Output, ReplyState, Request};
+use super::{Event, Failure, HandOverSignal, Lora, Output, ReplyState};
 use crate::load::SequenceShare;
 use crate::scheduler::{Pending, SequenceId};
 use crate::stats::RequestStateStats;
 use crate::telemetry::CallInfo;
-use crate::text::Tokenizer;
 
 /// The sequences that have not ended.
 pub type Sequences = HashMap<SequenceId, Sequence>;
@@ -37,6 +35,10 @@ pub struct PromptScores {
 }
 
 impl PromptScores {
+    pub fn new(num_logprobs: usize) -> Self {
+        Self { num_logprobs, picks: Vec::new(), num_requested: 0 }
+    }
+
     /// For each of the next `num_tokens` pending tokens that is followed by a prompt token with no score yet: its offset,
     /// and the choice that scores that token. A preempted prompt is computed again, but not scored again.
     pub fn claim_choices(&mut self, pending: &Pending, num_tokens: usize) -> Vec<(usize, Choice)> {
@@ -53,8 +55,11 @@ impl PromptScores {
 }
 
 pub struct Client {
-    index: usize,
-    events: UnboundedSender<Event>,
+    /// Of the sequence in its call.
+    pub index: usize,
+    pub events: UnboundedSender<Event>,
+    /// `None` unless another engine could go on with the call.
+    pub hand_over: Option<HandOverSignal>,
 }
 
 impl Client {
@@ -62,31 +67,12 @@ impl Client {
         self.events.is_closed()
     }
 
+    pub fn wants_hand_over(&self) -> bool {
+        self.hand_over.as_ref().is_some_and(HandOverSignal::is_set)
+    }
+
     pub fn send(&self, output: Result<Output, Failure>) {
         // A client that has gone is noticed before the next step.
         let _ = self.events.send(Event { index: self.index, output });
-    }
-}
-
-impl Sequence {
-    pub fn new(
-        request: &Request,
-        index: usize,
-        tokenizer: Arc<Tokenizer>,
-        share: Arc<SequenceShare>,
-        events: UnboundedSender<Event>,
-        now: Instant,
-    ) -> Self {
-        let Request { id, arrival_time, call, prompt, prompt_logprobs, stop, .. } = request;
-        let no_scores = |num_logprobs| PromptScores { num_logprobs, picks: Vec::new(), num_requested: 0 };
-        Self {
-            stats: RequestStateStats::new(id.clone(), prompt.len(), stop.max_tokens, *arrival_time, now),
-            call: Arc::clone(call),
-            share,
-            client: Client { index, events },
-            lora: request.lora.clone(),
-            prompt_scores: prompt_logprobs.map(no_scores),
-            reply: ReplyState::new(request, tokenizer),
-        }
     }
 }

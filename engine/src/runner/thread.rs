@@ -62,8 +62,8 @@ impl Runner {
             for message in intake.try_iter() {
                 self.take_in(message);
             }
-            for id in self.ids_where(|sequence| sequence.client.is_gone()) {
-                self.finish(id, FinishReason::Abort, self.status.clock.now());
+            for id in self.ids_where(|sequence| sequence.client.is_gone() || sequence.client.wants_hand_over()) {
+                self.stop_for_client(id, self.status.clock.now());
             }
             if status.failure().is_none() && !self.is_idle() {
                 status.run_step(|| self.step());
@@ -227,25 +227,40 @@ impl Runner {
         let sequence = sequence(&mut self.sequences, id);
         let latency = sequence.stats.record_token(now);
         self.status.metrics.record_token(latency, &sequence.stats, &sequence.call);
+        let stamp = sequence.stats.stamp(now);
         let prompt_picks = sequence.prompt_scores.take().map(|scores| scores.picks);
         let (parts, stopped) = sequence.reply.push(pick.token);
         if parts != Parts::default() {
             sequence.stats.record_content();
         }
         let Some(stopped) = stopped else {
-            sequence.client.send(Ok(Output { pick, parts, prompt_picks, ending: None }));
+            sequence.client.send(Ok(Output { pick, parts, prompt_picks, stamp, ending: None }));
             return;
         };
         // A client that left during this step never sees the end.
         let reason = if sequence.client.is_gone() { FinishReason::Abort } else { stopped.reason };
         let has_chosen_calls = sequence.reply.has_chosen_calls();
+        let is_grammar_end = sequence.reply.is_at_grammar_end();
         let (client, stats) = self.finish(id, reason, now);
-        let ending = Some(Box::new(Ending { stop_cause: stopped.cause, has_chosen_calls, stats }));
-        client.send(Ok(Output { pick, parts, prompt_picks, ending }));
+        let ending = Some(Box::new(Ending { stop_cause: stopped.cause, is_grammar_end, has_chosen_calls, stats }));
+        client.send(Ok(Output { pick, parts, prompt_picks, stamp, ending }));
+    }
+
+    fn stop_for_client(&mut self, id: SequenceId, now: Instant) {
+        if sequence(&mut self.sequences, id).client.wants_hand_over() {
+            self.fail(id, Failure::HandedOver, now);
+        } else {
+            self.finish(id, FinishReason::Abort, now);
+        }
     }
 
     fn fail(&mut self, id: SequenceId, failure: Failure, now: Instant) {
-        let (client, _) = self.finish(id, FinishReason::Error, now);
+        let is_resumable = sequence(&mut self.sequences, id).client.hand_over.is_some();
+        let reason = match failure {
+            Failure::HandedOver | Failure::Model(_) if is_resumable => FinishReason::HandedOver,
+            _ => FinishReason::Error,
+        };
+        let (client, _) = self.finish(id, reason, now);
         client.send(Err(failure));
     }
 
@@ -256,9 +271,12 @@ impl Runner {
         self.status.load.set_kv_cache_usage(self.scheduler.kv_cache_usage());
         sequence.share.enter(Phase::Released);
         let record = sequence.stats.finish(reason, now);
-        self.status.metrics.record_finished(&record);
-        for sink in &mut self.sinks {
-            sink(&record, &sequence.call);
+        // The next engine's record will have these tokens too.
+        if reason != FinishReason::HandedOver {
+            self.status.metrics.record_finished(&record);
+            for sink in &mut self.sinks {
+                sink(&record, &sequence.call);
+            }
         }
         (sequence.client, record)
     }

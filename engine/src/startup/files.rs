@@ -1,8 +1,10 @@
 //! Finds a model's files, and reads its tokenizer from them.
 
 use anyhow::{Result, anyhow};
+use inflight_protocol::Fingerprint;
 
 use crate::cli::{LoadFormat, ModelArgs, ServeArgs};
+use crate::fingerprint;
 use crate::model::{ConfigCheck, HubSettings, ModelFolder, Needs, Sources};
 use crate::text::Tokenizer;
 
@@ -34,6 +36,16 @@ impl ModelFiles {
         let only_tokenizer = Needs { tokenizer: true, ..Needs::default() };
         let text = sources.locate(tokenizer, tokenizer_revision, only_tokenizer).await?;
         Ok(Self { model: sources.locate(args.name(), &args.revision, needs).await?, text })
+    }
+
+    /// Of the weights and the tokenizer, with the flags that change them. It may read every file.
+    pub fn fingerprint(&self, args: &ServeArgs) -> Result<Fingerprint> {
+        Ok(fingerprint::of_value((
+            self.model.model_fingerprint(args.load_format != LoadFormat::Dummy)?,
+            self.text.tokenizer_fingerprint()?,
+            &args.model.hf_overrides,
+            format!("{:?} {:?}", args.quantization, args.kv_cache_dtype),
+        )))
     }
 
     /// Reads the tokenizer on another thread while `load` runs, since each can take a second.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use inflight_kernels::Cuda;
 use tokio::task::spawn_blocking;
 
@@ -47,8 +47,14 @@ fn start_engine(
 ) -> Result<(Engine, ServedModel, usize)> {
     let vocab_size = config.vocab_size;
     let load = || device::load_decoder(gpu, config, &files.model, lora, args);
-    let (Loaded { executor, limits, lora_bytes }, tokenizer) = files.tokenizer_beside(args, vocab_size, load)?;
-    let model = served_model::describe(args, &files.model, &files.text, &tokenizer, vocab_size)?;
+    // At the same time, so that both find the weights in the page cache.
+    let (loaded, checkpoint) = std::thread::scope(|scope| {
+        let hashing = scope.spawn(|| files.fingerprint(args));
+        (files.tokenizer_beside(args, vocab_size, load), hashing.join())
+    });
+    let (Loaded { executor, limits, lora_bytes }, tokenizer) = loaded?;
+    let checkpoint = checkpoint.map_err(|_| anyhow!("cannot hash the model's files"))??;
+    let model = served_model::describe(args, files, checkpoint, &tokenizer, vocab_size)?;
     let model_name = model.info.names[0].clone();
     let sinks = records::sinks(&args.records, &model_name)?;
     let parts =

@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use inflight_protocol::lenient;
+use inflight_protocol::{Fingerprint, lenient};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use tracing::warn;
 
+use super::files::ModelFiles;
 use crate::cli::{GenerationConfig, ServeArgs};
 use crate::frontend::ModelInfo;
 use crate::generate::{SamplingSpec, ServedModel};
@@ -28,17 +29,18 @@ pub fn model_info(args: &ServeArgs, tokenizer_config: &TokenizerConfig, vocab_si
         root,
         vocab_size,
         tokenizer_info: tokenizer_config.public_fields(),
+        fingerprint: None,
     }
 }
 
-/// `text_folder` is where the tokenizer came from.
 pub fn describe(
     args: &ServeArgs,
-    folder: &ModelFolder,
-    text_folder: &ModelFolder,
+    files: &ModelFiles,
+    checkpoint: Fingerprint,
     tokenizer: &Tokenizer,
     vocab_size: usize,
 ) -> Result<ServedModel> {
+    let ModelFiles { model: folder, text: text_folder } = files;
     let generation_config = folder.generation_config();
     let tokenizer_config = text_folder.tokenizer_config()?;
     let mut end_tokens = folder.end_tokens(&generation_config)?;
@@ -72,6 +74,7 @@ pub fn describe(
     }
     Ok(ServedModel {
         info,
+        checkpoint,
         suppressed_tokens,
         end_tokens: end_tokens.into_iter().filter(|&token| (token as usize) < vocab_size).collect(),
         chat_template,

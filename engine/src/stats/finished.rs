@@ -7,6 +7,8 @@ pub enum FinishReason {
     /// The client went away.
     Abort,
     Error,
+    /// Another engine goes on with it, and will write its record.
+    HandedOver,
 }
 
 impl FinishReason {
@@ -16,6 +18,7 @@ impl FinishReason {
             Self::Length => "length",
             Self::Abort => "abort",
             Self::Error => "error",
+            Self::HandedOver => "handed_over",
         }
     }
 }
@@ -29,6 +32,7 @@ pub struct FinishedRequestStats {
     pub num_cached_tokens: usize,
     pub num_generation_tokens: usize,
     pub num_preemptions: usize,
+    pub num_hand_overs: usize,
     pub max_tokens_param: usize,
     /// Arrival to the end.
     pub e2e_latency: Duration,

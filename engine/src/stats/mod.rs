@@ -6,4 +6,4 @@ mod finished;
 mod state;
 
 pub use finished::{FinishReason, FinishedRequestStats};
-pub use state::{RequestStateStats, TokenLatency};
+pub use state::{RequestStateStats, TokenLatency, TokenStamp};

@@ -11,6 +11,17 @@ pub enum TokenLatency {
     Gap(Duration),
 }
 
+/// Where a timeline stood when a token was made. From the stamps of all its tokens, another engine can rebuild it.
+#[derive(Clone, Copy, Debug)]
+pub struct TokenStamp {
+    pub made_at: Instant,
+    pub queued_at: Instant,
+    pub scheduled_at: Instant,
+    pub num_cached_tokens: usize,
+    pub num_preemptions: usize,
+    pub num_hand_overs: usize,
+}
+
 #[derive(Debug)]
 pub struct RequestStateStats {
     request_id: String,
@@ -18,6 +29,7 @@ pub struct RequestStateStats {
     max_tokens_param: usize,
     num_cached_tokens: usize,
     num_preemptions: usize,
+    num_hand_overs: usize,
     arrival_time: Instant,
     queued_ts: Instant,
     scheduled_ts: Option<Instant>,
@@ -41,6 +53,7 @@ impl RequestStateStats {
             max_tokens_param,
             num_cached_tokens: 0,
             num_preemptions: 0,
+            num_hand_overs: 0,
             arrival_time,
             queued_ts,
             scheduled_ts: None,
@@ -95,6 +108,32 @@ impl RequestStateStats {
         }
     }
 
+    /// For a token that was made at `made_at`.
+    pub fn stamp(&self, made_at: Instant) -> TokenStamp {
+        TokenStamp {
+            made_at,
+            queued_at: self.queued_ts,
+            scheduled_at: self.scheduled_ts.unwrap_or(made_at),
+            num_cached_tokens: self.num_cached_tokens,
+            num_preemptions: self.num_preemptions,
+            num_hand_overs: self.num_hand_overs,
+        }
+    }
+
+    /// For a token that another engine made. The first one made here then has the whole pause as its gap.
+    pub fn record_past_token(&mut self, stamp: TokenStamp) {
+        self.queued_ts = stamp.queued_at;
+        self.scheduled_ts = Some(stamp.scheduled_at);
+        self.num_cached_tokens = stamp.num_cached_tokens.min(self.num_prompt_tokens);
+        self.num_preemptions = stamp.num_preemptions;
+        self.num_hand_overs = stamp.num_hand_overs;
+        self.record_token(stamp.made_at);
+    }
+
+    pub fn set_num_hand_overs(&mut self, count: usize) {
+        self.num_hand_overs = count;
+    }
+
     /// Notes that the latest token gave the client text.
     pub fn record_content(&mut self) {
         if self.first_content_ts.is_none() {
@@ -117,6 +156,7 @@ impl RequestStateStats {
             num_cached_tokens: self.num_cached_tokens,
             num_generation_tokens: self.num_generation_tokens(),
             num_preemptions: self.num_preemptions,
+            num_hand_overs: self.num_hand_overs,
             max_tokens_param: self.max_tokens_param,
             e2e_latency: now - self.arrival_time,
             queued_time: self.scheduled_ts.unwrap_or(now) - self.queued_ts,

@@ -76,5 +76,6 @@ pub fn timings(record: &FinishedRequestStats) -> Timings {
         itl_p50_ms: record.inter_token_percentile(50).map(milliseconds),
         itl_p99_ms: record.inter_token_percentile(99).map(milliseconds),
         itl_max_ms: record.inter_token_percentile(100).map(milliseconds),
+        hand_overs: record.num_hand_overs,
     }
 }

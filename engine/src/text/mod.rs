@@ -13,6 +13,7 @@ mod tokenizer_setup;
 
 pub use cut::{Cut, TruncationSide};
 pub use decode::IncrementalDecoder;
+pub use jinja::NOW_VARIABLE;
 pub use stop::StopScanner;
 pub use template::ChatTemplate;
 pub use token_bytes::token_text_and_bytes;

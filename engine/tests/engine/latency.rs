@@ -38,7 +38,7 @@ async fn a_first_token_at_100_ms_and_nine_gaps_of_20_read_the_same_streamed_or_n
             "time_to_first_token_ms": 100.0, "time_to_first_content_token_ms": 100.0, "generation_time_ms": 180.0,
             "queue_time_ms": 0.0, "mean_itl_ms": 20.0, "tokens_per_second": 10.0 / 0.28, "speculative_decoding": null,
             "arrival_to_first_token_ms": 100.0, "inter_token_latencies_ms": vec![20.0; 9],
-            "itl_p50_ms": 20.0, "itl_p99_ms": 20.0, "itl_max_ms": 20.0,
+            "itl_p50_ms": 20.0, "itl_p99_ms": 20.0, "itl_max_ms": 20.0, "hand_overs": 0,
         });
         let request = json!({"messages": [{"role": "user", "content": "hi"}], "max_tokens": 10});
         assert_eq!(metrics(&server, request, delivery).await.to_string(), expected.to_string());

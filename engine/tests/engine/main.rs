@@ -20,6 +20,7 @@ mod pooling;
 mod real_model;
 mod records;
 mod refusals;
+mod resuming;
 mod running_ahead;
 mod sampling;
 mod startup;

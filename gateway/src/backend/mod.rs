@@ -13,23 +13,31 @@ mod open_calls;
 mod peers;
 mod polling;
 mod queue;
+mod standing;
 
 use std::{future::pending, num::NonZeroU32, sync::Arc, time::Duration};
 
 use anyhow::Result;
+use axum::http::HeaderValue;
 use balancer::Balancer;
 pub use balancer::{RoutedBy, RoutingDecision, RoutingRequest};
-pub use endpoints::{Endpoints, EngineEndpoint};
-use inflight_protocol::{AdapterList, GatewayLoad, STALE_AFTER};
+pub use endpoints::{Endpoints, EngineEndpoint, EngineId};
+use inflight_protocol::{AdapterList, GatewayLoad, STALE_AFTER, resuming::Fingerprints};
 use inflight_serving::ApiError;
 pub use open_calls::OpenCallGuard;
 use open_calls::OpenCalls;
 use parking_lot::Mutex;
 pub use peers::{PEER_PORT, PeerReport};
+pub use polling::EnginePoller;
+use polling::POLL_INTERVAL;
 use polling::Pollers;
 use queue::Queue;
 pub use queue::{QueuePosition, Slot};
-use tokio::sync::watch;
+pub use standing::Standing;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep},
+};
 
 pub struct BackendSettings {
     /// What `/v1/models` lists while no engine runs.
@@ -42,6 +50,9 @@ pub struct BackendSettings {
     pub max_requests_per_replica: Option<NonZeroU32>,
     pub max_queued: usize,
     pub queue_timeout: Duration,
+    /// How long a leaving engine keeps its replies.
+    pub hand_over_after: Duration,
+    pub hand_over_key: Option<HeaderValue>,
 }
 
 /// For how long a request waits for an engine that answers no poll. It is never less than routing takes to drop one.
@@ -69,7 +80,7 @@ impl Backend {
         Self {
             queue: Arc::new(Queue::new(balancer, settings.max_queued)),
             open_calls: Arc::new(OpenCalls::new()),
-            pollers: Mutex::default(),
+            pollers: Mutex::new(Pollers::new(settings.hand_over_after)),
             settings,
         }
     }
@@ -87,9 +98,26 @@ impl Backend {
         pollers.set_endpoints(&endpoints, &self.queue);
     }
 
+    /// The engine is polled for as long as this is held, even if it has left the endpoints.
+    pub fn poller(&self, decision: RoutingDecision) -> Arc<EnginePoller> {
+        self.pollers.lock().engine(decision.engine, decision.address, &self.queue)
+    }
+
+    /// Completes once engines have run for a while of which none has these fingerprints, as after an update of the model.
+    /// No engine that starts later would have them either.
+    pub async fn wait_until_only_other_models(&self, fingerprints: Fingerprints) {
+        let mut since = Instant::now();
+        while since.elapsed() < STALE_AFTER {
+            sleep(POLL_INTERVAL).await;
+            if !self.queue.has_only_other_models(fingerprints) {
+                since = Instant::now();
+            }
+        }
+    }
+
     /// Completes when this engine has answered no poll for longer than a request should wait.
     pub async fn wait_until_unresponsive(&self, decision: RoutingDecision, limits: SilenceLimits) -> Unresponsive {
-        let poller = self.pollers.lock().engine(decision.engine, decision.address, &self.queue);
+        let poller = self.poller(decision);
         let mut updates = poller.silence.clone();
         loop {
             let silence = *updates.borrow_and_update();

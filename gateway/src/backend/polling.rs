@@ -8,26 +8,50 @@ use std::{
 };
 
 use inflight_serving::{AdapterReader, LoadError, LoadReader, Probe};
+use parking_lot::Mutex;
 use tokio::{sync::watch, task::AbortHandle, time::sleep};
 
-use super::{Endpoints, PeerReport, endpoints::EngineId, queue::Queue};
+use super::{
+    Endpoints, PeerReport,
+    endpoints::EngineId,
+    queue::Queue,
+    standing::{Signs, Standing, StandingTracker},
+};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-#[derive(Default)]
 pub struct Pollers {
+    hand_over_after: Duration,
     engines: HashMap<EngineId, Weak<EnginePoller>>,
     ready_engines: Vec<Arc<EnginePoller>>,
     peers: HashMap<SocketAddr, Poller>,
 }
 
-/// An engine is polled while anything holds this: while it is ready, or a request waits for its reply to begin.
+/// An engine is polled while anything holds this: while it is ready, a request waits for its reply to begin, or
+/// a reply can be taken from it.
 pub struct EnginePoller {
     /// For how long every poll has timed out.
     ///
     /// A refused connection is no silence: vLLM stops listening when it drains, and still finishes its requests.
     pub silence: watch::Receiver<Duration>,
+    /// Any but `Serving` is sent again after every poll.
+    pub standing: watch::Receiver<Standing>,
+    last_read_at: Arc<Mutex<Instant>>,
     _poller: Poller,
+}
+
+impl EnginePoller {
+    /// Bytes of one of its replies have come.
+    pub fn record_read(&self) {
+        *self.last_read_at.lock() = Instant::now();
+    }
+}
+
+/// The polling task's end of an [`EnginePoller`].
+struct Watchers {
+    silence: watch::Sender<Duration>,
+    standing: watch::Sender<Standing>,
+    last_read_at: Arc<Mutex<Instant>>,
 }
 
 /// Dropping it stops the task.
@@ -46,6 +70,10 @@ impl Drop for Poller {
 }
 
 impl Pollers {
+    pub fn new(hand_over_after: Duration) -> Self {
+        Self { hand_over_after, engines: HashMap::new(), ready_engines: Vec::new(), peers: HashMap::new() }
+    }
+
     /// Polls these peers and the ready ones of these engines.
     pub fn set_endpoints(&mut self, endpoints: &Endpoints, queue: &Arc<Queue>) {
         let ready_engines = endpoints.engines.iter().filter(|engine| engine.ready);
@@ -63,15 +91,31 @@ impl Pollers {
         if let Some(poller) = self.engines.get(&id).and_then(Weak::upgrade) {
             return poller;
         }
-        let (sender, silence) = watch::channel(Duration::ZERO);
-        let polling = poll_engine(queue.clone(), id, address, sender);
-        let poller = Arc::new(EnginePoller { silence, _poller: Poller::spawn(polling) });
+        let watchers = Watchers {
+            silence: watch::Sender::new(Duration::ZERO),
+            standing: watch::Sender::new(Standing::Serving),
+            last_read_at: Arc::new(Mutex::new(Instant::now())),
+        };
+        let poller = Arc::new(EnginePoller {
+            silence: watchers.silence.subscribe(),
+            standing: watchers.standing.subscribe(),
+            last_read_at: watchers.last_read_at.clone(),
+            _poller: Poller::spawn(poll_engine(queue.clone(), id, address, self.hand_over_after, watchers)),
+        });
         self.engines.insert(id, Arc::downgrade(&poller));
         poller
     }
 }
 
-async fn poll_engine(queue: Arc<Queue>, id: EngineId, address: SocketAddr, silence: watch::Sender<Duration>) {
+async fn poll_engine(
+    queue: Arc<Queue>,
+    id: EngineId,
+    address: SocketAddr,
+    hand_over_after: Duration,
+    watchers: Watchers,
+) {
+    let Watchers { silence, standing, last_read_at } = watchers;
+    let mut tracker = StandingTracker::new(hand_over_after, Instant::now());
     let mut probe = Probe::new(address);
     // The gateway does not know the runtime, and the correction changes nothing for ours.
     let mut reader = LoadReader::corrected();
@@ -97,6 +141,11 @@ async fn poll_engine(queue: Arc<Queue>, id: EngineId, address: SocketAddr, silen
         // Each send wakes every request that waits for this engine.
         if *silence.borrow() != now - timing_out_since {
             silence.send_replace(now - timing_out_since);
+        }
+        let signs = Signs { is_ready: queue.is_engine_ready(id), last_read_at: *last_read_at.lock() };
+        let latest = tracker.after_poll(&reply, signs, now);
+        if latest != Standing::Serving || *standing.borrow() != Standing::Serving {
+            standing.send_replace(latest);
         }
         // After the above, so that a call that this gives to the engine does not see a silence that has ended.
         queue.update_balancer(|balancer| balancer.end_poll(id, reply, now));

@@ -4,6 +4,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
+use inflight_protocol::resuming::Fingerprints;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -91,6 +92,12 @@ impl Queue {
         Some(QueueEntry { queue: self.clone(), position, slot_receiver })
     }
 
+    /// A slot for a call that has an engine already, if another has room now. It waits for none.
+    pub fn try_assign(self: &Arc<Self>, routing: &RoutingRequest) -> Option<Slot> {
+        let decision = self.state.lock().balancer.assign(routing, rand::random())?;
+        Some(Slot { queue: self.clone(), decision, leaves_work: false })
+    }
+
     /// Changes what is known of the engines, and then dispatches the calls that can now go.
     pub fn update_balancer(self: &Arc<Self>, update: impl FnOnce(&mut Balancer)) {
         let mut state = self.state.lock();
@@ -101,6 +108,14 @@ impl Queue {
     /// For a request that needs no slot. The engine may be full.
     pub fn least_loaded_engine(&self, excluded: &[EngineId]) -> Option<RoutingDecision> {
         self.state.lock().balancer.least_loaded(excluded)
+    }
+
+    pub fn is_engine_ready(&self, engine: EngineId) -> bool {
+        self.state.lock().balancer.is_ready(engine)
+    }
+
+    pub fn has_only_other_models(&self, fingerprints: Fingerprints) -> bool {
+        self.state.lock().balancer.has_only_other_models(fingerprints)
     }
 
     pub fn any_engine_knows_adapter(&self, name: &str) -> bool {
@@ -166,7 +181,7 @@ impl State {
     /// The first call for which peers should leave a slot free.
     ///
     /// It must be a call that would take the slot. A gateway that can reach no engine has none, a retry may be
-    /// avoiding the very engine that has room, and that engine may lack a call's adapter.
+    /// avoiding the very engine that has room, and that engine may lack a call's adapter or its model.
     fn first_in_line(&self) -> Option<QueuePosition> {
         if self.balancer.usable_engines() == 0 {
             return None;
@@ -179,6 +194,11 @@ impl State {
 impl QueuePosition {
     pub fn new(priority: i64, arrived_at: Instant) -> Self {
         Self { priority, arrived_at, tie_breaker: rand::random() }
+    }
+
+    /// For a call whose reply has begun, and so has had its turn.
+    pub fn move_to_front(&mut self) {
+        self.priority = i64::MIN;
     }
 }
 

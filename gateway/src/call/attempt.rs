@@ -1,8 +1,11 @@
 //! One try of a request on one engine, up to the point where the client can be sent the reply.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use axum::http::{Request, StatusCode};
+use axum::{
+    http::{Request, StatusCode},
+    response::Response,
+};
 use tracing::debug;
 
 use super::{BufferedRequest, RequestKind, headers, reply::Reply};
@@ -24,58 +27,87 @@ pub enum AttemptError {
     Unresponsive(Unresponsive),
     /// The engine said that it cannot serve now. The client gets this reply if it was the last attempt.
     Declined(Box<Reply>),
+
+    // The rest are only for a reply that can be resumed.
+    /// The engine has been silent, on its polls and on its replies.
+    Lost,
+    /// The engine said in mid-reply that it cannot go on.
+    EngineFailed,
+    /// The engine stopped, as it was asked to.
+    HandedOver,
+    /// The engine would not take the journal.
+    NotResumed(StatusCode),
 }
 
-/// `waited` is how long the request has been held.
-pub async fn attempt(
-    gateway: &Gateway,
-    backend: &Backend,
-    request: &BufferedRequest,
-    decision: RoutingDecision,
-    waited: Duration,
-    silence_limits: SilenceLimits,
-) -> Result<Reply, AttemptError> {
-    let reply = tokio::select! {
-        biased;
-        outcome = start_reply(gateway, request, decision.address, waited) => outcome?,
-        unresponsive = backend.wait_until_unresponsive(decision, silence_limits) => {
-            return Err(AttemptError::Unresponsive(unresponsive));
-        }
-    };
-    let is_declined = match request.kind {
-        RequestKind::Inference => reply.is_engine_error(),
-        // Any other error is the answer to this request, and says nothing of the engine's health.
-        _ => reply.status == StatusCode::SERVICE_UNAVAILABLE,
-    };
-    if is_declined {
-        return Err(AttemptError::Declined(Box::new(reply)));
-    }
-    Ok(reply)
+pub struct Attempt {
+    pub gateway: Arc<Gateway>,
+    pub backend: Arc<Backend>,
+    pub decision: RoutingDecision,
+    /// Since the gateway had the whole request.
+    pub waited: Duration,
+    pub silence_limits: SilenceLimits,
 }
 
-async fn start_reply(
-    gateway: &Gateway,
-    request: &BufferedRequest,
-    engine: SocketAddr,
-    waited: Duration,
-) -> Result<Reply, AttemptError> {
-    let mut engine_request = Request::new(request.body.clone());
-    *engine_request.method_mut() = request.head.method.clone();
-    *engine_request.uri_mut() = request.head.uri.clone();
-    *engine_request.headers_mut() = headers::for_engine(request, waited);
-
-    let response = gateway.engine_client.send(engine, engine_request).await.map_err(|error| {
-        debug!("the engine at {engine} failed: {error}");
-        match error {
-            SendError::Unreachable(_) => AttemptError::Unreachable,
-            SendError::Disconnected(_) => AttemptError::BrokenReply,
-        }
-    })?;
-    // `Upgrade` is not passed on, so no engine has been asked to switch protocols.
-    if response.status().is_informational() || headers::has_unknown_transfer_coding(response.headers()) {
-        return Err(AttemptError::BrokenReply);
+impl Attempt {
+    /// For a reply that cannot be resumed.
+    pub async fn run(&self, request: &BufferedRequest) -> Result<Reply, AttemptError> {
+        let response = self.send(request, None).await?;
+        self.read_start(request, response).await
     }
-    let mut reply = Reply::new(response, request.format(), engine, &gateway.reply_budget);
-    reply.body.read_start().await.map_err(|_| AttemptError::BrokenReply)?;
-    Ok(reply)
+
+    /// Returns with the reply's headers. A `journal`, even an empty one, asks for a reply that can be resumed.
+    pub async fn send(&self, request: &BufferedRequest, journal: Option<&[u8]>) -> Result<Response, AttemptError> {
+        let body = match journal {
+            None | Some([]) => request.body.clone(),
+            Some(journal) => [&request.body, journal].concat().into(),
+        };
+        let mut headers = headers::for_engine(&request.head.headers, body.len(), self.waited);
+        if let Some(journal) = journal {
+            headers::ask_for_frames(&mut headers, journal.len(), self.backend.settings.hand_over_key.as_ref());
+        }
+        let mut engine_request = Request::new(body);
+        *engine_request.method_mut() = request.head.method.clone();
+        *engine_request.uri_mut() = request.head.uri.clone();
+        *engine_request.headers_mut() = headers;
+
+        let engine = self.decision.address;
+        let sending = self.gateway.engine_client.send(engine, engine_request);
+        let response = self.unless_unresponsive(sending).await?.map_err(|error| {
+            debug!("the engine at {engine} failed: {error}");
+            match error {
+                SendError::Unreachable(_) => AttemptError::Unreachable,
+                SendError::Disconnected(_) => AttemptError::BrokenReply,
+            }
+        })?;
+        // `Upgrade` is not passed on, so no engine has been asked to switch protocols.
+        if response.status().is_informational() || headers::has_unknown_transfer_coding(response.headers()) {
+            return Err(AttemptError::BrokenReply);
+        }
+        Ok(response)
+    }
+
+    /// Reads until the client can be sent the reply.
+    pub async fn read_start(&self, request: &BufferedRequest, response: Response) -> Result<Reply, AttemptError> {
+        let mut reply = Reply::new(response, request.format(), self.decision.address, &self.gateway.reply_budget);
+        self.unless_unresponsive(reply.body.read_start()).await?.map_err(|_| AttemptError::BrokenReply)?;
+        let is_declined = match request.kind {
+            RequestKind::Inference => reply.is_engine_error(),
+            // Any other error is the answer to this request, and says nothing of the engine's health.
+            _ => reply.status == StatusCode::SERVICE_UNAVAILABLE,
+        };
+        if is_declined {
+            return Err(AttemptError::Declined(Box::new(reply)));
+        }
+        Ok(reply)
+    }
+
+    async fn unless_unresponsive<T>(&self, work: impl Future<Output = T>) -> Result<T, AttemptError> {
+        tokio::select! {
+            biased;
+            outcome = work => Ok(outcome),
+            unresponsive = self.backend.wait_until_unresponsive(self.decision, self.silence_limits) => {
+                Err(AttemptError::Unresponsive(unresponsive))
+            }
+        }
+    }
 }

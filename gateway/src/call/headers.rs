@@ -3,9 +3,10 @@
 use std::{collections::HashSet, net::SocketAddr, time::Duration};
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
-use inflight_protocol::WAITED_HEADER;
-
-use super::BufferedRequest;
+use inflight_protocol::{
+    WAITED_HEADER,
+    resuming::{JOURNAL_BYTES_HEADER, KEY_HEADER},
+};
 
 /// These describe one connection, and not the message.
 const HOP_BY_HOP: [&str; 8] = [
@@ -19,16 +20,26 @@ const HOP_BY_HOP: [&str; 8] = [
     "upgrade",
 ];
 
-pub fn for_engine(request: &BufferedRequest, waited: Duration) -> HeaderMap {
-    let mut headers = request.head.headers.clone();
+pub fn for_engine(of_client: &HeaderMap, body_bytes: usize, waited: Duration) -> HeaderMap {
+    let mut headers = of_client.clone();
     remove_hop_by_hop(&mut headers);
     // hyper then sends the engine's address. A service mesh routes by `Host`, and the client's leads back to a gateway.
     headers.remove(header::HOST);
     // The body is complete by now, however the client sent it.
     headers.remove(header::EXPECT);
-    headers.insert(header::CONTENT_LENGTH, request.body.len().into());
+    headers.insert(header::CONTENT_LENGTH, body_bytes.into());
     headers.insert(WAITED_HEADER, (waited.as_millis() as u64).into());
+    // The engine trusts these, since they come from a gateway.
+    headers.remove(JOURNAL_BYTES_HEADER);
+    headers.remove(KEY_HEADER);
     headers
+}
+
+pub fn ask_for_frames(headers: &mut HeaderMap, journal_bytes: usize, key: Option<&HeaderValue>) {
+    headers.insert(JOURNAL_BYTES_HEADER, journal_bytes.into());
+    if let Some(key) = key {
+        headers.insert(KEY_HEADER, key.clone());
+    }
 }
 
 pub fn for_client(mut headers: HeaderMap, engine: SocketAddr) -> HeaderMap {

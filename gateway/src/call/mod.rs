@@ -2,46 +2,51 @@
 //!
 //! ```text
 //! request (read whole) -> inspect (size, prefixes) -> wait for a slot -> attempt -> relay
-//!                                                           ^              |
-//!                                                           +--------------+ it failed before the first byte
+//!                                                           ^              |          |
+//!                                                           +---- retry ---+----------+ resuming: with its journal
 //! ```
 
 mod attempt;
+mod frames;
 mod headers;
 mod inspect;
+mod journal;
 mod pass_through;
 mod relay;
 mod reply;
 mod reply_buffer;
 mod request;
+mod resuming;
+mod retry;
 
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use attempt::{AttemptError, MAX_ATTEMPTS, attempt};
-use axum::{http::StatusCode, response::Response};
+use attempt::{Attempt, AttemptError};
+use axum::response::Response;
+use frames::FramedReply;
+use futures::StreamExt;
 use inflight_protocol::STALE_AFTER;
 use inflight_serving::ApiError;
 use inspect::Inspection;
 pub use inspect::{Inspector, inspect_body};
+use journal::Journal;
+pub use journal::JournalBudget;
 pub use pass_through::pass_through;
-use relay::{LoadShare, relay};
+use relay::{LoadShare, SharedSlot, relay};
 use reply::Reply;
 pub use reply_buffer::ReplyBudget;
 pub use request::{BufferedRequest, CLIENT_TIMEOUT, RequestKind};
+use resuming::Events;
 use tokio::time::timeout;
 
 use crate::{
     Gateway,
-    backend::{Backend, OpenCallGuard, QueuePosition, RoutingRequest, SilenceLimits, Slot, Unresponsive},
-    telemetry::FailureReason,
+    backend::{Backend, OpenCallGuard, QueuePosition, RoutingRequest, SilenceLimits, Slot},
+    telemetry::{FailureReason, HandOverCause},
 };
-
-/// How long an engine may be silent, for a call that has left a silent one before. The call itself may be what keeps
-/// its engines busy, and each move makes the calls beside it lose their work too.
-const SILENCE_AFTER_A_MOVE: Duration = Duration::from_secs(30);
 
 /// A request that counts as load, and is held until an engine has room. Dropping it cancels it, wherever it is.
 pub struct Call {
@@ -52,9 +57,28 @@ pub struct Call {
     position: QueuePosition,
     /// When its body was complete. Engines are told the wait since then, so that a slow upload asks for no pod.
     received_at: Instant,
-    /// All its waits share one queue timeout.
+    /// All its waits share one queue timeout, which starts again whenever its reply leaves an engine.
     queue_time_left: Duration,
-    open: OpenCallGuard,
+    slot: SharedSlot,
+    silence_limits: SilenceLimits,
+    num_failed_attempts: usize,
+
+    /// `None` until an engine has begun a reply that can be resumed, and once that has grown too large.
+    journal: Option<Journal>,
+    /// The client has had some of the reply, so it cannot start again.
+    is_streaming: bool,
+    /// On the engine to which a leaving one is handing the reply over.
+    next_slot: Option<Slot>,
+    /// From when the reply leaves an engine until another has taken it.
+    hand_over_cause: Option<HandOverCause>,
+}
+
+/// A reply that the client can be sent.
+enum Begun {
+    /// It stays with its engine from here on.
+    Plain(Reply),
+    /// A stream that can change engine, and its first events.
+    Stream(Box<FramedReply>, Events),
 }
 
 impl Call {
@@ -64,7 +88,6 @@ impl Call {
         request: BufferedRequest,
         api_key: &str,
         arrived_at: Instant,
-        open: OpenCallGuard,
     ) -> Result<Self, ApiError> {
         let received_at = Instant::now();
         let Inspection { model, priority, mut routing } =
@@ -78,6 +101,7 @@ impl Call {
                 routing.set_adapter(model);
             }
         }
+        let queue_timeout = backend.settings.queue_timeout;
         Ok(Self {
             gateway: gateway.clone(),
             backend: backend.clone(),
@@ -85,53 +109,88 @@ impl Call {
             routing,
             position: QueuePosition::new(priority, arrived_at),
             received_at,
-            queue_time_left: backend.settings.queue_timeout,
-            open,
+            queue_time_left: queue_timeout,
+            slot: SharedSlot::default(),
+            silence_limits: SilenceLimits { with_other_engine: STALE_AFTER, without_other_engine: queue_timeout },
+            num_failed_attempts: 0,
+            journal: None,
+            is_streaming: false,
+            next_slot: None,
+            hand_over_cause: None,
         })
     }
 
-    /// Tries engines until one begins a reply. The call stays counted until the engine has ended that reply.
-    ///
-    /// | The attempt's error | Is one of its attempts | It avoids that engine from then on |
-    /// |---|---|---|
-    /// | Unreachable | No: it cannot have harmed the engine | Yes |
-    /// | Broken reply, or declined | Yes | Yes |
-    /// | Unresponsive | Yes | No: the engine may recover before another has room |
-    pub async fn run(mut self) -> Result<Response, ApiError> {
-        let queue_timeout = self.backend.settings.queue_timeout;
-        let mut limits = SilenceLimits { with_other_engine: STALE_AFTER, without_other_engine: queue_timeout };
-        let mut failed_attempts = 0;
-        loop {
-            let slot = self.wait_for_slot().await?;
-            let waited = self.received_at.elapsed();
-            let decision = slot.decision;
-            let error = match attempt(&self.gateway, &self.backend, &self.request, decision, waited, limits).await {
-                Ok(reply) => return Ok(self.respond(reply, slot)),
-                Err(error) => error,
-            };
+    /// The call stays counted in `open` until an engine has ended its reply.
+    pub async fn run(mut self, open: OpenCallGuard) -> Result<Response, ApiError> {
+        let begun = self.begin_reply().await?;
+        let gateway = self.gateway.clone();
+        gateway.telemetry.record_first_byte(self.position.arrived_at.elapsed());
+        let share = LoadShare { slot: self.slot.clone(), open: Some(open) };
+        let reply = match begun {
+            Begun::Plain(reply) => {
+                // The request cannot be sent again, so its body is freed. The relay then has the only share of the slot.
+                drop(self);
+                reply
+            }
+            Begun::Stream(mut reply, events) => {
+                let headers = reply.take_stream_headers();
+                let engine = reply.decision.address;
+                let format = self.request.format();
+                let mut response = Response::new(self.into_stream(reply, events).boxed());
+                *response.headers_mut() = headers;
+                Reply::of_chunks(response, format, engine, &gateway.reply_budget)
+            }
+        };
+        Ok(relay(reply, share, &gateway))
+    }
 
-            // It gets no more calls until it has answered another poll.
-            self.backend.queue.update_balancer(|balancer| balancer.record_failure(decision.engine));
-            match error {
-                AttemptError::Unreachable => self.routing.record_failure(decision.engine),
-                AttemptError::BrokenReply | AttemptError::Declined(_) => {
-                    failed_attempts += 1;
-                    self.routing.record_failure(decision.engine);
+    /// Tries engines until one has something for the client.
+    async fn begin_reply(&mut self) -> Result<Begun, ApiError> {
+        loop {
+            let slot = self.take_slot().await?;
+            let decision = slot.decision;
+            self.slot.set(slot);
+            let attempt = Attempt {
+                gateway: self.gateway.clone(),
+                backend: self.backend.clone(),
+                decision,
+                waited: self.received_at.elapsed(),
+                silence_limits: self.silence_limits,
+            };
+            let outcome = if decision.is_resumable && self.request.kind == RequestKind::Inference {
+                self.attempt_resumable(&attempt).await
+            } else {
+                attempt.run(&self.request).await.map(Begun::Plain)
+            };
+            match outcome {
+                Ok(begun) => return Ok(begun),
+                Err(AttemptError::Declined(reply)) if self.is_on_last_attempt() => {
+                    self.backend.queue.update_balancer(|balancer| balancer.record_failure(decision.engine));
+                    return Ok(Begun::Plain(*reply));
                 }
-                AttemptError::Unresponsive(Unresponsive { has_other_engine: true }) => {
-                    failed_attempts += 1;
-                    limits.with_other_engine = SILENCE_AFTER_A_MOVE;
-                }
-                AttemptError::Unresponsive(Unresponsive { has_other_engine: false }) => {
-                    return Err(self.time_out("the only engine has not answered"));
-                }
+                Err(error) => self.record_failure(decision.engine, &error)?,
             }
-            if failed_attempts == MAX_ATTEMPTS {
-                return self.give_up(error, slot);
-            }
-            self.gateway.telemetry.record_retry();
-            self.routing.has_been_sent = true;
         }
+    }
+
+    async fn take_slot(&mut self) -> Result<Slot, ApiError> {
+        if let Some(slot) = self.next_slot.take() {
+            self.gateway.telemetry.record_routing(Duration::ZERO, slot.decision.routed_by);
+            return Ok(slot);
+        }
+        if let Some(fingerprints) = self.routing.resumes {
+            let backend = self.backend.clone();
+            tokio::select! {
+                biased;
+                slot = self.wait_for_slot() => return slot,
+                () = backend.wait_until_only_other_models(fingerprints) => {}
+            }
+            if self.is_streaming {
+                return Err(resuming::no_engine_has_the_model());
+            }
+            self.start_again();
+        }
+        self.wait_for_slot().await
     }
 
     async fn wait_for_slot(&mut self) -> Result<Slot, ApiError> {
@@ -149,24 +208,16 @@ impl Call {
     }
 
     fn time_out(&self, cause: &'static str) -> ApiError {
-        self.gateway.telemetry.record_failure(FailureReason::QueueTimeout);
+        self.record_loss(FailureReason::QueueTimeout);
         let limit = self.backend.settings.queue_timeout;
         ApiError::unavailable(format!("{cause} within {limit:?} (gateway.queueTimeoutSeconds)")).because(cause)
     }
 
-    /// The request cannot be sent again from here on, so its body is freed.
-    fn respond(self, reply: Reply, slot: Slot) -> Response {
-        self.gateway.telemetry.record_first_byte(self.position.arrived_at.elapsed());
-        relay(reply, LoadShare { slot: Some(slot), open: Some(self.open) }, &self.gateway)
-    }
-
-    fn give_up(self, last_error: AttemptError, slot: Slot) -> Result<Response, ApiError> {
-        if let AttemptError::Declined(reply) = last_error {
-            return Ok(self.respond(*reply, slot));
+    fn record_loss(&self, reason: FailureReason) {
+        // The relay counts every stream that breaks, whatever the reason.
+        if !self.is_streaming {
+            self.gateway.telemetry.record_failure(reason);
         }
-        self.gateway.telemetry.record_failure(FailureReason::EnginesFailed);
-        let message = format!("{MAX_ATTEMPTS} engines broke off before they replied");
-        Err(ApiError::status(StatusCode::BAD_GATEWAY, message).because("engines broke off before they replied"))
     }
 }
 

@@ -8,7 +8,7 @@ use inflight_serving::ApiError;
 
 use super::{
     BufferedRequest,
-    attempt::{AttemptError, MAX_ATTEMPTS, attempt},
+    attempt::{Attempt, AttemptError, MAX_ATTEMPTS},
     relay::{LoadShare, relay},
 };
 use crate::{
@@ -28,7 +28,7 @@ pub struct Unserved {
 /// Only an engine that cannot be reached leaves routing. Else a caller could empty it with a path that fails.
 pub async fn pass_through(
     gateway: &Arc<Gateway>,
-    backend: &Backend,
+    backend: &Arc<Backend>,
     request: &BufferedRequest,
 ) -> Result<Response, Unserved> {
     // A request that changes an engine may be the very thing that keeps it busy.
@@ -41,7 +41,14 @@ pub async fn pass_through(
             return Err(Unserved { last_error, ran_out_of_engines: true });
         };
         failed_engines.push(decision.engine);
-        match attempt(gateway, backend, request, decision, Duration::ZERO, silence_limits).await {
+        let attempt = Attempt {
+            gateway: gateway.clone(),
+            backend: backend.clone(),
+            decision,
+            waited: Duration::ZERO,
+            silence_limits,
+        };
+        match attempt.run(request).await {
             Ok(reply) => return Ok(relay(reply, LoadShare::default(), gateway)),
             Err(AttemptError::Unreachable) => {
                 backend.queue.update_balancer(|balancer| balancer.record_failure(decision.engine));

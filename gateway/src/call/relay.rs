@@ -8,11 +8,11 @@ use std::{convert::Infallible, iter, pin::pin, sync::Arc};
 
 use axum::{
     body::{Body, Bytes},
-    http::StatusCode,
     response::Response,
 };
 use futures::stream;
 use inflight_serving::ApiError;
+use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::reply::{Reply, ReplyBody};
@@ -25,8 +25,22 @@ use crate::{
 /// A call's share of the load, which ends when the engine has sent its last byte. Other requests have none.
 #[derive(Default)]
 pub struct LoadShare {
-    pub slot: Option<Slot>,
+    pub slot: SharedSlot,
     pub open: Option<OpenCallGuard>,
+}
+
+/// The slot on the call's current engine. The call replaces it when it changes engine, and the relay gives it up.
+#[derive(Clone, Default)]
+pub struct SharedSlot(Arc<Mutex<Option<Slot>>>);
+
+impl SharedSlot {
+    pub fn set(&self, slot: Slot) {
+        *self.0.lock() = Some(slot);
+    }
+
+    pub fn take(&self) -> Option<Slot> {
+        self.0.lock().take()
+    }
 }
 
 type ClientSender = mpsc::Sender<Result<Bytes, Interruption>>;
@@ -35,8 +49,8 @@ type ClientSender = mpsc::Sender<Result<Bytes, Interruption>>;
 enum Interruption {
     #[error("the client hung up")]
     ClientGone,
-    #[error("the engine broke off before the reply was complete")]
-    EngineBrokeOff,
+    #[error("{}", .0.message)]
+    NoEngine(ApiError),
     #[error("the gateway shut down before the reply was complete")]
     DrainTimedOut,
 }
@@ -59,8 +73,8 @@ pub fn relay(reply: Reply, share: LoadShare, gateway: &Arc<Gateway>) -> Response
     response
 }
 
-async fn forward(mut body: ReplyBody, mut share: LoadShare, client: ClientSender, gateway: Arc<Gateway>) {
-    let outcome = read_to_end(&mut body, &mut share.slot, &client, &gateway).await;
+async fn forward(mut body: ReplyBody, share: LoadShare, client: ClientSender, gateway: Arc<Gateway>) {
+    let outcome = read_to_end(&mut body, &share.slot, &client, &gateway).await;
     body.stop_reading();
     drop(share.slot);
     drop(share.open);
@@ -83,7 +97,7 @@ async fn forward(mut body: ReplyBody, mut share: LoadShare, client: ClientSender
 /// Meanwhile it sends the client as much as that will take.
 async fn read_to_end(
     body: &mut ReplyBody,
-    slot: &mut Option<Slot>,
+    slot: &SharedSlot,
     client: &ClientSender,
     gateway: &Gateway,
 ) -> Result<(), Interruption> {
@@ -103,7 +117,7 @@ async fn read_to_end(
                 }
             }
             () = client.closed() => return Err(Interruption::ClientGone),
-            read = body.read_chunk(), if has_room => read.map_err(|_| Interruption::EngineBrokeOff)?,
+            read = body.read_chunk(), if has_room => read.map_err(Interruption::NoEngine)?,
             () = &mut drain_timed_out => return Err(Interruption::DrainTimedOut),
         }
     }
@@ -113,9 +127,9 @@ async fn read_to_end(
 /// A stream ends with an error event. For any other body hyper closes the connection, so that it does not look whole.
 fn chunk_for(interruption: Interruption, body: &mut ReplyBody) -> Result<Bytes, Interruption> {
     let Some(events) = body.events.take() else { return Err(interruption) };
-    let status = match interruption {
-        Interruption::DrainTimedOut => StatusCode::SERVICE_UNAVAILABLE,
-        Interruption::EngineBrokeOff | Interruption::ClientGone => StatusCode::BAD_GATEWAY,
+    let error = match interruption {
+        Interruption::NoEngine(error) => error,
+        Interruption::DrainTimedOut | Interruption::ClientGone => ApiError::unavailable(interruption.to_string()),
     };
-    Ok(events.finish_with_error(&ApiError::status(status, interruption.to_string()).into_detail()).into())
+    Ok(events.finish_with_error(&error.into_detail()).into())
 }

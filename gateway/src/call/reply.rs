@@ -3,18 +3,26 @@
 use std::net::SocketAddr;
 
 use axum::{
-    body::BodyDataStream,
+    body::Bytes,
     http::{HeaderMap, StatusCode},
     response::Response,
 };
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use inflight_protocol::{SHOULD_RETRY_HEADER, WireFormat};
+use inflight_serving::ApiError;
 
 use super::{
     headers,
     reply_buffer::{ReplyBudget, ReplyBuffer},
 };
 use crate::events::{EventBuffer, begins_with_engine_error};
+
+/// An error is what a stream ends with.
+pub type Chunks = BoxStream<'static, Result<Bytes, ApiError>>;
+
+pub fn broke_off() -> ApiError {
+    ApiError::status(StatusCode::BAD_GATEWAY, "the engine broke off before the reply was complete")
+}
 
 pub struct Reply {
     pub status: StatusCode,
@@ -25,7 +33,7 @@ pub struct Reply {
 
 pub struct ReplyBody {
     /// `None` once the engine has sent all of it.
-    unread: Option<BodyDataStream>,
+    unread: Option<Chunks>,
     is_stream: bool,
     /// `None` unless it is an event stream.
     pub events: Option<EventBuffer>,
@@ -34,9 +42,14 @@ pub struct ReplyBody {
 
 impl Reply {
     pub fn new(response: Response, format: WireFormat, engine: SocketAddr, budget: &ReplyBudget) -> Self {
-        let (head, body) = response.into_parts();
+        let response = response.map(|body| body.into_data_stream().map_err(|_| broke_off()).boxed());
+        Self::of_chunks(response, format, engine, budget)
+    }
+
+    pub fn of_chunks(response: Response<Chunks>, format: WireFormat, engine: SocketAddr, budget: &ReplyBudget) -> Self {
+        let (head, chunks) = response.into_parts();
         let body = ReplyBody {
-            unread: Some(body.into_data_stream()),
+            unread: Some(chunks),
             is_stream: headers::is_stream(&head.headers),
             events: headers::is_event_stream(&head.headers).then(|| EventBuffer::new(format)),
             buffer: ReplyBuffer::new(budget),
@@ -67,7 +80,7 @@ impl ReplyBody {
     ///
     /// The client is sent nothing before that, so another engine can still take over. The headers alone would prove
     /// little: an engine sends a stream's headers at once, and its first token much later.
-    pub async fn read_start(&mut self) -> Result<(), axum::Error> {
+    pub async fn read_start(&mut self) -> Result<(), ApiError> {
         while !self.is_complete() && self.buffer.has_room() {
             self.read_chunk().await?;
             if self.is_stream && !self.buffer.is_empty() {
@@ -78,7 +91,7 @@ impl ReplyBody {
     }
 
     /// Cancelling this loses nothing.
-    pub async fn read_chunk(&mut self) -> Result<(), axum::Error> {
+    pub async fn read_chunk(&mut self) -> Result<(), ApiError> {
         let Some(unread) = &mut self.unread else { return Ok(()) };
         let chunk = unread.next().await.transpose()?;
         if chunk.is_none() {

@@ -115,7 +115,7 @@ async fn answer(gateway: &Arc<Gateway>, mut request: Request) -> Result<Response
         }
         let open = backend.open_calls.enter();
         let request = BufferedRequest::read(request, kind, &gateway.body_budget, caller).await?;
-        return Call::new(gateway, backend, request, &api_key, arrived_at, open).await?.run().await;
+        return Call::new(gateway, backend, request, &api_key, arrived_at).await?.run(open).await;
     }
 
     let request = BufferedRequest::read(request, kind, &gateway.body_budget, caller).await?;
@@ -135,7 +135,7 @@ async fn answer(gateway: &Arc<Gateway>, mut request: Request) -> Result<Response
         RequestKind::Tokenizer if is_authorized && unserved.ran_out_of_engines => {
             drop(unserved);
             let open = backend.open_calls.enter();
-            Call::new(gateway, backend, request, &api_key, arrived_at, open).await?.run().await
+            Call::new(gateway, backend, request, &api_key, arrived_at).await?.run(open).await
         }
         _ => unserved.into_response(gateway),
     }

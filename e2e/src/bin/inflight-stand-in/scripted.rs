@@ -71,6 +71,7 @@ pub async fn serve(listener: TcpListener, signals: Signals) -> Result<()> {
         sinks: Vec::new(),
     })?;
     let model = ServedModel {
+        checkpoint: Default::default(),
         suppressed_tokens: Vec::new(),
         info: ModelInfo {
             names: vec!["chat".into()],

@@ -7,9 +7,7 @@ pub(super) mod request;
 
 use axum::Json;
 use axum::extract::State;
-use axum::http::HeaderMap;
-use axum::response::sse::Event;
-use inflight_protocol::{WireFormat, lenient};
+use inflight_protocol::{ServerEvent, WireFormat, lenient};
 use inflight_serving::ApiError;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -20,6 +18,7 @@ use super::Task;
 use super::blocks::Blocks;
 use super::dialect::Dialect;
 use super::params::Params;
+use crate::frontend::Origin;
 use crate::frontend::checks::within;
 use crate::generate::{GenerateRequest, Generator, Input, TokenEvents};
 use crate::http::{JsonBody, RawBody};
@@ -43,9 +42,9 @@ impl Dialect for Messages {
     const PARAM_NAMES: &[(&str, &str)] =
         &[("stop", "stop_sequences"), ("input_tokens", "messages"), ("structured_outputs", "output_config.format")];
 
-    fn read(body: &JsonBody, headers: &HeaderMap, generator: &Generator) -> Result<(GenerateRequest, Self), ApiError> {
+    fn read(body: &JsonBody, origin: &Origin, generator: &Generator) -> Result<(GenerateRequest, Self), ApiError> {
         let shared = Params::read_for_one_choice(body, generator)?;
-        let id = shared.reply_id("msg_", headers)?;
+        let id = shared.reply_id("msg_", origin)?;
         let params: MessageParams = body.parse()?;
         let max_tokens = params.max_tokens.ok_or_else(|| ApiError::schema("max_tokens", "it is required"))?;
         // Clients must send one, and so their defaults suit Anthropic's models.
@@ -80,7 +79,7 @@ impl Dialect for Messages {
         self.writer.whole()
     }
 
-    fn take_chunks(&mut self) -> Vec<Event> {
+    fn take_chunks(&mut self) -> Vec<ServerEvent> {
         let mut events = Vec::new();
         // Sent with the first token and not before: until then the gateway can still try another engine.
         if !std::mem::replace(&mut self.has_started, true) {
@@ -92,7 +91,7 @@ impl Dialect for Messages {
         events
     }
 
-    fn last_chunks(self) -> Vec<Event> {
+    fn last_chunks(self) -> Vec<ServerEvent> {
         self.writer.last_events()
     }
 }
@@ -107,7 +106,8 @@ pub async fn count_tokens(State(task): State<Task>, body: RawBody) -> Result<Jso
     let counted = task.generator()?.off_thread(body.workload(), move |generator| {
         let body = body.json()?;
         Params::read(&body, generator)?;
-        let rendered = generator.render(PromptParams::read(&body)?.into_conversation(&body)?)?;
+        let conversation = PromptParams::read(&body)?.into_conversation(&body)?;
+        let rendered = generator.render(conversation, jiff::Timestamp::now())?;
         Ok(TokenCount { input_tokens: generator.frontend.encode("messages", &rendered.text, false)?.len() })
     });
     counted.await.map(Json).map_err(|error| error.with_param_names(Messages::PARAM_NAMES))

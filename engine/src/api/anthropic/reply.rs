@@ -4,8 +4,7 @@
 //! message_start  (content_block_start  content_block_delta...  content_block_stop)...  message_delta  message_stop
 //! ```
 
-use axum::response::sse::Event;
-use inflight_protocol::Timings;
+use inflight_protocol::{ServerEvent, Timings};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -126,11 +125,11 @@ impl MessageWriter {
         }
     }
 
-    pub fn first_event(&self) -> Event {
+    pub fn first_event(&self) -> ServerEvent {
         named_event("message_start", Fields::MessageStart { message: Box::new(self.empty_message()) })
     }
 
-    pub fn events_of(&self, change: BlockChange) -> Vec<Event> {
+    pub fn events_of(&self, change: BlockChange) -> Vec<ServerEvent> {
         let kind = |index: usize| &self.blocks.list[index].kind;
         let delta_event = |index, delta| named_event("content_block_delta", Fields::BlockDelta { index, delta });
         match change {
@@ -157,7 +156,7 @@ impl MessageWriter {
         }
     }
 
-    pub fn last_events(&self) -> Vec<Event> {
+    pub fn last_events(&self) -> Vec<ServerEvent> {
         let metrics = self.blocks.metrics().map(Box::new);
         vec![
             named_event("message_delta", Fields::MessageDelta { delta: self.stop(), usage: self.usage(), metrics }),

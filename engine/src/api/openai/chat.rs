@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use axum::http::HeaderMap;
-use axum::response::sse::Event;
-use inflight_protocol::{Timings, lenient};
+use inflight_protocol::{ServerEvent, Timings, lenient};
 use inflight_serving::ApiError;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,6 +13,7 @@ use super::written::Written;
 use crate::api::dialect::Dialect;
 use crate::api::params::Params;
 use crate::api::params::messages::read_conversation;
+use crate::frontend::Origin;
 use crate::frontend::checks::count_within;
 use crate::generate::{GenerateRequest, Generator, Input, TokenEvents};
 use crate::http::JsonBody;
@@ -141,9 +140,9 @@ pub struct Chat {
 impl Dialect for Chat {
     const NAME: &str = "chat";
 
-    fn read(body: &JsonBody, headers: &HeaderMap, generator: &Generator) -> Result<(GenerateRequest, Self), ApiError> {
+    fn read(body: &JsonBody, origin: &Origin, generator: &Generator) -> Result<(GenerateRequest, Self), ApiError> {
         let shared = Params::read(body, generator)?;
-        let id = shared.reply_id("chatcmpl-", headers)?;
+        let id = shared.reply_id("chatcmpl-", origin)?;
         let params: ChatParams = body.parse()?;
         if params.echo == Some(true) {
             return Err(ApiError::unsupported("echo"));
@@ -170,7 +169,7 @@ impl Dialect for Chat {
             include_reasoning: params.include_reasoning.unwrap_or(true),
             ..shared.into_request(id, Input::Conversation(conversation), None, body, generator)?
         };
-        let reply = ReplyBuffer::new(&request, options, generator);
+        let reply = ReplyBuffer::new(&request, origin, options, generator);
         Ok((
             request,
             Self {
@@ -216,7 +215,7 @@ impl Dialect for Chat {
         }
     }
 
-    fn take_chunks(&mut self) -> Vec<Event> {
+    fn take_chunks(&mut self) -> Vec<ServerEvent> {
         let (index, mut buffer) = self.reply.take_latest_choice();
         let mut chunks = Vec::new();
         // Sent with the first token and not before, since clients time the first chunk.
@@ -236,7 +235,7 @@ impl Dialect for Chat {
         chunks
     }
 
-    fn last_chunks(self) -> Vec<Event> {
+    fn last_chunks(self) -> Vec<ServerEvent> {
         reply::last_chunks()
     }
 }

@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use axum::http::HeaderMap;
-use axum::response::sse::Event;
-use inflight_protocol::{Timings, lenient};
+use inflight_protocol::{ServerEvent, Timings, lenient};
 use inflight_serving::ApiError;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -18,6 +16,7 @@ use crate::api::dialect::Dialect;
 use crate::api::params::Params;
 use crate::api::params::prompts::{Prompts, read_prompts};
 use crate::api::params::tools::ToolParams;
+use crate::frontend::Origin;
 use crate::frontend::checks::count_within;
 use crate::generate::{GenerateRequest, Generator, Input, TokenEvents};
 use crate::http::JsonBody;
@@ -95,9 +94,9 @@ impl Completions {
 impl Dialect for Completions {
     const NAME: &str = "completion";
 
-    fn read(body: &JsonBody, headers: &HeaderMap, generator: &Generator) -> Result<(GenerateRequest, Self), ApiError> {
+    fn read(body: &JsonBody, origin: &Origin, generator: &Generator) -> Result<(GenerateRequest, Self), ApiError> {
         let shared = Params::read(body, generator)?;
-        let id = shared.reply_id("cmpl-", headers)?;
+        let id = shared.reply_id("cmpl-", origin)?;
         let params: CompletionParams = body.parse()?;
         if body.parse::<ToolParams>()?.check(body)?.may_be_called() {
             return Err(ApiError::invalid("tools", "tools need /v1/chat/completions"));
@@ -118,7 +117,7 @@ impl Dialect for Completions {
             echo,
             ..shared.into_request(id, input, None, body, generator)?
         };
-        let reply = ReplyBuffer::new(&request, options, generator);
+        let reply = ReplyBuffer::new(&request, origin, options, generator);
         Ok((request, Self { reply, text_offsets: HashMap::new(), ended: BTreeMap::new() }))
     }
 
@@ -146,13 +145,13 @@ impl Dialect for Completions {
         }
     }
 
-    fn take_chunks(&mut self) -> Vec<Event> {
+    fn take_chunks(&mut self) -> Vec<ServerEvent> {
         let (index, buffer) = self.reply.take_latest_choice();
         let choice = self.choice(index, buffer);
         self.reply.token_chunks(OBJECT, choice)
     }
 
-    fn last_chunks(self) -> Vec<Event> {
+    fn last_chunks(self) -> Vec<ServerEvent> {
         reply::last_chunks()
     }
 }

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use axum::response::sse::Event;
 use inflight_kernels::Pick;
-use inflight_protocol::Timings;
+use inflight_protocol::{ServerEvent, Timings};
 use serde::Serialize;
 
 use crate::api::dialect::json_event;
 use crate::api::params::{ReplyOptions, StreamUsage};
+use crate::frontend::Origin;
 use crate::generate::{ChoiceEnd, EndReason, GenerateRequest, Generator, ReplyEvent, TokenEvents};
 use crate::runner::StopCause;
 use crate::telemetry::timings;
@@ -100,12 +100,12 @@ pub struct ReplyBuffer {
 }
 
 impl ReplyBuffer {
-    pub fn new(request: &GenerateRequest, options: ReplyOptions, generator: &Generator) -> Self {
+    pub fn new(request: &GenerateRequest, origin: &Origin, options: ReplyOptions, generator: &Generator) -> Self {
         Self {
             options,
             tokenizer: Arc::clone(&generator.engine.tokenizer),
             id: request.id.clone(),
-            created: jiff::Timestamp::now().as_second(),
+            created: origin.time.as_second(),
             model: generator.frontend.name_in_reply(request.lora.as_deref()),
             has_several_choices: request.num_choices() > 1,
             choices: Vec::new(),
@@ -189,13 +189,18 @@ impl ReplyBuffer {
     }
 
     /// A chunk that is not the reply's last.
-    pub fn chunk(&self, object: &'static str, choice: impl Serialize, prompt_token_ids: Option<Vec<u32>>) -> Event {
+    pub fn chunk(
+        &self,
+        object: &'static str,
+        choice: impl Serialize,
+        prompt_token_ids: Option<Vec<u32>>,
+    ) -> ServerEvent {
         let usage = (self.options.stream_usage == StreamUsage::InEveryChunk).then(|| self.usage());
         json_event(Chunk { envelope: self.envelope(object, vec![choice]), prompt_token_ids, usage, metrics: None })
     }
 
     /// A token's chunk. After the last token the usage may follow, and whichever chunk is last has the metrics.
-    pub fn token_chunks(&mut self, object: &'static str, choice: impl Serialize) -> Vec<Event> {
+    pub fn token_chunks(&mut self, object: &'static str, choice: impl Serialize) -> Vec<ServerEvent> {
         if !self.is_complete {
             return vec![self.chunk(object, choice, None)];
         }
@@ -218,6 +223,6 @@ impl ReplyBuffer {
     }
 }
 
-pub fn last_chunks() -> Vec<Event> {
-    vec![Event::default().data("[DONE]")]
+pub fn last_chunks() -> Vec<ServerEvent> {
+    vec![ServerEvent { name: None, data: "[DONE]".into() }]
 }

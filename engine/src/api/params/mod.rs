@@ -11,7 +11,6 @@ pub mod tools;
 pub mod turns;
 pub mod unsupported;
 
-use axum::http::HeaderMap;
 use inflight_protocol::lenient;
 use inflight_protocol::limits::MAX_CHOICES_PER_PROMPT;
 use inflight_serving::ApiError;
@@ -21,8 +20,8 @@ use serde::Deserialize;
 use self::structured::StructuredParams;
 use self::unsupported::{FOR_GENERATION, refuse_unsupported};
 use crate::api::reply_id;
-use crate::frontend::TruncationParams;
 use crate::frontend::checks::count_within;
+use crate::frontend::{Origin, TruncationParams};
 use crate::generate::{Constraint, GenerateRequest, Generator, Input, StopSpec};
 use crate::http::JsonBody;
 
@@ -114,8 +113,8 @@ impl Params {
         Self::read(body, generator)
     }
 
-    pub fn reply_id(&self, prefix: &str, headers: &HeaderMap) -> Result<String, ApiError> {
-        reply_id(prefix, headers, self.request_id.as_deref())
+    pub fn reply_id(&self, prefix: &str, origin: &Origin) -> Result<String, ApiError> {
+        reply_id(prefix, origin, self.request_id.as_deref())
     }
 
     pub fn reply_options(&self, generator: &Generator) -> ReplyOptions {

@@ -17,7 +17,7 @@ use super::*;
 use crate::cli::ApiArgs;
 use crate::clock::Clock;
 use crate::constraint::{JsonShape, Shape, Tool, Whitespace};
-use crate::frontend::{Arrival, ModelInfo};
+use crate::frontend::{Arrival, ModelInfo, Origin};
 use crate::model::Executor;
 use crate::runner::{Ending, Engine, EngineParts, Limits, NextChoice, Output, ReplyState, Request};
 use crate::stats::RequestStateStats;
@@ -84,6 +84,7 @@ fn generator(flags: &[&str]) -> Generator {
         sinks: Vec::new(),
     });
     let model = ServedModel {
+        checkpoint: Default::default(),
         suppressed_tokens: Vec::new(),
         info: ModelInfo {
             names: vec!["none".into()],
@@ -102,7 +103,7 @@ fn generator(flags: &[&str]) -> Generator {
 }
 
 fn arrival() -> Arrival {
-    Arrival { time: Instant::now(), waited: Duration::ZERO, trace_headers: Vec::new() }
+    Arrival { time: Instant::now(), waited: Duration::ZERO, trace_headers: Vec::new(), origin: Origin::new(None) }
 }
 
 /// One choice, as the runner and its reader hold it.
@@ -137,12 +138,18 @@ impl State {
         let (parts, stopped) = self.reply.push(pick.token);
         self.num_tokens += 1;
         self.has_ended = stopped.is_some();
+        let now = Instant::now();
+        let stats = RequestStateStats::new(String::new(), 1, 1, now, now);
+        let stamp = stats.stamp(now);
         let ending = stopped.map(|stopped| {
-            let now = Instant::now();
-            let stats = RequestStateStats::new(String::new(), 1, 1, now, now).finish(stopped.reason, now);
-            Box::new(Ending { stop_cause: stopped.cause, has_chosen_calls: self.reply.has_chosen_calls(), stats })
+            Box::new(Ending {
+                stop_cause: stopped.cause,
+                is_grammar_end: self.reply.is_at_grammar_end(),
+                has_chosen_calls: self.reply.has_chosen_calls(),
+                stats: stats.finish(stopped.reason, now),
+            })
         });
-        self.reader.read(Output { pick, parts, prompt_picks: None, ending }).iter().map(describe).collect()
+        self.reader.read(Output { pick, parts, prompt_picks: None, stamp, ending }).iter().map(describe).collect()
     }
 
     /// With a model that leans towards saying `wanted`, and is otherwise random.
@@ -171,7 +178,7 @@ impl State {
     }
 }
 
-/// A call's id is random, and no later event has it.
+/// A call's id differs from request to request.
 fn describe(event: &ReplyEvent) -> String {
     match event {
         ReplyEvent::Reasoning(text) => format!("reasoning {text}"),

@@ -5,12 +5,14 @@ use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use inflight_protocol::Fingerprint;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use tracing::warn;
 
 use super::json;
+use crate::fingerprint;
 use crate::model::ModelConfig;
 use crate::model::lora_config::LoraConfig;
 use crate::text::{Tokenizer, TokenizerConfig, TokenizerFiles};
@@ -195,6 +197,29 @@ impl ModelFolder {
             ensure!(is_inside(file), "{name} names {file:?}, which is outside the model's folder");
         }
         Ok(index.weight_map.into_values().collect())
+    }
+
+    /// Of the configs, and of the weights if it `has_weights` that are used.
+    pub fn model_fingerprint(&self, has_weights: bool) -> Result<Fingerprint> {
+        let weights = if has_weights { self.weight_files()? } else { BTreeSet::new() };
+        self.fingerprint([CONFIG, QUANTIZATION_CONFIG].into_iter().chain(weights.iter().map(String::as_str)))
+    }
+
+    pub fn tokenizer_fingerprint(&self) -> Result<Fingerprint> {
+        self.fingerprint([TOKENIZER, TOKENIZER_CONFIG, SPECIAL_TOKENS, ADDED_TOKENS])
+    }
+
+    pub fn lora_fingerprint(&self) -> Result<Fingerprint> {
+        self.fingerprint([LORA_CONFIG, LORA_WEIGHTS])
+    }
+
+    /// Of those of these files that exist.
+    fn fingerprint<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Result<Fingerprint> {
+        let mut files = Vec::new();
+        for name in names.into_iter().filter(|name| self.has(name)) {
+            files.push((name, fingerprint::of_file(&self.0.join(name)).with_context(|| self.cannot_read(name))?));
+        }
+        Ok(fingerprint::of_value(files))
     }
 
     pub(super) fn has_weights(&self) -> bool {

@@ -9,9 +9,14 @@ mod floats;
 mod methods;
 mod tojson;
 
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::ValueKind;
-use minijinja::{Environment, Error, ErrorKind, Value};
+use minijinja::{Environment, Error, ErrorKind, State, Value};
+
+/// The variable with the time that `strftime_now` gives, in RFC 3339. Without it that is the clock's.
+pub const NOW_VARIABLE: &str = "inflight_now";
 
 pub fn environment() -> Result<Environment<'static>, Error> {
     let mut environment = Environment::new();
@@ -56,6 +61,8 @@ fn is_macro(value: &Value) -> bool {
     value.as_object().is_some_and(|object| object.type_name().ends_with("::Macro"))
 }
 
-fn strftime_now(format: &str) -> Result<String, Error> {
-    jiff::fmt::strtime::format(format, &jiff::Zoned::now()).map_err(|error| invalid(error.to_string()))
+fn strftime_now(state: &State, format: &str) -> Result<String, Error> {
+    let given = state.lookup(NOW_VARIABLE).and_then(|now| now.as_str()?.parse().ok());
+    let now = given.unwrap_or_else(Timestamp::now).to_zoned(TimeZone::system());
+    jiff::fmt::strtime::format(format, &now).map_err(|error| invalid(error.to_string()))
 }

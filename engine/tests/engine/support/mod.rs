@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-pub use client::{Client, joined_text};
+pub use client::{Client, Stream, joined_text};
 pub use process::{Process, assert_says, engine, failure, tiny, tiny_copy};
 pub use script::Script;
 pub use server::{END, LIMITS, Server};

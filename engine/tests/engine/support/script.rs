@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 
 use inflight_engine::clock::Clock;
 use inflight_engine::model::Executor;
-use inflight_kernels::{BLOCK_TOKENS, Batch, Choice, Logprobs, Pick, Picks, Span};
+use inflight_kernels::{BLOCK_TOKENS, Backend, Batch, Choice, Logprobs, Pick, Picks, Precision, Reference, Span};
 use parking_lot::{Condvar, Mutex};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
 
 /// A sequence's next token, from its tokens so far.
 type NextToken = Box<dyn Fn(&[u32]) -> u32 + Send>;
@@ -21,6 +23,7 @@ struct State {
     steps_awaited: usize,
     steps_allowed: usize,
     failing: bool,
+    is_sampling: bool,
     /// It spoils every slot that its span writes, and a row that sees such a slot has no pick.
     damaged_token: Option<u32>,
     is_asynchronous: bool,
@@ -51,6 +54,7 @@ impl Script {
             steps_awaited: 0,
             steps_allowed: usize::MAX,
             failing: false,
+            is_sampling: false,
             damaged_token: None,
             is_asynchronous: false,
             launch_time: Duration::ZERO,
@@ -86,6 +90,12 @@ impl Script {
             let said = tokens.iter().rev().take_while(|&&token| token != u32::from(b'~')).count();
             reply.get(said).copied().unwrap_or(super::END)
         })
+    }
+
+    /// What it would say is only the likeliest token, and the real sampler picks. Every earlier token changes the scores.
+    pub fn sampling(self) -> Self {
+        self.change(|state| state.is_sampling = true);
+        self
     }
 
     /// Waiting for a step blocks until [`Script::allow`] lets it end.
@@ -204,6 +214,9 @@ impl State {
             if self.damaged_token.is_some_and(|damaged| history.contains(&damaged)) {
                 return None;
             }
+            if self.is_sampling {
+                return Some(sample(&history, (self.next_token)(&history), choice));
+            }
             let wanted = choice.forced.unwrap_or_else(|| (self.next_token)(&history));
             // In place of a token that is not allowed, it says the lowest that is.
             let is_allowed = |token: &u32| choice.allowed.as_ref().is_none_or(|mask| mask.allows(*token as usize));
@@ -217,6 +230,18 @@ impl State {
         };
         batch.scored_rows.iter().zip(choices).map(pick).collect()
     }
+}
+
+fn sample(history: &[u32], likeliest: u32, choice: &Choice) -> Pick {
+    const VOCAB_SIZE: usize = 258;
+    let seed = history.iter().fold(0u64, |seed, &token| seed.wrapping_mul(1021).wrapping_add(token.into()));
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+    let mut logits: Vec<f32> = (0..VOCAB_SIZE).map(|_| random.random()).collect();
+    logits[likeliest as usize] = 40.0;
+    let mut backend = Reference::default();
+    let mut buffer = backend.buffer(1, VOCAB_SIZE, Precision::Single).unwrap();
+    backend.write(&logits, &mut buffer).unwrap();
+    backend.pick(&mut buffer, std::slice::from_ref(choice)).unwrap().remove(0)
 }
 
 fn slot(span: &Span, position: usize) -> usize {

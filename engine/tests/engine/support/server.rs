@@ -89,6 +89,7 @@ impl Server {
             sinks: vec![Box::new(move |record, _| sink.lock().push(record.clone()))],
         });
         let model = ServedModel {
+            checkpoint: Default::default(),
             suppressed_tokens: Vec::new(),
             info: ModelInfo {
                 names: vec!["scripted".into(), "alias".into()],

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use inflight_protocol::AdapterReport;
+use inflight_protocol::{AdapterReport, Fingerprint};
 
 /// From the worst place for a call to the best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,7 +17,11 @@ pub enum AdapterState {
 }
 
 #[derive(Default)]
-pub struct EngineAdapters(HashMap<String, AdapterState>);
+pub struct EngineAdapters {
+    states: HashMap<String, AdapterState>,
+    /// Of those that are served. Each covers its adapter's name.
+    pub fingerprints: Vec<Fingerprint>,
+}
 
 impl EngineAdapters {
     pub fn new(reports: &[AdapterReport]) -> Self {
@@ -27,16 +31,19 @@ impl EngineAdapters {
             AdapterReport { is_loading: true, .. } => AdapterState::Loading,
             _ => AdapterState::Failed,
         };
-        Self(reports.iter().map(|report| (report.name.clone(), state(report))).collect())
+        Self {
+            states: reports.iter().map(|report| (report.name.clone(), state(report))).collect(),
+            fingerprints: reports.iter().filter_map(|report| report.fingerprint).collect(),
+        }
     }
 
     pub fn state(&self, name: &str) -> AdapterState {
-        self.0.get(name).copied().unwrap_or(AdapterState::Unknown)
+        self.states.get(name).copied().unwrap_or(AdapterState::Unknown)
     }
 
     /// The call will bring it into a slot, so a burst of calls need not wait for the next report to keep together.
     pub fn record_call(&mut self, name: &str) {
-        if let Some(state @ AdapterState::Served) = self.0.get_mut(name) {
+        if let Some(state @ AdapterState::Served) = self.states.get_mut(name) {
             *state = AdapterState::InSlot;
         }
     }

@@ -5,7 +5,7 @@
 
 use std::{net::SocketAddr, num::NonZeroU32, time::Instant};
 
-use inflight_protocol::{Load, STALE_AFTER};
+use inflight_protocol::{Fingerprint, Load, STALE_AFTER, resuming::Fingerprints};
 use inflight_serving::LoadError;
 
 use super::adapters::EngineAdapters;
@@ -17,6 +17,8 @@ pub struct EngineState {
     /// What its EndpointSlice says.
     pub is_ready: bool,
     pub adapters: EngineAdapters,
+    /// `None` if it cannot resume replies, as vLLM cannot.
+    pub fingerprint: Option<Fingerprint>,
     /// False until it first answers a poll, while it drains, and from a failure until it answers a later poll.
     is_healthy: bool,
     /// If so, the reply to the current poll may be from before the failure, and proves nothing.
@@ -44,6 +46,7 @@ impl EngineState {
             address,
             is_ready: false,
             adapters: EngineAdapters::default(),
+            fingerprint: None,
             is_healthy: false,
             failed_during_poll: false,
             last_answered_at: None,
@@ -66,6 +69,11 @@ impl EngineState {
 
     pub fn is_usable(&self) -> bool {
         self.is_ready && self.is_healthy
+    }
+
+    pub fn can_resume(&self, wanted: Fingerprints) -> bool {
+        self.fingerprint == Some(wanted.model)
+            && wanted.adapter.is_none_or(|adapter| self.adapters.fingerprints.contains(&adapter))
     }
 
     /// `max_requests` overrides the capacity that the engine reports. With neither, it is never full.
@@ -127,6 +135,7 @@ impl EngineState {
         self.other_load = load.requests.saturating_sub(self.own_calls_during_poll);
         self.extra_sequences_before_poll = 0;
         self.capacity = load.capacity;
+        self.fingerprint = load.fingerprint;
         self.is_healthy = !load.draining && !self.failed_during_poll;
         self.last_answered_at = Some(now);
     }

@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, net::SocketAddr, num::NonZeroU32, time::Instant
 
 use adapters::{AdapterState, EngineAdapters};
 use engine::EngineState;
-use inflight_protocol::{AdapterReport, Load};
+use inflight_protocol::{AdapterReport, Load, resuming::Fingerprints};
 use inflight_serving::LoadError;
 use placements::Placements;
 
@@ -27,12 +27,21 @@ pub struct RoutingRequest {
     /// The engines on which it has failed.
     pub failed_engines: Vec<EngineId>,
     pub has_been_sent: bool,
+    /// If its reply has begun: what an engine must have to go on with it.
+    pub resumes: Option<Fingerprints>,
 }
 
 impl Default for RoutingRequest {
     /// One sequence, routed by load alone.
     fn default() -> Self {
-        Self { sequences: 1, prefixes: Vec::new(), adapter: None, failed_engines: Vec::new(), has_been_sent: false }
+        Self {
+            sequences: 1,
+            prefixes: Vec::new(),
+            adapter: None,
+            failed_engines: Vec::new(),
+            has_been_sent: false,
+            resumes: None,
+        }
     }
 }
 
@@ -58,6 +67,8 @@ pub struct RoutingDecision {
     pub engine: EngineId,
     pub address: SocketAddr,
     pub routed_by: RoutedBy,
+    /// The engine can write a reply that another goes on with.
+    pub is_resumable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,7 +80,7 @@ pub enum RoutedBy {
 
 impl RoutingDecision {
     fn new(engine: &EngineState, routed_by: RoutedBy) -> Self {
-        Self { engine: engine.id, address: engine.address, routed_by }
+        Self { engine: engine.id, address: engine.address, routed_by, is_resumable: engine.fingerprint.is_some() }
     }
 }
 
@@ -124,7 +135,18 @@ impl Balancer {
 
     /// Whether some usable engine would not get this call, even with room.
     pub fn avoids_an_engine(&self, request: &RoutingRequest) -> bool {
-        !request.failed_engines.is_empty() || self.engines_for_adapter(request).count() < self.usable_engines()
+        let untried = self.suitable_engines(request).filter(|engine| !request.failed_engines.contains(&engine.id));
+        untried.count() < self.usable_engines()
+    }
+
+    pub fn is_ready(&self, id: EngineId) -> bool {
+        self.engines.get(&id).is_some_and(|engine| engine.is_ready)
+    }
+
+    /// Whether there are usable engines, and none of them can resume such a reply.
+    pub fn has_only_other_models(&self, fingerprints: Fingerprints) -> bool {
+        let can_resume = |engine: &EngineState| engine.is_usable() && engine.can_resume(fingerprints);
+        self.usable_engines() > 0 && !self.engines.values().any(can_resume)
     }
 
     pub fn record_failure(&mut self, id: EngineId) {
@@ -204,11 +226,16 @@ impl Balancer {
         Some(RoutingDecision::new(least_loaded, RoutedBy::Load))
     }
 
-    /// The usable engines that serve the call's adapter, even if they are full. If none does, those that can say why.
+    /// The usable engines that can resume the call if it has begun, and that serve its adapter, even if they are full.
     ///
-    /// While it is loading there are none. The call would wait there too, and take the room of one that could run.
-    fn engines_for_adapter<'a>(&'a self, request: &RoutingRequest) -> impl Iterator<Item = &'a EngineState> {
-        let usable = self.engines.values().filter(|engine| engine.is_usable());
+    /// If none serves the adapter, they are those that can say why. While it is loading there are none. The call would
+    /// wait there too, and take the room of one that could run.
+    fn suitable_engines<'a>(&'a self, request: &RoutingRequest) -> impl Iterator<Item = &'a EngineState> {
+        let resumes = request.resumes;
+        let usable = self
+            .engines
+            .values()
+            .filter(move |engine| engine.is_usable() && resumes.is_none_or(|wanted| engine.can_resume(wanted)));
         let state = |engine: &EngineState| {
             request.adapter.as_ref().map(|name| engine.adapters.state(name).min(AdapterState::Served))
         };
@@ -219,11 +246,11 @@ impl Balancer {
     /// The engines that may take this call now.
     fn candidates(&self, request: &RoutingRequest) -> Vec<&EngineState> {
         let mut candidates: Vec<_> =
-            self.engines_for_adapter(request).filter(|engine| engine.has_room(self.max_requests_per_replica)).collect();
+            self.suitable_engines(request).filter(|engine| engine.has_room(self.max_requests_per_replica)).collect();
         // A broken engine fails fast and so looks idle. A retry waits for any other, even a full one, and goes back to
         // an engine that has failed it only if there is no other.
         let has_untried_engine =
-            self.engines_for_adapter(request).any(|engine| !request.failed_engines.contains(&engine.id));
+            self.suitable_engines(request).any(|engine| !request.failed_engines.contains(&engine.id));
         if has_untried_engine {
             candidates.retain(|engine| !request.failed_engines.contains(&engine.id));
         }

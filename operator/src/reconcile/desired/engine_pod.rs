@@ -50,7 +50,7 @@ pub fn build(parent: Parent<'_>, spec: &InferenceDeploymentSpec, options: Templa
         security_context: Some(security_context(spec, options)),
         automount_service_account_token: settings.service_account_name.is_none().then_some(false),
         service_account_name: settings.service_account_name,
-        ..pod::spec(spec, container(spec, options), spec.drain_timeout_seconds)
+        ..pod::spec(spec, container(parent, spec, options), spec.drain_timeout_seconds)
     };
     if options.live_keys && !is_vllm(spec) {
         api_keys::mount(&mut pod, spec);
@@ -73,7 +73,7 @@ fn is_vllm(spec: &InferenceDeploymentSpec) -> bool {
     spec.engine.runtime == Runtime::Vllm
 }
 
-fn container(spec: &InferenceDeploymentSpec, options: TemplateOptions) -> Container {
+fn container(parent: Parent<'_>, spec: &InferenceDeploymentSpec, options: TemplateOptions) -> Container {
     let mounts = default_volumes(spec).map(|DefaultVolume { name, mount_path }| VolumeMount {
         name: name.into(),
         mount_path: mount_path.into(),
@@ -84,7 +84,7 @@ fn container(spec: &InferenceDeploymentSpec, options: TemplateOptions) -> Contai
     let mut container = Container {
         image: spec.engine.image.clone(),
         args: Some(args(spec, options)),
-        env: Some(overlay(default_env(spec, options), &spec.engine.env, |variable| &variable.name)),
+        env: Some(overlay(default_env(parent, spec, options), &spec.engine.env, |variable| &variable.name)),
         env_from: unless_empty(spec.engine.env_from.clone()),
         volume_mounts: Some(overlay(mounts, &spec.engine.volume_mounts, |mount| &mount.mount_path)),
         resources: spec.engine.resources.clone(),
@@ -96,12 +96,15 @@ fn container(spec: &InferenceDeploymentSpec, options: TemplateOptions) -> Contai
     container
 }
 
-fn default_env(spec: &InferenceDeploymentSpec, options: TemplateOptions) -> Vec<EnvVar> {
+fn default_env(parent: Parent<'_>, spec: &InferenceDeploymentSpec, options: TemplateOptions) -> Vec<EnvVar> {
     let variable = |name: &str, value: &str| EnvVar { name: name.into(), value: Some(value.into()), value_from: None };
     let mut env = vec![variable("HF_HOME", CACHE.mount_path)];
     if is_vllm(spec) && options.vllm_writable_home {
         env.push(variable("HOME", TMP.mount_path));
         env.push(variable("VLLM_CACHE_ROOT", &format!("{}/vllm", CACHE.mount_path)));
+    }
+    if options.hand_over_key && !is_vllm(spec) {
+        env.push(pod::hand_over_key(parent));
     }
     env.extend(pod::secret("HF_TOKEN", spec.model.token_secret_ref.as_ref()));
     // vLLM and older images read no file of keys, and would be open to all without this.

@@ -36,10 +36,12 @@ pub fn deployment(
     live: Option<&Deployment>,
 ) -> Deployment {
     let settings = spec.gateway.clone();
+    let mut env = Vec::from_iter(api_keys::users_variable(spec).cloned());
+    env.push(pod::hand_over_key(parent));
     let container = Container {
         image: Some(image.into()),
         args: Some(args(parent, spec)),
-        env: api_keys::users_variable(spec).map(|key| vec![key.clone()]),
+        env: Some(env),
         resources: Some(settings.resources.unwrap_or_else(|| default_resources(live.is_some_and(needs_cpu_limit)))),
         ..pod::container(Gateway, "/ready")
     };
@@ -81,6 +83,7 @@ fn args(parent: Parent<'_>, spec: &InferenceDeploymentSpec) -> Vec<String> {
         flag("served-model-name", spec.model.served_name.as_ref().unwrap_or(&spec.model.name)),
         flag("max-queued", spec.gateway.max_queued),
         flag("queue-timeout", spec.gateway.queue_timeout_seconds),
+        flag("hand-over-after", spec.gateway.hand_over_after_seconds),
         flag("linger", pod::PRE_STOP_SECONDS),
         flag("shutdown-timeout", drain_seconds(spec)),
     ];

@@ -2,6 +2,7 @@
 
 use inflight_crds::{InferenceDeploymentSpec, PORT, SecretKey};
 use inflight_policy::PRE_STOP_WAIT;
+use inflight_protocol::resuming::KEY_VARIABLE;
 use k8s_openapi::{
     api::core::v1::{
         Capabilities, Container, ContainerPort, EnvVar, EnvVarSource, HTTPGetAction, PodSecurityContext, PodSpec,
@@ -10,7 +11,7 @@ use k8s_openapi::{
     apimachinery::pkg::util::intstr::IntOrString,
 };
 
-use crate::cluster::Component;
+use crate::cluster::{Component, Parent};
 
 pub const PRE_STOP_SECONDS: i64 = PRE_STOP_WAIT.as_secs() as i64;
 
@@ -82,6 +83,11 @@ pub fn secret(variable: &str, source: Option<&SecretKey>) -> Option<EnvVar> {
         value: None,
         value_from: Some(EnvVarSource { secret_key_ref, ..EnvVarSource::default() }),
     })
+}
+
+/// Tells a resource's gateways from its clients. The UID is random, and reading it takes a right to the cluster's API.
+pub fn hand_over_key(parent: Parent<'_>) -> EnvVar {
+    EnvVar { name: KEY_VARIABLE.into(), value: Some(parent.uid.into()), value_from: None }
 }
 
 /// Mounts `volume` at `folder`, and names its `file` in a variable. An older image would exit on a flag.

@@ -21,6 +21,8 @@ pub struct TemplateOptions {
     pub live_keys: bool,
     /// So is the list of adapters.
     pub live_adapters: bool,
+    /// The engine gets the key by which it knows its gateways, and so resumes replies for them.
+    pub hand_over_key: bool,
 }
 
 impl TemplateOptions {
@@ -33,6 +35,7 @@ impl TemplateOptions {
             omit_fs_group,
             live_keys: true,
             live_adapters: true,
+            hand_over_key: true,
         }
     }
 }

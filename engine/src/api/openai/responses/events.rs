@@ -8,13 +8,12 @@
 //! TEXT   output_text or reasoning_text
 //! ```
 
-use axum::response::sse::Event;
-use inflight_protocol::{ErrorDetail, WireFormat};
+use inflight_protocol::{ErrorDetail, ServerEvent, WireFormat};
 use serde::Serialize;
 
 use super::response::{OutputItem, Part, Response, ResponseWriter, Status};
 use crate::api::blocks::{Block, BlockChange, BlockKind};
-use crate::api::dialect::{error_events, named_event};
+use crate::api::dialect::named_event;
 
 #[derive(Serialize)]
 struct Numbered<T> {
@@ -59,12 +58,12 @@ enum Payload<'a> {
 
 #[derive(Default)]
 pub struct EventWriter {
-    unsent: Vec<Event>,
+    unsent: Vec<ServerEvent>,
     num_written: usize,
 }
 
 impl EventWriter {
-    pub fn take(&mut self) -> Vec<Event> {
+    pub fn take(&mut self) -> Vec<ServerEvent> {
         std::mem::take(&mut self.unsent)
     }
 
@@ -99,7 +98,7 @@ impl EventWriter {
 
     /// Some clients look for the one event, and some for the other.
     pub fn fail(&mut self, error: &ErrorDetail, response: &ResponseWriter) {
-        let events = error_events(WireFormat::Responses, error, self.num_written);
+        let events = WireFormat::Responses.error_events(error, self.num_written);
         self.num_written += events.len();
         self.unsent.extend(events);
         self.add("response.failed", ResponseFields { response: response.failed(error) });

@@ -8,9 +8,8 @@ mod input;
 pub(in crate::api) mod request;
 mod response;
 
-use axum::http::{HeaderMap, StatusCode};
-use axum::response::sse::Event;
-use inflight_protocol::{ErrorDetail, WireFormat};
+use axum::http::StatusCode;
+use inflight_protocol::{ErrorDetail, ServerEvent, WireFormat};
 use inflight_serving::ApiError;
 use serde::Serialize;
 
@@ -20,6 +19,7 @@ use self::response::ResponseWriter;
 use crate::api::blocks::Blocks;
 use crate::api::dialect::Dialect;
 use crate::api::params::Params;
+use crate::frontend::Origin;
 use crate::generate::{GenerateRequest, Generator, Input, TokenEvents};
 use crate::http::JsonBody;
 
@@ -38,9 +38,9 @@ impl Dialect for Responses {
         ("structured_outputs", "text.format"),
     ];
 
-    fn read(body: &JsonBody, headers: &HeaderMap, generator: &Generator) -> Result<(GenerateRequest, Self), ApiError> {
+    fn read(body: &JsonBody, origin: &Origin, generator: &Generator) -> Result<(GenerateRequest, Self), ApiError> {
         let shared = Params::read_for_one_choice(body, generator)?;
-        let id = shared.reply_id("resp_", headers)?;
+        let id = shared.reply_id("resp_", origin)?;
         let params = ResponseParams::read(body)?;
         let options = shared.reply_options(generator);
         let mut conversation = params.conversation(body)?;
@@ -52,7 +52,7 @@ impl Dialect for Responses {
         };
         let response = ResponseWriter {
             id: request.id.clone(),
-            created_at: jiff::Timestamp::now().as_second(),
+            created_at: origin.time.as_second(),
             model: generator.frontend.name_in_reply(request.lora.as_deref()),
             settings,
             blocks: Blocks::new(options),
@@ -72,7 +72,7 @@ impl Dialect for Responses {
         self.response.finished()
     }
 
-    fn take_chunks(&mut self) -> Vec<Event> {
+    fn take_chunks(&mut self) -> Vec<ServerEvent> {
         // With the first token and not before: until then the gateway can still try another engine.
         self.events.open(&self.response);
         for change in self.response.blocks.take_changes() {
@@ -81,12 +81,12 @@ impl Dialect for Responses {
         self.events.take()
     }
 
-    fn last_chunks(mut self) -> Vec<Event> {
+    fn last_chunks(mut self) -> Vec<ServerEvent> {
         self.events.finish(&self.response);
         self.events.take()
     }
 
-    fn error_chunks(mut self, error: &ErrorDetail) -> Vec<Event> {
+    fn error_chunks(mut self, error: &ErrorDetail) -> Vec<ServerEvent> {
         self.events.fail(error, &self.response);
         self.events.take()
     }

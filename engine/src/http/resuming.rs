@@ -1,0 +1,54 @@
+//! Who may resume a reply.
+//!
+//! A journal holds tokens and timings that the engine takes on trust, so only a gateway may send one. From any other
+//! caller the header means nothing, and a journal is only bytes after the end of the JSON.
+
+use std::net::SocketAddr;
+
+use axum::extract::{ConnectInfo, Request};
+use inflight_protocol::resuming::{JOURNAL_BYTES_HEADER, KEY_HEADER};
+
+/// How many of the body's last bytes are a journal. `None` unless a gateway asks for a reply that can be resumed.
+pub fn journal_bytes(request: &Request, key: Option<&str>) -> Option<usize> {
+    let num_bytes = request.headers().get(JOURNAL_BYTES_HEADER)?.to_str().ok()?.parse().ok()?;
+    is_from_gateway(request, key).then_some(num_bytes)
+}
+
+fn is_from_gateway(request: &Request, key: Option<&str>) -> bool {
+    match key.map(str::trim).filter(|key| !key.is_empty()) {
+        Some(key) => {
+            // Hashes compare in constant time.
+            let sent = request.headers().get(KEY_HEADER);
+            sent.is_some_and(|sent| blake3::hash(sent.as_bytes()) == blake3::hash(key.as_bytes()))
+        }
+        None => {
+            let peer = request.extensions().get::<ConnectInfo<SocketAddr>>();
+            peer.is_some_and(|peer| peer.ip().to_canonical().is_loopback())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gateway_is_known_by_its_key_or_without_one_by_being_on_this_machine() {
+        for (own_key, sent_key, peer, expected) in [
+            (Some("k"), "k", "192.0.2.1:1", Some(7)),
+            (Some("k\n"), "k", "192.0.2.1:1", Some(7)),
+            (Some("k"), "other", "127.0.0.1:1", None),
+            (None, "k", "192.0.2.1:1", None),
+            (Some(""), "", "192.0.2.1:1", None),
+            (None, "", "127.0.0.1:1", Some(7)),
+            (None, "", "[::ffff:127.0.0.1]:1", Some(7)),
+        ] {
+            let request = Request::builder()
+                .header(JOURNAL_BYTES_HEADER, "7")
+                .header(KEY_HEADER, sent_key)
+                .extension(ConnectInfo(peer.parse::<SocketAddr>().unwrap()));
+            let found = journal_bytes(&request.body(Default::default()).unwrap(), own_key);
+            assert_eq!(found, expected, "{own_key:?} {sent_key} {peer}");
+        }
+    }
+}

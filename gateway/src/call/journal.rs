@@ -1,0 +1,124 @@
+//! A reply's journal, which the gateway keeps for the next engine and never reads.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use inflight_protocol::resuming::{Fingerprints, Frame, FrameKind};
+use inflight_serving::MAX_BODY_BYTES;
+
+/// For journals and their requests' bodies together. A body is otherwise freed when its reply begins, so this leaves
+/// half of the bodies' budget to calls that wait.
+const MAX_TOTAL_BYTES: usize = 256 << 20;
+
+/// The memory that all resumable replies keep.
+#[derive(Clone, Default)]
+pub struct JournalBudget {
+    used_bytes: Arc<AtomicUsize>,
+}
+
+pub struct Journal {
+    pub fingerprints: Fingerprints,
+    pub has_tokens: bool,
+    bytes: Vec<u8>,
+    /// Its length after the last frame that was no part. `None` if the client has been sent a part since.
+    resumable_length: Option<usize>,
+    body_bytes: usize,
+    /// Its share of the budget.
+    reserved_bytes: usize,
+    budget: JournalBudget,
+}
+
+/// The journal cannot be kept.
+pub struct NoRoom;
+
+impl Journal {
+    pub fn new(fingerprints: Fingerprints, body_bytes: usize, budget: &JournalBudget) -> Self {
+        Self {
+            fingerprints,
+            has_tokens: false,
+            bytes: Vec::new(),
+            resumable_length: None,
+            body_bytes,
+            reserved_bytes: 0,
+            budget: budget.clone(),
+        }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn add(&mut self, frame: &Frame) -> Result<(), NoRoom> {
+        self.bytes.extend_from_slice(&frame.journal);
+        match frame.kind {
+            FrameKind::Part if frame.data.is_empty() => {}
+            FrameKind::Part => self.resumable_length = None,
+            _ => self.resumable_length = Some(self.bytes.len()),
+        }
+        self.has_tokens |= frame.kind == FrameKind::Step && !frame.journal.is_empty();
+
+        // It goes to the next engine as part of the body.
+        if self.body_bytes + self.bytes.len() > MAX_BODY_BYTES {
+            return Err(NoRoom);
+        }
+        let added_bytes = self.body_bytes + self.bytes.capacity() - self.reserved_bytes;
+        if added_bytes > 0 {
+            let reserve = |used: usize| Some(used + added_bytes).filter(|&total| total <= MAX_TOTAL_BYTES);
+            self.budget.used_bytes.fetch_update(Relaxed, Relaxed, reserve).map_err(|_| NoRoom)?;
+            self.reserved_bytes += added_bytes;
+        }
+        Ok(())
+    }
+
+    /// Forgets the parts of a frame that never came whole. `None` if the client has had some of that frame.
+    pub fn rewound(mut self) -> Option<Self> {
+        self.bytes.truncate(self.resumable_length?);
+        Some(self)
+    }
+}
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        self.budget.used_bytes.fetch_sub(self.reserved_bytes, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    fn frame(kind: FrameKind, journal: &'static str, data: &'static str) -> Frame {
+        Frame { kind, journal: journal.into(), data: data.into() }
+    }
+
+    fn opened(body_bytes: usize, budget: &JournalBudget) -> Option<Journal> {
+        let mut journal = Journal::new(Fingerprints { model: Default::default(), adapter: None }, body_bytes, budget);
+        journal.add(&frame(FrameKind::Opening, "start", "{}")).ok().map(|()| journal)
+    }
+
+    #[test]
+    fn a_reply_resumes_before_an_unfinished_frame_unless_the_client_has_some_of_it() {
+        let after_part_with = |data| {
+            let mut journal = opened(0, &JournalBudget::default()).unwrap();
+            assert!(journal.add(&frame(FrameKind::Part, "half", data)).is_ok());
+            journal.rewound().map(|journal| journal.bytes().to_vec())
+        };
+        assert_eq!(after_part_with(""), Some(b"start".into()));
+        assert_eq!(after_part_with("data: {"), None);
+    }
+
+    #[test]
+    fn each_journal_and_all_together_are_bounded_with_their_bodies() {
+        let budget = JournalBudget::default();
+        assert!(opened(16 * MIB - 5, &budget).is_some());
+        assert!(opened(16 * MIB - 4, &budget).is_none());
+        let journals = Vec::from_iter(std::iter::from_fn(|| opened(10 * MIB, &budget)));
+        assert_eq!(journals.len(), 25);
+        drop(journals);
+        assert_eq!(budget.used_bytes.load(Relaxed), 0);
+    }
+}
