@@ -26,6 +26,8 @@ gpu         -        run_gpu         The CUDA kernels and whole steps, on a GPU:
 policy      -        run_policy      The scaling policy beside the HPA and Knative, simulated: --traces FOLDER [--out FOLDER]
 overhead    cluster  run_on_host     Time that the gateway adds to a request, beside other builds: [NAME=BINARY...]
 streams     cluster  run_on_host     Memory and CPU of a gateway with 5,000 open streams: [NAME=BINARY...]
+kills       cluster  run_on_host     Streams lost, and their pauses, with an engine killed every 2 s: [--streams N] [--at-once N]
+journals    cluster  run_on_host     Throughput of an engine whose replies can be resumed, beside that when they cannot
 step        cluster  run_in_cluster  Time from a burst to the full replica count
 wake        cluster  run_in_cluster  Time from a request at zero pods to the scale write, and to its first token
 turns       cluster  run_in_cluster  Time to an answer when two models at zero take turns on one device
@@ -33,6 +35,7 @@ stalls      cluster  run_in_cluster  Time from a spec whose pod cannot start to 
 mistakes    cluster  run_in_cluster  Requests lost to random edits, evictions and operator restarts: [--seconds N] [--seed N]
 failover    cluster  run_in_cluster  Time from SIGKILL on the leading operator to the next scale write
 scale-up    cluster  run_in_cluster  Time to first token while one pod becomes four, with and without the gateway
+scale-down  cluster  run_in_cluster  Time until busy pods are gone, for several values of gateway.handOverAfterSeconds
 chats       cluster  run_in_cluster  Prefix cache hits on four pods, with and without the gateway
 fleet       cluster  run_in_cluster  One operator that follows 100 resources and 1,200 pods
 replay      cluster  run_in_cluster  The simulator beside real pods, on the same requests

@@ -21,6 +21,12 @@ pub struct Answer {
     /// Reported under `--enable-prompt-tokens-details`.
     pub cached_tokens: u64,
     pub time_to_first_token: Duration,
+    /// Between two chunks, as the client saw it.
+    pub longest_gap: Duration,
+    /// These two are from the engine, under `return_metrics`.
+    pub hand_overs: u64,
+    pub inter_token_latencies_ms: Vec<f64>,
+    last_chunk_at: Duration,
 }
 
 impl Endpoint {
@@ -86,6 +92,13 @@ impl Answer {
         ensure!(chunk.get("error").is_none(), "an error event came after {} bytes of text: {chunk}", self.text.len());
         if self.text.is_empty() {
             self.time_to_first_token = elapsed;
+        } else {
+            self.longest_gap = self.longest_gap.max(elapsed - self.last_chunk_at);
+        }
+        self.last_chunk_at = elapsed;
+        if let Some(metrics) = chunk.get("metrics") {
+            self.hand_overs = metrics["hand_overs"].as_u64().unwrap_or(0);
+            self.inter_token_latencies_ms = serde_json::from_value(metrics["inter_token_latencies_ms"].clone())?;
         }
         self.text += chunk["choices"][0]["delta"]["content"].as_str().unwrap_or_default();
         let count = |path: &str| chunk.pointer(&format!("/usage/{path}")).and_then(Value::as_u64).unwrap_or(0);

@@ -137,7 +137,7 @@ async fn held_requests_leave_in_the_order_of_their_priority() -> Result<()> {
 
 #[tokio::test]
 #[ignore = "cluster test, skipped without the cluster: run `make test`"]
-async fn a_killed_engine_fails_only_the_stream_that_it_had_begun() -> Result<()> {
+async fn a_killed_engine_fails_neither_the_stream_that_it_had_begun_nor_those_that_waited() -> Result<()> {
     let resource = Fixture::shared("killed").await?;
     // Each engine runs one request and has two more waiting, which have had no byte of reply.
     let spec = json!({"replicas": 2, "engine": {"args": ["--max-num-seqs=1"]}, "gateway": {"maxRequestsPerReplica": 3, "replicas": 1}});
@@ -159,9 +159,10 @@ async fn a_killed_engine_fails_only_the_stream_that_it_had_begun() -> Result<()>
     };
     let (outcomes, killed) = tokio::join!(requests, killing);
     killed?;
-    let failures: Vec<_> = outcomes.into_iter().filter_map(Result::err).map(|error| error.to_string()).collect();
-    let was_begun = |failure: &String| failure.contains("the engine broke off") && !failure.contains("after 0 bytes");
-    assert!(failures.len() <= 1 && failures.iter().all(was_begun), "{failures:#?}");
+    let expected: String = (1..=200).map(|word| format!(" {word}")).collect();
+    for outcome in outcomes {
+        assert_eq!(outcome?.text, expected);
+    }
     let metrics = resource.call("/metrics").send().await?.body;
     assert!(metrics.contains("inflight_gateway_retries_total") && !metrics.contains("retries_total 0"), "{metrics}");
     resource.finish().await

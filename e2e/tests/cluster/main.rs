@@ -16,6 +16,7 @@ mod latency_goals;
 mod leadership;
 mod monitoring;
 mod reconciling;
+mod resuming;
 mod scaling;
 mod serving;
 mod trouble;

@@ -8,7 +8,9 @@ mod mistakes;
 mod overhead;
 mod reaction;
 mod replay;
+mod resuming;
 mod routing;
+mod servers;
 mod stalls;
 
 use std::num::NonZeroUsize;
@@ -30,6 +32,14 @@ enum Benchmark {
         requests: NonZeroUsize,
     },
     Streams(Builds),
+    Kills {
+        #[arg(long, default_value = "2000")]
+        streams: NonZeroUsize,
+        #[arg(long, default_value = "200")]
+        at_once: NonZeroUsize,
+    },
+    Journals,
+    ScaleDown,
     Step,
     Wake,
     Turns,
@@ -53,6 +63,9 @@ async fn main() -> Result<()> {
     match Benchmark::parse() {
         Benchmark::Overhead { builds, requests } => overhead::latency(builds, requests.get()).await,
         Benchmark::Streams(builds) => overhead::memory(builds).await,
+        Benchmark::Kills { streams, at_once } => resuming::kills(streams.get(), at_once.get()).await,
+        Benchmark::Journals => resuming::cost().await,
+        Benchmark::ScaleDown => resuming::scale_down().await,
         Benchmark::Step => reaction::step().await,
         Benchmark::Wake => reaction::wake().await,
         Benchmark::Turns => reaction::turns().await,

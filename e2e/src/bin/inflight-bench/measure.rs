@@ -35,9 +35,13 @@ impl fmt::Display for Times {
     }
 }
 
-/// The `inflight-operator` that was built beside this program.
+/// One that was built beside this program.
+pub fn binary(name: &str) -> Result<PathBuf> {
+    Ok(env::current_exe()?.with_file_name(name))
+}
+
 pub fn operator_binary() -> Result<PathBuf> {
-    Ok(env::current_exe()?.with_file_name("inflight-operator"))
+    binary("inflight-operator")
 }
 
 /// A child process, which is killed when this is dropped.
@@ -52,6 +56,11 @@ impl Process {
 
     pub async fn wait(&mut self) -> Result<ExitStatus> {
         Ok(self.0.wait().await?)
+    }
+
+    /// With SIGKILL.
+    pub async fn kill(&mut self) -> Result<()> {
+        Ok(self.0.kill().await?)
     }
 
     pub fn peak_megabytes(&self) -> Result<f64> {

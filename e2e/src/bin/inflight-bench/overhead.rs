@@ -11,19 +11,28 @@ use anyhow::{Context, Result, ensure};
 use axum::{
     Router,
     body::Body,
+    http::HeaderMap,
     routing::{get, post},
     serve::ListenerExt,
 };
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
-use inflight_e2e::{Endpoint, eventually};
+use inflight_protocol::{
+    Fingerprint,
+    resuming::{FRAMES_CONTENT_TYPE, Fingerprints, FrameKind, JOURNAL_BYTES_HEADER, Opening},
+};
 use reqwest::Client;
 use serde_json::json;
 use tokio::{net::TcpListener, time::sleep};
 
-use crate::measure::{Process, Times, operator_binary};
+use crate::{
+    measure::{Times, operator_binary},
+    servers::Server,
+};
 
 const EVENT: &str = "data: {\"id\":\"chatcmpl-0123456789abcdef\",\"object\":\"chat.completion.chunk\",\"created\":1,\
     \"model\":\"chat\",\"choices\":[{\"index\":0,\"delta\":{\"content\":\" word\"},\"finish_reason\":null}]}\n\n";
+const JOURNAL_START_BYTES: usize = 110;
+const JOURNAL_BYTES_PER_TOKEN: usize = 16;
 const STREAMS: usize = 5000;
 /// The most that a gateway may take for them.
 const MAX_MEGABYTES: f64 = 250.0;
@@ -60,44 +69,34 @@ impl Build {
     }
 }
 
-struct Gateway {
-    name: String,
-    url: String,
-    process: Process,
+async fn start_gateway(build: Build, engine: SocketAddr) -> Result<(String, Server)> {
+    Ok((build.name, Server::gateway(&build.binary, &[engine], "").await?))
 }
 
-impl Gateway {
-    /// Returns once it has found the engine.
-    async fn start(build: Build, engine: SocketAddr, client: &Client) -> Result<Self> {
-        let port = TcpListener::bind("127.0.0.1:0").await?.local_addr()?.port();
-        let arguments = format!("gateway --engine {engine} --host 127.0.0.1 --port {port} --peer-port 0");
-        let mut process = Process::start(&build.binary, &arguments)?;
-        let url = format!("http://127.0.0.1:{port}");
-        let endpoint = Endpoint::new(client.clone(), url.clone());
-        let found_engine = eventually(async || {
-            ensure!(endpoint.get("/load").await?["engines"] == 1, "the gateway has not found the engine");
-            Ok(())
-        });
-        tokio::select! {
-            outcome = found_engine => outcome?,
-            status = process.wait() => anyhow::bail!("the gateway of {} ended at once: {}", build.name, status?),
-        }
-        Ok(Self { name: build.name, url, process })
-    }
-}
-
-/// The first event of each reply comes at once.
+/// The first event of each reply comes at once. Like our engine, it answers in frames if a gateway asks for them.
 async fn start_mock_engine(events_per_reply: usize) -> Result<SocketAddr> {
-    let infer = async move |_: String| {
-        let events = stream::iter(0..events_per_reply).then(async |index| {
+    let fingerprints = Fingerprints { model: Fingerprint::default(), adapter: None };
+    let opening = serde_json::to_vec(&Opening { ticket: u128::MAX, fingerprints, keep_alive_seconds: 0 })?;
+    let infer = async move |headers: HeaderMap, _: String| {
+        let is_last = stream::iter(0..events_per_reply).then(move |index| async move {
             if index > 0 {
                 sleep(EVENT_GAP).await;
             }
-            Ok::<_, Infallible>(EVENT)
+            index + 1 == events_per_reply
         });
-        ([("content-type", "text/event-stream")], Body::from_stream(events))
+        if !headers.contains_key(JOURNAL_BYTES_HEADER) {
+            let events = is_last.map(|_| Ok::<_, Infallible>(EVENT));
+            return ([("content-type", "text/event-stream")], Body::from_stream(events));
+        }
+        let steps = is_last.map(|is_last| {
+            let kind = if is_last { FrameKind::End } else { FrameKind::Step };
+            kind.encode(&[0; JOURNAL_BYTES_PER_TOKEN], EVENT.as_bytes())
+        });
+        let frames = stream::iter([FrameKind::Opening.encode(&[0; JOURNAL_START_BYTES], &opening)]).chain(steps);
+        ([("content-type", FRAMES_CONTENT_TYPE)], Body::from_stream(frames.map(Ok::<_, Infallible>)))
     };
-    let routes = Router::new().route("/load", get(r#"{"requests": 0}"#)).route("/v1/chat/completions", post(infer));
+    let load = json!({"requests": 0, "fingerprint": fingerprints.model}).to_string();
+    let routes = Router::new().route("/load", get(load)).route("/v1/chat/completions", post(infer));
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let address = listener.local_addr()?;
     tokio::spawn(axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), routes).into_future());
@@ -127,7 +126,7 @@ pub async fn latency(builds: Builds, requests: usize) -> Result<()> {
     let engine_url = format!("http://{engine}");
     let mut gateways = Vec::new();
     for build in builds.all()? {
-        gateways.push(Gateway::start(build, engine, &client).await?);
+        gateways.push(start_gateway(build, engine).await?);
     }
 
     // After a pause every thread is asleep, and on a virtual machine each waking can take the host milliseconds.
@@ -139,7 +138,7 @@ pub async fn latency(builds: Builds, requests: usize) -> Result<()> {
             // The gateways take turns at going first.
             for position in 0..gateways.len() {
                 let gateway = (index + position) % gateways.len();
-                routed[gateway].push(time_request(&client, &gateways[gateway].url, index, pause).await?);
+                routed[gateway].push(time_request(&client, &gateways[gateway].1.url(), index, pause).await?);
             }
         }
         let routed: Vec<Times> = routed.into_iter().map(Times::new).collect();
@@ -149,17 +148,17 @@ pub async fn latency(builds: Builds, requests: usize) -> Result<()> {
 }
 
 /// A ratio is the time that another build adds over the time that this one adds: above 1, this one is faster.
-fn print_latencies(pace: &str, direct: &Times, gateways: &[Gateway], routed: &[Times]) {
+fn print_latencies(pace: &str, direct: &Times, gateways: &[(String, Server)], routed: &[Times]) {
     for (percentile, quantile) in [("p50", 0.5), ("p99", 0.99)] {
         let direct_ms = direct.milliseconds(quantile);
         let our_ms = routed[0].milliseconds(quantile);
         let our_added_ms = our_ms - direct_ms;
         println!("{pace}, {percentile}: {direct_ms:.2} ms direct, {our_ms:.2} ms routed, {our_added_ms:.2} ms added");
-        for (other, times) in gateways.iter().zip(routed).skip(1) {
+        for ((name, _), times) in gateways.iter().zip(routed).skip(1) {
             let routed_ms = times.milliseconds(quantile);
             let added_ms = routed_ms - direct_ms;
             let ratio = added_ms / our_added_ms;
-            println!("  {}: {routed_ms:.2} ms routed, {added_ms:.2} ms added, ratio {ratio:.2}", other.name);
+            println!("  {name}: {routed_ms:.2} ms routed, {added_ms:.2} ms added, ratio {ratio:.2}");
         }
     }
 }
@@ -169,10 +168,12 @@ pub async fn memory(builds: Builds) -> Result<()> {
     let engine = start_mock_engine(EVENTS_PER_STREAM).await?;
     for build in builds.all()? {
         let client = Client::builder().no_proxy().build()?;
-        let Gateway { name, url, process } = Gateway::start(build, engine, &client).await?;
+        let (name, gateway) = start_gateway(build, engine).await?;
+        let url = gateway.url();
+        let process = &gateway.process;
         let opening = stream::iter(0..STREAMS).map(|index| ask(&client, &url, index));
         let streams: Vec<_> = opening.buffer_unordered(64).try_collect().await?;
-        let open = Endpoint::new(client, url).get("/load").await?["server_load"].take();
+        let open = gateway.endpoint.get("/load").await?["server_load"].take();
 
         let start = Instant::now();
         let cpu_before = process.cpu_seconds()?;
