@@ -57,7 +57,7 @@ pub struct Settings {
     /// Seconds for which a request may be held
     #[arg(long, default_value = "600", value_parser = parse_seconds)]
     pub(crate) queue_timeout: Duration,
-    /// Seconds for which a leaving engine keeps its replies, before others with room take them over
+    /// Whole seconds for which a leaving engine keeps its replies, before others with room take them over
     #[arg(long, default_value_t = DEFAULT_HAND_OVER_SECONDS.unsigned_abs())]
     pub(crate) hand_over_after: u32,
     /// The engines' --hand-over-key. Without one, only engines on this machine resume each other's replies

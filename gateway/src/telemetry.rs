@@ -39,7 +39,7 @@ impl FailureReason {
 /// Why a reply changed engine.
 #[derive(Clone, Copy)]
 pub enum HandOverCause {
-    /// The connection did.
+    /// The connection broke.
     Broken,
     Silent,
     /// The engine said that it could not go on.

@@ -60,7 +60,7 @@ impl FrameKind {
         let mut frames = Vec::with_capacity(HEADER_BYTES + journal.len() + data.len());
         loop {
             let (journal_now, journal_later) = journal.split_at(journal.len().min(MAX_FIELD_BYTES));
-            // Data waits for the end of the journal, so that only a part of data itself is ever sent on too soon.
+            // All of the journal goes first. A gateway passes data on at once, and cannot resume within the frame after that.
             let data_room = if journal_later.is_empty() { MAX_FIELD_BYTES } else { 0 };
             let (data_now, data_later) = data.split_at(data.len().min(data_room));
             let is_last = journal_later.is_empty() && data_later.is_empty();

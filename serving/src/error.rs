@@ -86,7 +86,7 @@ impl ApiError {
         Self::status(StatusCode::SERVICE_UNAVAILABLE, message)
     }
 
-    /// Whether another engine might not give it.
+    /// Whether the server caused it, so that another may succeed.
     pub fn is_server_fault(&self) -> bool {
         self.status.is_server_error() && self.kind != REQUEST_FAILED_TYPE
     }

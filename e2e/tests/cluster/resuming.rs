@@ -21,13 +21,17 @@ async fn ask_both(server: &Endpoint) -> Result<Vec<Answer>> {
 }
 
 /// Runs `disturb` once both streams have begun. Returns the gateway's metrics after they have ended.
-async fn assert_streams_survive(resource: &Fixture, disturb: impl AsyncFnOnce(&Pod) -> Result<()>) -> Result<String> {
+async fn assert_streams_survive(
+    resource: &Fixture,
+    hand_over_seconds: u32,
+    disturb: impl AsyncFnOnce(&Pod) -> Result<()>,
+) -> Result<String> {
     let mut example: Value = serde_saphyr::from_str(include_str!("../../../crds/examples/chat.yaml"))?;
     let mut spec = example["spec"].take();
     spec["engine"]["resources"]["limits"]["cpu"] = "400m".into();
     spec["autoscaling"] = Value::Null;
     spec["replicas"] = 2.into();
-    spec["gateway"] = json!({"replicas": 1, "handOverAfterSeconds": 1});
+    spec["gateway"] = json!({"replicas": 1, "handOverAfterSeconds": hand_over_seconds});
     let pods = resource.serve(spec, 2).await?;
     let service = resource.service();
     let metrics = async || anyhow::Ok(resource.call("/metrics").send().await?.body);
@@ -76,7 +80,8 @@ async fn a_stream_outlives_a_forced_delete() -> Result<()> {
     let resource = Fixture::heavy("forced").await?;
     let delete =
         async |pod: &Pod| kubectl(&format!("delete pod {} --force --grace-period=0", pod.name_any())).await.map(drop);
-    assert_streams_survive(&resource, delete).await?;
+    // So long that the stream is still there when the pod is killed.
+    assert_streams_survive(&resource, 3600, delete).await?;
     resource.finish().await
 }
 
@@ -84,7 +89,7 @@ async fn a_stream_outlives_a_forced_delete() -> Result<()> {
 #[ignore = "cluster test, skipped without the cluster: run `make test`"]
 async fn a_stream_outlives_a_scale_down() -> Result<()> {
     let resource = Fixture::heavy("shrunk").await?;
-    let metrics = assert_streams_survive(&resource, async |_| resource.edit(json!({"replicas": 1})).await).await?;
+    let metrics = assert_streams_survive(&resource, 1, async |_| resource.edit(json!({"replicas": 1})).await).await?;
     assert_moved_for("leaving", &metrics);
     resource.finish().await
 }
@@ -94,7 +99,7 @@ async fn a_stream_outlives_a_scale_down() -> Result<()> {
 async fn a_stream_outlives_a_frozen_process() -> Result<()> {
     let resource = Fixture::heavy("frozen").await?;
     start_signaller().await?;
-    let metrics = assert_streams_survive(&resource, async |pod| signal(&pod.name_any(), "STOP").await).await?;
+    let metrics = assert_streams_survive(&resource, 1, async |pod| signal(&pod.name_any(), "STOP").await).await?;
     assert_moved_for("silent", &metrics);
     for pod in resource.pods().await? {
         signal(&pod.name_any(), "CONT").await?;

@@ -11,7 +11,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::conventions::ChatConventions;
 use super::prepare::PreparedRequest;
-use super::resuming::{Resuming, Tickets, written_differently};
+use super::resuming::{JournalMode, Tickets, written_differently};
 use super::tools::refused;
 use super::{Reply, ServedModel};
 use crate::cli::ApiArgs;
@@ -75,7 +75,7 @@ impl Generator {
     pub(crate) async fn submit(
         self: &Arc<Self>,
         mut prepared: PreparedRequest,
-        resuming: Resuming,
+        journal_mode: JournalMode,
     ) -> Result<Reply, ApiError> {
         if let Some(name) = &prepared.common.call.lora {
             let lora = self.frontend.drain_timed_out.run_until_cancelled(self.frontend.loras.get(name)).await;
@@ -86,7 +86,7 @@ impl Generator {
         let generator = Arc::clone(self);
         let enqueue = move || {
             let unenforced_keywords = generator.constrain(&mut prepared)?;
-            let (resumable, for_runner) = generator.make_resumable(&mut prepared, resuming)?.unzip();
+            let (resumable, for_runner) = generator.make_resumable(&mut prepared, journal_mode)?.unzip();
             let sequences = generator.sequences(&prepared);
             let generation = match generator.engine.submit(sequences, for_runner, generator.frontend.queue_limits()) {
                 Ok(generation) => generation,

@@ -170,7 +170,7 @@ impl Journal {
                 age = age.max(token.made_at);
             }
         }
-        // A gateway's count of milliseconds ends there too.
+        // The gateway's wait is at most that, so more means damage.
         let is_plausible = age <= Duration::from_millis(u32::MAX.into());
         let time = arrival.time.checked_sub(age).filter(|_| is_plausible).ok_or_else(damaged)?;
         Ok(Arrival { time, waited: self.start.waited, origin: self.start.origin.clone(), ..arrival })

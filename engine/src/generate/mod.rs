@@ -32,7 +32,7 @@ pub use event::{ChoiceEnd, EndReason, ReplyEvent, TokenEvents, Usage};
 pub use generator::Generator;
 pub use reply::{Next, Reply};
 pub use request::{Constraint, Conversation, ConversationEnd, GenerateRequest, Input, StopSpec};
-pub(crate) use resuming::Resuming;
+pub(crate) use resuming::JournalMode;
 pub use sampling::SamplingSpec;
 pub use served_model::ServedModel;
 pub use token_filter::TokenFilterSpec;

@@ -12,13 +12,14 @@ use super::{Generator, TokenEvents, Usage};
 use crate::runner::{Event, Failure, Generation, Output};
 
 pub enum Next {
-    Token(TokenEvents),
-    /// One that another engine made, and that the client has had.
-    PastToken(TokenEvents),
+    /// It is not new if another engine made it, and the client has had it.
+    Token { events: TokenEvents, is_new: bool },
     /// Every choice has ended.
     End,
     /// Every choice has ended or has been stopped for a hand-over.
     HandedOver,
+    /// This engine cannot go on, and another can.
+    EngineFailed,
 }
 
 /// Dropping it cancels what has not ended.
@@ -67,6 +68,18 @@ impl Reply {
 
     /// Nothing follows an error.
     pub async fn next(&mut self) -> Result<Next, ApiError> {
+        let next = self.next_from_runner().await;
+        if let Some(resumable) = &self.resumable
+            && next.as_ref().is_err_and(ApiError::is_server_fault)
+        {
+            // What is left of the reply then stops without a record.
+            resumable.hand_over.set();
+            return Ok(Next::EngineFailed);
+        }
+        next
+    }
+
+    async fn next_from_runner(&mut self) -> Result<Next, ApiError> {
         while self.num_open_choices > self.num_handed_over {
             let Event { index, output } = self.generator.frontend.wait_for_runner(self.generation.next()).await?;
             match output {
@@ -87,11 +100,11 @@ impl Reply {
         if let Some(resumable) = &mut self.resumable {
             if resumable.num_to_replay > 0 {
                 resumable.num_to_replay -= 1;
-                return Next::PastToken(self.read(index, output));
+                return Next::Token { events: self.read(index, output), is_new: false };
             }
             resumable.journal.add_token(index, &output);
         }
-        Next::Token(self.read(index, output))
+        Next::Token { events: self.read(index, output), is_new: true }
     }
 
     fn read(&mut self, index: usize, output: Output) -> TokenEvents {

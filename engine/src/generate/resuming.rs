@@ -12,10 +12,10 @@ use super::Generator;
 use super::journal::{Journal, JournalWriter, Start};
 use super::prepare::PreparedRequest;
 use crate::fingerprint;
-use crate::runner::{HandOverSignal, Past, Resumable};
+use crate::runner::{HandOverSignal, Past, ResumeInput};
 
 /// What the caller has asked for.
-pub enum Resuming {
+pub enum JournalMode {
     /// It is no gateway.
     Off,
     /// A new reply, with a journal.
@@ -23,7 +23,7 @@ pub enum Resuming {
     From(Box<Journal>),
 }
 
-impl Resuming {
+impl JournalMode {
     pub fn read(journal: Option<&[u8]>) -> Result<Self, ApiError> {
         Ok(match journal {
             None => Self::Off,
@@ -65,16 +65,16 @@ impl Generator {
     pub(super) fn make_resumable(
         &self,
         prepared: &mut PreparedRequest,
-        resuming: Resuming,
-    ) -> Result<Option<(ResumableReply, Resumable)>, ApiError> {
+        journal_mode: JournalMode,
+    ) -> Result<Option<(ResumableReply, ResumeInput)>, ApiError> {
         let first_arrival = prepared.common.arrival_time;
         let fingerprints = Fingerprints {
             model: self.fingerprint,
             adapter: prepared.common.lora.as_ref().map(|lora| lora.fingerprint),
         };
-        let (journal, past) = match resuming {
-            Resuming::Off => return Ok(None),
-            Resuming::New => {
+        let (journal, past) = match journal_mode {
+            JournalMode::Off => return Ok(None),
+            JournalMode::New => {
                 let start = Start {
                     fingerprints,
                     prompts: fingerprint::of_value(&prepared.prompts),
@@ -84,7 +84,7 @@ impl Generator {
                 };
                 (JournalWriter::begin(&start, first_arrival), Past::default())
             }
-            Resuming::From(journal) => {
+            JournalMode::From(journal) => {
                 let start = &journal.start;
                 if start.fingerprints != fingerprints || start.prompts != fingerprint::of_value(&prepared.prompts) {
                     return Err(written_differently());
@@ -104,7 +104,7 @@ impl Generator {
         };
         let hand_over = reply.hand_over.clone();
         self.tickets.0.lock().insert(reply.opening.ticket, hand_over.clone());
-        Ok(Some((reply, Resumable { past, hand_over })))
+        Ok(Some((reply, ResumeInput { past, hand_over })))
     }
 }
 

@@ -50,6 +50,8 @@ impl ServedModel {
             options.enable_prompt_tokens_details,
             options.enable_force_include_usage,
         ];
-        fingerprint::of_value((JOURNAL_FORMAT, self.checkpoint, prompting, sampling, lengths, admission, reply_fields))
+        // Another release may render or parse differently, and so refuse a reply that has already left its engine.
+        let release = (env!("CARGO_PKG_VERSION"), JOURNAL_FORMAT);
+        fingerprint::of_value((release, self.checkpoint, prompting, sampling, lengths, admission, reply_fields))
     }
 }

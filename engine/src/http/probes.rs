@@ -1,6 +1,7 @@
 //! Routes that read shared state and never wait for the model.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use axum::Json;
 use axum::extract::rejection::QueryRejection;
@@ -37,6 +38,7 @@ pub async fn load(
     State(frontend): State<Arc<Frontend>>,
     query: Result<Query<LoadQuery>, QueryRejection>,
 ) -> Result<Json<EngineLoad>, ApiError> {
+    frontend.engine.polls.record_poll(Instant::now());
     let query = query.map_err(|rejection| ApiError::status(rejection.status(), rejection.body_text()))?;
     let mut load = EngineLoad {
         fingerprint: frontend.model.fingerprint,

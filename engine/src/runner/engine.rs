@@ -45,7 +45,7 @@ pub struct EngineParts {
 }
 
 /// For a call that can change engine.
-pub struct Resumable {
+pub struct ResumeInput {
     pub past: Past,
     pub hand_over: HandOverSignal,
 }
@@ -111,28 +111,34 @@ impl Engine {
     pub fn submit(
         &self,
         requests: Vec<Request>,
-        resumable: Option<Resumable>,
+        resume_input: Option<ResumeInput>,
         limits: QueueLimits,
     ) -> Result<Generation, SubmitError> {
-        let (past, hand_over) = resumable.map(|Resumable { past, hand_over }| (past, hand_over)).unzip();
+        let (past, hand_over) = match resume_input {
+            Some(ResumeInput { past, hand_over }) => (past, Some(hand_over)),
+            None => (Past::default(), None),
+        };
         let (sender, events) = unbounded_channel();
         let emit = |event| _ = sender.send(event);
-        let progress = replay(&requests, past.unwrap_or_default(), &self.tokenizer, self.status.clock.now(), emit);
-        let progress = progress.map_err(|Diverged| SubmitError::Diverged)?;
+        let sequences = replay(&requests, past, &self.tokenizer, self.status.clock.now(), emit);
+        let sequences = sequences.map_err(|Diverged| SubmitError::Diverged)?;
 
-        let lora = requests.first().and_then(|request| request.lora.clone());
-        let mut open = Vec::new();
-        let mut lengths = Vec::new();
-        for (index, (request, progress)) in requests.into_iter().zip(progress).enumerate() {
-            let Some(progress) = progress else { continue };
-            lengths.push(request.prompt.len() + progress.past_tokens.len());
-            open.push((request, progress, Client { index, events: sender.clone(), hand_over: hand_over.clone() }));
-        }
-        let shares = self.status.load.enqueue(&lengths, lora.as_ref().map(|lora| &lora.name), limits);
+        // Past tokens are not counted, as after a preemption. So a call that one engine's queue took fits the next.
+        let open_requests = requests.iter().zip(&sequences).filter(|(_, progress)| progress.is_some());
+        let prompt_lengths: Vec<usize> = open_requests.map(|(request, _)| request.prompt.len()).collect();
+        let lora = requests.first().and_then(|request| request.lora.as_ref());
+        let shares = self.status.load.enqueue(&prompt_lengths, lora.map(|lora| &lora.name), limits);
         let shares = shares.map_err(SubmitError::QueueFull)?;
-        let submit = |((request, progress, client), share)| submission(request, progress, client, Arc::clone(share));
+
+        let mut submissions = Vec::new();
+        for (index, (request, progress)) in requests.into_iter().zip(sequences).enumerate() {
+            let Some(progress) = progress else { continue };
+            let client = Client { index, events: sender.clone(), hand_over: hand_over.clone() };
+            let share = Arc::clone(&shares[submissions.len()]);
+            submissions.push(submission(request, progress, client, share));
+        }
         // If the thread is gone the submissions are dropped, which closes `events`.
-        let _ = self.intake.send(Intake::Sequences(open.into_iter().zip(&shares).map(submit).collect()));
+        let _ = self.intake.send(Intake::Sequences(submissions));
         Ok(Generation { events, shares })
     }
 }

@@ -10,6 +10,7 @@
 mod engine;
 mod hand_over;
 mod lora;
+mod poll_watch;
 pub mod pooling;
 mod replay;
 mod reply_state;
@@ -21,7 +22,7 @@ mod step;
 mod step_budget;
 mod thread;
 
-pub use engine::{Engine, EngineParts, Generation, Limits, Resumable, SubmitError};
+pub use engine::{Engine, EngineParts, Generation, Limits, ResumeInput, SubmitError};
 pub use hand_over::HandOverSignal;
 pub use lora::{Lora, LoraSlotsHandle};
 pub use replay::{Past, PastToken};

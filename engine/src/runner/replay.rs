@@ -64,7 +64,7 @@ pub fn replay(
     Ok(sequences)
 }
 
-/// Leaves `None` in `sequence` if the token ends it.
+/// What the runner's `send_token` does for a new token. Leaves `None` in `sequence` if the token ends it.
 fn push(sequence: &mut Option<Progress>, token: PastToken) -> Result<Output, Diverged> {
     let PastToken { pick, prompt_picks, stamp, is_grammar_end, .. } = token;
     let progress = sequence.as_mut().ok_or(Diverged)?;

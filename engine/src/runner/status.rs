@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Result, anyhow};
 use tokio_util::sync::CancellationToken;
 
+use super::poll_watch::PollWatch;
 use crate::clock::Clock;
 use crate::load::LoadCounter;
 use crate::telemetry::{MetricLabels, Metrics};
@@ -15,6 +16,7 @@ pub struct EngineStatus {
     pub clock: Clock,
     pub load: Arc<LoadCounter>,
     pub metrics: Arc<Metrics>,
+    pub polls: Arc<PollWatch>,
     failure: Arc<OnceLock<String>>,
     stopped: CancellationToken,
 }
@@ -26,6 +28,7 @@ impl EngineStatus {
             load: LoadCounter::new(capacity, clock.clone()),
             metrics: Arc::new(Metrics::new(labels)?),
             clock,
+            polls: Arc::default(),
             failure: Arc::default(),
             stopped: CancellationToken::new(),
         })

@@ -62,9 +62,7 @@ impl Runner {
             for message in intake.try_iter() {
                 self.take_in(message);
             }
-            for id in self.ids_where(|sequence| sequence.client.is_gone() || sequence.client.wants_hand_over()) {
-                self.stop_for_client(id, self.status.clock.now());
-            }
+            self.stop_unwanted();
             if status.failure().is_none() && !self.is_idle() {
                 status.run_step(|| self.step());
             }
@@ -156,6 +154,7 @@ impl Runner {
         self.status.metrics.record_step(num_tokens);
         self.step_budget.record(num_sequences, num_tokens, made_at - began);
 
+        self.catch_up_after_freeze();
         for (pick, purpose) in picks.into_iter().zip(purposes) {
             self.apply_pick(pick, purpose, made_at);
         }
@@ -246,18 +245,33 @@ impl Runner {
         client.send(Ok(Output { pick, parts, prompt_picks, stamp, ending }));
     }
 
-    fn stop_for_client(&mut self, id: SequenceId, now: Instant) {
-        if sequence(&mut self.sequences, id).client.wants_hand_over() {
-            self.fail(id, Failure::HandedOver, now);
-        } else {
-            self.finish(id, FinishReason::Abort, now);
+    /// Those that are being handed over, and those whose client has gone.
+    fn stop_unwanted(&mut self) {
+        for id in self.ids_where(|sequence| sequence.client.is_gone() || sequence.client.wants_hand_over()) {
+            let now = self.status.clock.now();
+            if sequence(&mut self.sequences, id).client.wants_hand_over() {
+                let (client, _) = self.finish(id, FinishReason::HandedOver, now);
+                client.send(Err(Failure::HandedOver));
+            } else {
+                self.finish(id, FinishReason::Abort, now);
+            }
+        }
+    }
+
+    fn catch_up_after_freeze(&mut self) {
+        if let Some(wait) = self.status.polls.time_to_catch_up(Instant::now())
+            && self.sequences.values().any(|sequence| sequence.client.hand_over.is_some())
+        {
+            std::thread::sleep(wait);
+            self.stop_unwanted();
         }
     }
 
     fn fail(&mut self, id: SequenceId, failure: Failure, now: Instant) {
         let is_resumable = sequence(&mut self.sequences, id).client.hand_over.is_some();
         let reason = match failure {
-            Failure::HandedOver | Failure::Model(_) if is_resumable => FinishReason::HandedOver,
+            // Its gateway takes it to another engine.
+            Failure::Model(_) if is_resumable => FinishReason::HandedOver,
             _ => FinishReason::Error,
         };
         let (client, _) = self.finish(id, reason, now);

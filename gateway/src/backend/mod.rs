@@ -13,7 +13,7 @@ mod open_calls;
 mod peers;
 mod polling;
 mod queue;
-mod standing;
+mod status;
 
 use std::{future::pending, num::NonZeroU32, sync::Arc, time::Duration};
 
@@ -33,7 +33,7 @@ use polling::POLL_INTERVAL;
 use polling::Pollers;
 use queue::Queue;
 pub use queue::{QueuePosition, Slot};
-pub use standing::Standing;
+pub use status::EngineStatus;
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
@@ -103,8 +103,8 @@ impl Backend {
         self.pollers.lock().engine(decision.engine, decision.address, &self.queue)
     }
 
-    /// Completes once engines have run for a while of which none has these fingerprints, as after an update of the model.
-    /// No engine that starts later would have them either.
+    /// Completes when, for [`STALE_AFTER`], there are usable engines but none with these fingerprints. That follows an
+    /// update of the model, so no engine that starts later would have them either.
     pub async fn wait_until_only_other_models(&self, fingerprints: Fingerprints) {
         let mut since = Instant::now();
         while since.elapsed() < STALE_AFTER {

@@ -15,7 +15,7 @@ use super::{
     Endpoints, PeerReport,
     endpoints::EngineId,
     queue::Queue,
-    standing::{Signs, Standing, StandingTracker},
+    status::{EngineStatus, Observations, StatusTracker},
 };
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -35,7 +35,7 @@ pub struct EnginePoller {
     /// A refused connection is no silence: vLLM stops listening when it drains, and still finishes its requests.
     pub silence: watch::Receiver<Duration>,
     /// Any but `Serving` is sent again after every poll.
-    pub standing: watch::Receiver<Standing>,
+    pub status: watch::Receiver<EngineStatus>,
     last_read_at: Arc<Mutex<Instant>>,
     _poller: Poller,
 }
@@ -48,9 +48,9 @@ impl EnginePoller {
 }
 
 /// The polling task's end of an [`EnginePoller`].
-struct Watchers {
+struct PollOutputs {
     silence: watch::Sender<Duration>,
-    standing: watch::Sender<Standing>,
+    status: watch::Sender<EngineStatus>,
     last_read_at: Arc<Mutex<Instant>>,
 }
 
@@ -91,16 +91,16 @@ impl Pollers {
         if let Some(poller) = self.engines.get(&id).and_then(Weak::upgrade) {
             return poller;
         }
-        let watchers = Watchers {
+        let outputs = PollOutputs {
             silence: watch::Sender::new(Duration::ZERO),
-            standing: watch::Sender::new(Standing::Serving),
+            status: watch::Sender::new(EngineStatus::Serving),
             last_read_at: Arc::new(Mutex::new(Instant::now())),
         };
         let poller = Arc::new(EnginePoller {
-            silence: watchers.silence.subscribe(),
-            standing: watchers.standing.subscribe(),
-            last_read_at: watchers.last_read_at.clone(),
-            _poller: Poller::spawn(poll_engine(queue.clone(), id, address, self.hand_over_after, watchers)),
+            silence: outputs.silence.subscribe(),
+            status: outputs.status.subscribe(),
+            last_read_at: outputs.last_read_at.clone(),
+            _poller: Poller::spawn(poll_engine(queue.clone(), id, address, self.hand_over_after, outputs)),
         });
         self.engines.insert(id, Arc::downgrade(&poller));
         poller
@@ -112,10 +112,10 @@ async fn poll_engine(
     id: EngineId,
     address: SocketAddr,
     hand_over_after: Duration,
-    watchers: Watchers,
+    outputs: PollOutputs,
 ) {
-    let Watchers { silence, standing, last_read_at } = watchers;
-    let mut tracker = StandingTracker::new(hand_over_after, Instant::now());
+    let PollOutputs { silence, status, last_read_at } = outputs;
+    let mut tracker = StatusTracker::new(hand_over_after, Instant::now());
     let mut probe = Probe::new(address);
     // The gateway does not know the runtime, and the correction changes nothing for ours.
     let mut reader = LoadReader::corrected();
@@ -142,10 +142,10 @@ async fn poll_engine(
         if *silence.borrow() != now - timing_out_since {
             silence.send_replace(now - timing_out_since);
         }
-        let signs = Signs { is_ready: queue.is_engine_ready(id), last_read_at: *last_read_at.lock() };
-        let latest = tracker.after_poll(&reply, signs, now);
-        if latest != Standing::Serving || *standing.borrow() != Standing::Serving {
-            standing.send_replace(latest);
+        let observed = Observations { is_ready: queue.is_engine_ready(id), last_read_at: *last_read_at.lock() };
+        let latest = tracker.after_poll(&reply, observed, now);
+        if latest != EngineStatus::Serving || *status.borrow() != EngineStatus::Serving {
+            status.send_replace(latest);
         }
         // After the above, so that a call that this gives to the engine does not see a silence that has ended.
         queue.update_balancer(|balancer| balancer.end_poll(id, reply, now));

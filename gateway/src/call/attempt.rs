@@ -23,14 +23,14 @@ pub enum AttemptError {
     Unreachable,
     /// The connection broke, or the reply was badly framed.
     BrokenReply,
-    /// The engine answers no poll.
+    /// The engine answers no poll, and the call has waited for it long enough.
     Unresponsive(Unresponsive),
     /// The engine said that it cannot serve now. The client gets this reply if it was the last attempt.
     Declined(Box<Reply>),
 
     // The rest are only for a reply that can be resumed.
-    /// The engine has been silent, on its polls and on its replies.
-    Lost,
+    /// The engine is silent, on its polls and on its replies, and another has room.
+    WentSilent,
     /// The engine said in mid-reply that it cannot go on.
     EngineFailed,
     /// The engine stopped, as it was asked to.

@@ -4,21 +4,22 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     body::{Body, BodyDataStream, Bytes},
-    http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, header},
+    http::{HeaderMap, HeaderName, Request, StatusCode, header},
     response::Response,
 };
 use bytes::BytesMut;
 use futures::{StreamExt, stream};
 use inflight_protocol::resuming::{FRAMES_CONTENT_TYPE, Frame, FrameKind, HAND_OVER_PATH, Opening, WholeHead};
+use inflight_serving::EVENT_STREAM_HEADERS;
 use tokio::{sync::watch, time::timeout};
 
 use super::attempt::AttemptError;
 use crate::{
     Gateway,
-    backend::{Backend, EnginePoller, RoutingDecision, Standing},
+    backend::{Backend, EnginePoller, EngineStatus, RoutingDecision},
 };
 
-/// The reply's frames are not read meanwhile.
+/// Short, because the stream stalls during this request.
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(1);
 /// By then a frozen engine's liveness probe has had it restarted.
 const LOST_ENGINE_TIMEOUT: Duration = Duration::from_secs(90);
@@ -27,7 +28,7 @@ pub fn is_in_frames(response: &Response) -> bool {
     response.headers().get(header::CONTENT_TYPE).is_some_and(|media_type| media_type == FRAMES_CONTENT_TYPE)
 }
 
-pub enum News {
+pub enum ReadOutcome {
     Frame(Frame),
     /// These two come again after each poll, for as long as they hold.
     EngineIsLeaving,
@@ -38,30 +39,41 @@ struct FrameReader {
     body: BodyDataStream,
     unread: BytesMut,
     poller: Arc<EnginePoller>,
-    standing: watch::Receiver<Standing>,
+    status: watch::Receiver<EngineStatus>,
 }
 
 impl FrameReader {
-    async fn next(&mut self) -> Result<News, AttemptError> {
+    async fn next(&mut self) -> Result<ReadOutcome, AttemptError> {
         loop {
             if let Some(frame) = Frame::decode(&mut self.unread).map_err(|_| AttemptError::BrokenReply)? {
-                return Ok(News::Frame(frame));
+                return Ok(ReadOutcome::Frame(frame));
             }
-            tokio::select! {
-                // What has arrived is read first, so that the next engine makes none of it again.
-                biased;
-                chunk = self.body.next() => {
-                    let Some(Ok(chunk)) = chunk else { return Err(AttemptError::BrokenReply) };
-                    self.poller.record_read();
-                    self.unread.extend_from_slice(&chunk);
-                }
-                Ok(()) = self.standing.changed() => match *self.standing.borrow() {
-                    Standing::Serving => {}
-                    Standing::Leaving => return Ok(News::EngineIsLeaving),
-                    Standing::Lost => return Ok(News::EngineIsLost),
-                },
+            match self.read().await? {
+                EngineStatus::Serving => {}
+                EngineStatus::Leaving => return Ok(ReadOutcome::EngineIsLeaving),
+                EngineStatus::Lost => return Ok(ReadOutcome::EngineIsLost),
             }
         }
+    }
+
+    /// Waits for more bytes, which count as `Serving`, or for a poll's verdict. Cancelling this loses nothing.
+    async fn read(&mut self) -> Result<EngineStatus, AttemptError> {
+        tokio::select! {
+            // What has arrived is read first, so that the next engine makes none of it again.
+            biased;
+            chunk = self.body.next() => {
+                let Some(Ok(chunk)) = chunk else { return Err(AttemptError::BrokenReply) };
+                self.poller.record_read();
+                self.unread.extend_from_slice(&chunk);
+                Ok(EngineStatus::Serving)
+            }
+            Ok(()) = self.status.changed() => Ok(*self.status.borrow()),
+        }
+    }
+
+    /// Dropping what this returns closes the connection.
+    fn take_body(&mut self) -> BodyDataStream {
+        std::mem::replace(&mut self.body, Body::empty().into_data_stream())
     }
 }
 
@@ -82,16 +94,16 @@ impl FramedReply {
     ) -> Result<(Self, Frame), AttemptError> {
         let (head, body) = response.into_parts();
         let poller = backend.poller(decision);
-        let mut standing = poller.standing.clone();
-        // The engine has answered since.
-        standing.mark_unchanged();
-        let mut reader = FrameReader { body: body.into_data_stream(), unread: BytesMut::new(), poller, standing };
+        let mut status = poller.status.clone();
+        // It has just sent headers, so an earlier `Lost` is stale.
+        status.mark_unchanged();
+        let mut reader = FrameReader { body: body.into_data_stream(), unread: BytesMut::new(), poller, status };
         let frame = loop {
             match reader.next().await? {
-                News::Frame(frame) if frame.kind == FrameKind::Opening => break frame,
-                News::Frame(_) => return Err(AttemptError::BrokenReply),
-                News::EngineIsLeaving => {}
-                News::EngineIsLost => return Err(AttemptError::Lost),
+                ReadOutcome::Frame(frame) if frame.kind == FrameKind::Opening => break frame,
+                ReadOutcome::Frame(_) => return Err(AttemptError::BrokenReply),
+                ReadOutcome::EngineIsLeaving => {}
+                ReadOutcome::EngineIsLost => return Err(AttemptError::WentSilent),
             }
         };
         let opening = serde_json::from_slice(&frame.data).map_err(|_| AttemptError::BrokenReply)?;
@@ -99,8 +111,18 @@ impl FramedReply {
     }
 
     /// The end of the body is an error too, since a frame says when the reply is complete.
-    pub async fn next(&mut self) -> Result<News, AttemptError> {
+    pub async fn next(&mut self) -> Result<ReadOutcome, AttemptError> {
         self.reader.next().await
+    }
+
+    /// For an engine that is lost: completes if it gives a sign of life.
+    pub async fn wait_until_heard(&mut self) -> Result<(), AttemptError> {
+        while self.reader.read().await? == EngineStatus::Lost {}
+        Ok(())
+    }
+
+    pub fn close(&mut self) {
+        drop(self.reader.take_body());
     }
 
     /// After the last frame. A connection is used again only if its body was read to the end.
@@ -111,8 +133,8 @@ impl FramedReply {
     /// The headers that the engine would have given a client's stream.
     pub fn take_stream_headers(&mut self) -> HeaderMap {
         let mut headers = std::mem::take(&mut self.headers);
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
-        headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        headers.remove(header::CONTENT_TYPE);
+        headers.extend(EVENT_STREAM_HEADERS);
         headers
     }
 
@@ -138,7 +160,7 @@ impl FramedReply {
     /// For an engine that is lost. Should it wake, it learns that the reply has moved before it finds the connection
     /// closed. Otherwise it would write a record of an abort, with tokens that the next engine's record has too.
     pub fn abandon(&mut self, gateway: &Arc<Gateway>) {
-        let body = std::mem::replace(&mut self.reader.body, Body::empty().into_data_stream());
+        let body = self.reader.take_body();
         let gateway = gateway.clone();
         let decision = self.decision;
         let ticket = self.opening.ticket;

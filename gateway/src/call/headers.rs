@@ -29,7 +29,7 @@ pub fn for_engine(of_client: &HeaderMap, body_bytes: usize, waited: Duration) ->
     headers.remove(header::EXPECT);
     headers.insert(header::CONTENT_LENGTH, body_bytes.into());
     headers.insert(WAITED_HEADER, (waited.as_millis() as u64).into());
-    // The engine trusts these, since they come from a gateway.
+    // Engines trust these, so a client's own must not pass.
     headers.remove(JOURNAL_BYTES_HEADER);
     headers.remove(KEY_HEADER);
     headers

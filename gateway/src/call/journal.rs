@@ -22,8 +22,10 @@ pub struct Journal {
     pub fingerprints: Fingerprints,
     pub has_tokens: bool,
     bytes: Vec<u8>,
-    /// Its length after the last frame that was no part. `None` if the client has been sent a part since.
-    resumable_length: Option<usize>,
+    /// Its length after the last frame that was no part.
+    whole_length: usize,
+    /// The client has been sent data of a part since, so no other engine can go on from here.
+    pub is_partly_sent: bool,
     body_bytes: usize,
     /// Its share of the budget.
     reserved_bytes: usize,
@@ -39,7 +41,8 @@ impl Journal {
             fingerprints,
             has_tokens: false,
             bytes: Vec::new(),
-            resumable_length: None,
+            whole_length: 0,
+            is_partly_sent: false,
             body_bytes,
             reserved_bytes: 0,
             budget: budget.clone(),
@@ -52,10 +55,9 @@ impl Journal {
 
     pub fn add(&mut self, frame: &Frame) -> Result<(), NoRoom> {
         self.bytes.extend_from_slice(&frame.journal);
-        match frame.kind {
-            FrameKind::Part if frame.data.is_empty() => {}
-            FrameKind::Part => self.resumable_length = None,
-            _ => self.resumable_length = Some(self.bytes.len()),
+        self.is_partly_sent = frame.kind == FrameKind::Part && !frame.data.is_empty();
+        if frame.kind != FrameKind::Part {
+            self.whole_length = self.bytes.len();
         }
         self.has_tokens |= frame.kind == FrameKind::Step && !frame.journal.is_empty();
 
@@ -72,10 +74,9 @@ impl Journal {
         Ok(())
     }
 
-    /// Forgets the parts of a frame that never came whole. `None` if the client has had some of that frame.
-    pub fn rewound(mut self) -> Option<Self> {
-        self.bytes.truncate(self.resumable_length?);
-        Some(self)
+    /// Forgets the parts of a frame that never came whole.
+    pub fn rewind(&mut self) {
+        self.bytes.truncate(self.whole_length);
     }
 }
 
@@ -105,10 +106,11 @@ mod tests {
         let after_part_with = |data| {
             let mut journal = opened(0, &JournalBudget::default()).unwrap();
             assert!(journal.add(&frame(FrameKind::Part, "half", data)).is_ok());
-            journal.rewound().map(|journal| journal.bytes().to_vec())
+            journal.rewind();
+            (journal.bytes().to_vec(), journal.is_partly_sent)
         };
-        assert_eq!(after_part_with(""), Some(b"start".into()));
-        assert_eq!(after_part_with("data: {"), None);
+        assert_eq!(after_part_with(""), (b"start".into(), false));
+        assert_eq!(after_part_with("data: {"), (b"start".into(), true));
     }
 
     #[test]

@@ -5,19 +5,25 @@
 //!                                                           ^              |          |
 //!                                                           +---- retry ---+----------+ resuming: with its journal
 //! ```
+//!
+//! [`Call`] has its methods in `waiting`, `retry`, `resuming` and `departure`, a step to a file.
 
 mod attempt;
+mod begun;
+mod departure;
 mod frames;
 mod headers;
 mod inspect;
 mod journal;
 mod pass_through;
+mod progress;
 mod relay;
 mod reply;
 mod reply_buffer;
 mod request;
 mod resuming;
 mod retry;
+mod waiting;
 
 use std::{
     sync::Arc,
@@ -26,26 +32,25 @@ use std::{
 
 use attempt::{Attempt, AttemptError};
 use axum::response::Response;
-use frames::FramedReply;
+use begun::Begun;
 use futures::StreamExt;
 use inflight_protocol::STALE_AFTER;
 use inflight_serving::ApiError;
 use inspect::Inspection;
 pub use inspect::{Inspector, inspect_body};
-use journal::Journal;
 pub use journal::JournalBudget;
 pub use pass_through::pass_through;
+use progress::Progress;
 use relay::{LoadShare, SharedSlot, relay};
 use reply::Reply;
 pub use reply_buffer::ReplyBudget;
 pub use request::{BufferedRequest, CLIENT_TIMEOUT, RequestKind};
-use resuming::Events;
-use tokio::time::timeout;
+pub use waiting::refuse_queue_full;
 
 use crate::{
     Gateway,
     backend::{Backend, OpenCallGuard, QueuePosition, RoutingRequest, SilenceLimits, Slot},
-    telemetry::{FailureReason, HandOverCause},
+    telemetry::FailureReason,
 };
 
 /// A request that counts as load, and is held until an engine has room. Dropping it cancels it, wherever it is.
@@ -63,22 +68,11 @@ pub struct Call {
     silence_limits: SilenceLimits,
     num_failed_attempts: usize,
 
-    /// `None` until an engine has begun a reply that can be resumed, and once that has grown too large.
-    journal: Option<Journal>,
+    progress: Progress,
     /// The client has had some of the reply, so it cannot start again.
     is_streaming: bool,
-    /// On the engine to which a leaving one is handing the reply over.
+    /// Taken on another engine before the reply left its own.
     next_slot: Option<Slot>,
-    /// From when the reply leaves an engine until another has taken it.
-    hand_over_cause: Option<HandOverCause>,
-}
-
-/// A reply that the client can be sent.
-enum Begun {
-    /// It stays with its engine from here on.
-    Plain(Reply),
-    /// A stream that can change engine, and its first events.
-    Stream(Box<FramedReply>, Events),
 }
 
 impl Call {
@@ -113,10 +107,9 @@ impl Call {
             slot: SharedSlot::default(),
             silence_limits: SilenceLimits { with_other_engine: STALE_AFTER, without_other_engine: queue_timeout },
             num_failed_attempts: 0,
-            journal: None,
+            progress: Progress::Nothing,
             is_streaming: false,
             next_slot: None,
-            hand_over_cause: None,
         })
     }
 
@@ -168,63 +161,15 @@ impl Call {
                     self.backend.queue.update_balancer(|balancer| balancer.record_failure(decision.engine));
                     return Ok(Begun::Plain(*reply));
                 }
-                Err(error) => self.record_failure(decision.engine, &error)?,
+                Err(error) => self.prepare_next_attempt(decision.engine, error)?,
             }
         }
     }
 
-    async fn take_slot(&mut self) -> Result<Slot, ApiError> {
-        if let Some(slot) = self.next_slot.take() {
-            self.gateway.telemetry.record_routing(Duration::ZERO, slot.decision.routed_by);
-            return Ok(slot);
-        }
-        if let Some(fingerprints) = self.routing.resumes {
-            let backend = self.backend.clone();
-            tokio::select! {
-                biased;
-                slot = self.wait_for_slot() => return slot,
-                () = backend.wait_until_only_other_models(fingerprints) => {}
-            }
-            if self.is_streaming {
-                return Err(resuming::no_engine_has_the_model());
-            }
-            self.start_again();
-        }
-        self.wait_for_slot().await
-    }
-
-    async fn wait_for_slot(&mut self) -> Result<Slot, ApiError> {
-        let queued_at = Instant::now();
-        let Some(entry) = self.backend.queue.enqueue(self.position, self.routing.clone()) else {
-            return Err(refuse_queue_full(&self.gateway, &self.backend));
-        };
-        let Ok(Some(slot)) = timeout(self.queue_time_left, entry.wait_for_slot()).await else {
-            return Err(self.time_out("no engine had room"));
-        };
-        let waited = queued_at.elapsed();
-        self.queue_time_left = self.queue_time_left.saturating_sub(waited);
-        self.gateway.telemetry.record_routing(waited, slot.decision.routed_by);
-        Ok(slot)
-    }
-
-    fn time_out(&self, cause: &'static str) -> ApiError {
-        self.record_loss(FailureReason::QueueTimeout);
-        let limit = self.backend.settings.queue_timeout;
-        ApiError::unavailable(format!("{cause} within {limit:?} (gateway.queueTimeoutSeconds)")).because(cause)
-    }
-
-    fn record_loss(&self, reason: FailureReason) {
+    fn count_failed_call(&self, reason: FailureReason) {
         // The relay counts every stream that breaks, whatever the reason.
         if !self.is_streaming {
             self.gateway.telemetry.record_failure(reason);
         }
     }
-}
-
-/// Counts the refusal, and returns its error.
-pub fn refuse_queue_full(gateway: &Gateway, backend: &Backend) -> ApiError {
-    gateway.telemetry.record_failure(FailureReason::QueueFull);
-    let limit = backend.settings.max_queued;
-    let message = format!("no engine has room, and the queue is full: it takes {limit} requests (gateway.maxQueued)");
-    ApiError::unavailable(message).because("the queue is full")
 }

@@ -14,6 +14,7 @@ use futures::stream;
 use inflight_serving::ApiError;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
+use tracing::warn;
 
 use super::reply::{Reply, ReplyBody};
 use crate::{
@@ -50,7 +51,7 @@ enum Interruption {
     #[error("the client hung up")]
     ClientGone,
     #[error("{}", .0.message)]
-    NoEngine(ApiError),
+    ReplyFailed(ApiError),
     #[error("the gateway shut down before the reply was complete")]
     DrainTimedOut,
 }
@@ -84,6 +85,7 @@ async fn forward(mut body: ReplyBody, share: LoadShare, client: ClientSender, ga
         Err(Interruption::ClientGone) => return,
         Err(interruption) => {
             gateway.telemetry.record_failure(FailureReason::StreamBroken);
+            warn!("a reply was cut short: {interruption}");
             Some(chunk_for(interruption, &mut body))
         }
     };
@@ -117,7 +119,7 @@ async fn read_to_end(
                 }
             }
             () = client.closed() => return Err(Interruption::ClientGone),
-            read = body.read_chunk(), if has_room => read.map_err(Interruption::NoEngine)?,
+            read = body.read_chunk(), if has_room => read.map_err(Interruption::ReplyFailed)?,
             () = &mut drain_timed_out => return Err(Interruption::DrainTimedOut),
         }
     }
@@ -128,7 +130,7 @@ async fn read_to_end(
 fn chunk_for(interruption: Interruption, body: &mut ReplyBody) -> Result<Bytes, Interruption> {
     let Some(events) = body.events.take() else { return Err(interruption) };
     let error = match interruption {
-        Interruption::NoEngine(error) => error,
+        Interruption::ReplyFailed(error) => error,
         Interruption::DrainTimedOut | Interruption::ClientGone => ApiError::unavailable(interruption.to_string()),
     };
     Ok(events.finish_with_error(&error.into_detail()).into())

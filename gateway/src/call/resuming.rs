@@ -8,9 +8,9 @@
 //!
 //! The relay sees one body, which pauses while the call is between engines.
 
-use std::time::Duration;
+use std::{pin::pin, sync::Once, time::Duration};
 
-use axum::{body::Bytes, http::StatusCode};
+use axum::body::Bytes;
 use futures::Stream;
 use inflight_protocol::{
     ServerEvent,
@@ -18,21 +18,18 @@ use inflight_protocol::{
 };
 use inflight_serving::ApiError;
 use tokio::time::timeout;
+use tracing::warn;
 
 use super::{
-    Begun, Call,
+    Call,
     attempt::{Attempt, AttemptError},
-    frames::{FramedReply, News, is_in_frames},
+    begun::{Begun, Events, Following},
+    frames::{FramedReply, ReadOutcome, is_in_frames},
     journal::{Journal, NoRoom},
     reply::broke_off,
 };
-use crate::backend::RoutingRequest;
 
-/// Some of a stream, for the client.
-pub struct Events {
-    bytes: Bytes,
-    are_last: bool,
-}
+const REQUEST_ID_HEADER: &str = "x-request-id";
 
 enum Output {
     Events(Events),
@@ -43,21 +40,29 @@ enum Output {
 impl Call {
     /// Follows the engine's frames until there is something for the client.
     pub(super) async fn attempt_resumable(&mut self, attempt: &Attempt) -> Result<Begun, AttemptError> {
-        let journal = self.journal.as_ref().map_or(&[][..], Journal::bytes);
+        let journal = self.progress.journal().map_or(&[][..], Journal::bytes);
         let response = attempt.send(&self.request, Some(journal)).await?;
         if !is_in_frames(&response) {
-            if self.journal.is_some() && !response.status().is_server_error() {
+            if self.progress.is_between_engines() && !response.status().is_server_error() {
                 return Err(AttemptError::NotResumed(response.status()));
+            }
+            if response.status().is_success() {
+                static WARNING: Once = Once::new();
+                WARNING.call_once(|| warn!("replies cannot be resumed: an engine does not take this --hand-over-key"));
             }
             return attempt.read_start(&self.request, response).await.map(Begun::Plain);
         }
+        // An engine may have made one up for the reply's id. The next must return the same.
+        if let Some(id) = response.headers().get(REQUEST_ID_HEADER) {
+            self.request.head.headers.insert(REQUEST_ID_HEADER, id.clone());
+        }
 
         let (mut reply, opening_frame) = FramedReply::open(response, attempt.decision, &self.backend).await?;
-        if let Some(cause) = self.hand_over_cause.take() {
+        let new_journal =
+            || Journal::new(reply.opening.fingerprints, self.request.body.len(), &self.gateway.journal_budget);
+        if let Some(cause) = self.progress.open(new_journal) {
             self.gateway.telemetry.record_hand_over(cause);
         }
-        let begin = || Journal::new(reply.opening.fingerprints, self.request.body.len(), &self.gateway.journal_budget);
-        self.journal.get_or_insert_with(begin);
         self.add_to_journal(&opening_frame);
 
         match self.next_output(&mut reply).await? {
@@ -76,107 +81,81 @@ impl Call {
         mut events: Events,
     ) -> impl Stream<Item = Result<Bytes, ApiError>> {
         self.is_streaming = true;
+        let keep_alive = Duration::from_secs(reply.opening.keep_alive_seconds.into());
         async_stream::try_stream! {
             loop {
-                if self.journal.is_none() {
+                if self.progress.journal().is_none() {
                     // It cannot be sent again.
                     self.request.body = Bytes::new();
                 }
                 yield events.bytes;
-                if events.are_last {
-                    break reply.finish().await;
+                if events.next == Following::Nothing {
+                    break;
                 }
-                let error = match self.next_output(&mut reply).await {
-                    Ok(Output::Events(next)) => {
-                        events = next;
-                        continue;
-                    }
-                    Ok(Output::Whole(_)) => AttemptError::BrokenReply,
-                    Err(error) => error,
-                };
-
-                let keep_alive = match reply.opening.keep_alive_seconds {
-                    0 => Duration::MAX,
-                    seconds => Duration::from_secs(seconds.into()),
-                };
-                self.record_failure(reply.decision.engine, &error)?;
-                drop(reply);
-                // Boxed, or every stream would keep room for it.
-                let mut resuming = Box::pin(self.resume_stream());
-                (reply, events) = loop {
-                    match timeout(keep_alive, &mut resuming).await {
-                        Ok(resumed) => break resumed?,
+                let mut next_events = pin!(self.next_events(&mut reply));
+                if keep_alive.is_zero() || events.next == Following::RestOfEvent {
+                    events = next_events.await?;
+                    continue;
+                }
+                events = loop {
+                    match timeout(keep_alive, &mut next_events).await {
+                        Ok(outcome) => break outcome?,
                         Err(_) => yield Bytes::from_static(ServerEvent::KEEP_ALIVE.as_bytes()),
                     }
                 };
             }
+            reply.finish().await;
         }
     }
 
-    async fn resume_stream(&mut self) -> Result<(Box<FramedReply>, Events), ApiError> {
-        match self.begin_reply().await? {
-            Begun::Stream(reply, events) => Ok((reply, events)),
-            Begun::Plain(_) => Err(broke_off()),
-        }
+    /// Replaces `reply` with another engine's, if that is what it takes.
+    async fn next_events(&mut self, reply: &mut Box<FramedReply>) -> Result<Events, ApiError> {
+        let error = match self.next_output(reply).await {
+            Ok(Output::Events(events)) => return Ok(events),
+            Ok(Output::Whole(_)) => AttemptError::BrokenReply,
+            Err(error) => error,
+        };
+        reply.close();
+        self.prepare_next_attempt(reply.decision.engine, error)?;
+        // The rare paths in this file are boxed, or every stream would keep room for them.
+        let Begun::Stream(resumed, events) = Box::pin(self.begin_reply()).await? else { return Err(broke_off()) };
+        *reply = resumed;
+        Ok(events)
     }
 
     async fn next_output(&mut self, reply: &mut FramedReply) -> Result<Output, AttemptError> {
         loop {
-            let frame = match reply.next().await? {
-                News::Frame(frame) => frame,
-                News::EngineIsLeaving => {
-                    // Boxed, as above.
-                    Box::pin(self.hand_over_if_room(reply)).await;
-                    continue;
+            match reply.next().await? {
+                ReadOutcome::Frame(frame) => {
+                    self.add_to_journal(&frame);
+                    if let Some(output) = output_of(frame)? {
+                        return Ok(output);
+                    }
                 }
-                // The engine's recovery is this stream's only chance.
-                News::EngineIsLost if self.is_streaming && self.journal.is_none() => continue,
-                News::EngineIsLost => {
-                    reply.abandon(&self.gateway);
-                    return Err(AttemptError::Lost);
-                }
-            };
-            self.add_to_journal(&frame);
-            let Frame { kind, data, .. } = frame;
-            match kind {
-                FrameKind::Part | FrameKind::Step if data.is_empty() => {}
-                FrameKind::Part | FrameKind::Step => {
-                    return Ok(Output::Events(Events { bytes: data, are_last: false }));
-                }
-                FrameKind::End => return Ok(Output::Events(Events { bytes: data, are_last: true })),
-                FrameKind::Whole => return Ok(Output::Whole(data)),
-                FrameKind::HandedOver => return Err(AttemptError::HandedOver),
-                FrameKind::Failed => return Err(AttemptError::EngineFailed),
-                FrameKind::Opening => return Err(AttemptError::BrokenReply),
+                ReadOutcome::EngineIsLeaving => Box::pin(self.hand_over_if_room(reply)).await,
+                ReadOutcome::EngineIsLost => Box::pin(self.leave_unless_heard(reply)).await?,
             }
         }
     }
 
     fn add_to_journal(&mut self, frame: &Frame) {
-        if let Some(journal) = &mut self.journal
-            && let Err(NoRoom) = journal.add(frame)
-        {
-            self.journal = None;
+        if let Err(NoRoom) = self.progress.add(frame) {
             self.gateway.telemetry.record_dropped_journal();
-        }
-    }
-
-    /// The slot on the next engine comes first, so that a reply with nowhere to go stays where it is.
-    async fn hand_over_if_room(&mut self, reply: &mut FramedReply) {
-        let Some(journal) = &self.journal else { return };
-        // The next engine would refuse a key that has been removed since the call began.
-        if self.next_slot.is_some() || !self.gateway.api_keys.admit(&self.request.head.headers) {
-            return;
-        }
-        let routing = RoutingRequest { resumes: Some(journal.fingerprints), ..self.routing.clone() };
-        let Some(slot) = self.backend.queue.try_assign(&routing) else { return };
-        if reply.ask_to_hand_over(&self.gateway).await {
-            self.next_slot = Some(slot);
         }
     }
 }
 
-pub(super) fn no_engine_has_the_model() -> ApiError {
-    let message = "the engine was lost, and no other has the same model to go on with the reply";
-    ApiError::status(StatusCode::BAD_GATEWAY, message)
+/// `None` if the frame has nothing for the client.
+fn output_of(Frame { kind, data, .. }: Frame) -> Result<Option<Output>, AttemptError> {
+    let next = match kind {
+        FrameKind::Part | FrameKind::Step if data.is_empty() => return Ok(None),
+        FrameKind::Part => Following::RestOfEvent,
+        FrameKind::Step => Following::MoreEvents,
+        FrameKind::End => Following::Nothing,
+        FrameKind::Whole => return Ok(Some(Output::Whole(data))),
+        FrameKind::HandedOver => return Err(AttemptError::HandedOver),
+        FrameKind::Failed => return Err(AttemptError::EngineFailed),
+        FrameKind::Opening => return Err(AttemptError::BrokenReply),
+    };
+    Ok(Some(Output::Events(Events { bytes: data, next })))
 }

@@ -1,12 +1,12 @@
-//! What a call makes of an attempt that failed.
+//! What a call makes of an attempt that has ended without the whole reply.
 //!
-//! | The attempt's error | Is one of its attempts | It avoids that engine from then on |
+//! | The attempt's error | Counts towards `MAX_ATTEMPTS` | The call avoids that engine afterwards |
 //! |---|---|---|
-//! | Unreachable, or a 503 for a reply that is being resumed | No: it cannot have harmed the engine | Yes |
-//! | Broken reply, before it has a journal to resume from | Yes | Yes |
-//! | Declined, engine failed, or not resumed | Yes | Yes |
-//! | Unresponsive, lost, or a broken reply that can be resumed | Yes | No: the engine may be back before another has room |
 //! | Handed over | No | No: the engine is leaving |
+//! | Unreachable, or a 503 for a reply that is being resumed | No: it cannot have harmed the engine | Yes |
+//! | Declined, engine failed, not resumed, or broken with nothing to resume | Yes | Yes |
+//! | Unresponsive, went silent, or broken and to be resumed | Yes | No: the engine may be back before another has room |
+//! | Unresponsive, with no other engine for the whole queue timeout | It ends the call | |
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use inflight_serving::ApiError;
 use super::{
     Call,
     attempt::{AttemptError, MAX_ATTEMPTS},
-    journal::Journal,
+    progress::Progress,
     reply::broke_off,
 };
 use crate::{
@@ -29,73 +29,68 @@ use crate::{
 const SILENCE_AFTER_A_MOVE: Duration = Duration::from_secs(30);
 
 impl Call {
-    /// Makes the call ready for its next attempt. An error ends it.
-    pub(super) fn record_failure(&mut self, engine: EngineId, error: &AttemptError) -> Result<(), ApiError> {
-        if !matches!(error, AttemptError::HandedOver) {
+    /// An error ends the call.
+    pub(super) fn prepare_next_attempt(&mut self, engine: EngineId, error: AttemptError) -> Result<(), ApiError> {
+        if !matches!(error, AttemptError::HandedOver | AttemptError::NotResumed(_)) {
             // It gets no more calls until it has answered another poll.
             self.backend.queue.update_balancer(|balancer| balancer.record_failure(engine));
         }
         drop(self.slot.take());
         self.routing.has_been_sent = true;
 
-        self.journal = self.journal.take().and_then(Journal::rewound);
-        // An unstreamed call can still start again, on any engine.
-        let is_worth_keeping = |journal: &Journal| journal.has_tokens && !matches!(error, AttemptError::NotResumed(_));
-        match &self.journal {
-            Some(journal) if self.is_streaming || is_worth_keeping(journal) => self.prepare_to_resume(error),
-            _ if self.is_streaming => return Err(broke_off()),
-            _ => self.start_again(),
-        }
-
-        self.count_failure(engine, error)?;
+        self.resume_or_start_again(&error)?;
+        self.count_attempt(engine, &error)?;
         if self.num_failed_attempts == MAX_ATTEMPTS {
-            return Err(self.out_of_attempts(error));
+            return Err(self.out_of_attempts(&error));
         }
-        if self.journal.is_none() && !matches!(error, AttemptError::HandedOver) {
+        if !self.progress.is_between_engines() && !matches!(error, AttemptError::HandedOver) {
             self.gateway.telemetry.record_retry();
         }
         Ok(())
     }
 
-    pub(super) fn start_again(&mut self) {
-        self.journal = None;
-        self.routing.resumes = None;
-        self.hand_over_cause = None;
+    /// Whether an engine's refusal would be the call's last attempt, and so is for the client to read.
+    pub(super) fn is_on_last_attempt(&self) -> bool {
+        !self.progress.is_between_engines() && self.num_failed_attempts + 1 == MAX_ATTEMPTS
     }
 
-    fn prepare_to_resume(&mut self, error: &AttemptError) {
-        if self.hand_over_cause.is_some() {
-            // No engine has taken the reply since it left the last one.
-            return;
-        }
-        self.hand_over_cause = Some(match error {
+    fn resume_or_start_again(&mut self, error: &AttemptError) -> Result<(), ApiError> {
+        let cause = match error {
             AttemptError::HandedOver => HandOverCause::Leaving,
-            AttemptError::Lost | AttemptError::Unresponsive(_) => HandOverCause::Silent,
+            AttemptError::WentSilent | AttemptError::Unresponsive(_) => HandOverCause::Silent,
             AttemptError::EngineFailed | AttemptError::Declined(_) => HandOverCause::Failed,
             _ => HandOverCause::Broken,
-        });
-        self.routing.resumes = self.journal.as_ref().map(|journal| journal.fingerprints);
-        self.position.move_to_front();
-        self.queue_time_left = self.backend.settings.queue_timeout;
+        };
+        if self.progress.leave_engine(cause, self.is_streaming) {
+            self.position.move_to_front();
+            self.queue_time_left = self.backend.settings.queue_timeout;
+        }
+        if self.is_streaming && !self.progress.is_between_engines() {
+            return Err(broke_off());
+        }
+        if !self.is_streaming && matches!(error, AttemptError::NotResumed(_)) {
+            self.progress = Progress::Nothing;
+        }
+        Ok(())
     }
 
     /// By the table above.
-    fn count_failure(&mut self, engine: EngineId, error: &AttemptError) -> Result<(), ApiError> {
-        let is_resuming = self.journal.is_some();
+    fn count_attempt(&mut self, engine: EngineId, error: &AttemptError) -> Result<(), ApiError> {
+        let is_resuming = self.progress.is_between_engines();
         match error {
             AttemptError::HandedOver => {}
-            AttemptError::Unreachable => self.routing.record_failure(engine),
+            AttemptError::Unreachable => self.routing.avoid_engine(engine),
             AttemptError::Declined(reply) if is_resuming && reply.status == StatusCode::SERVICE_UNAVAILABLE => {
-                self.routing.record_failure(engine);
+                self.routing.avoid_engine(engine);
             }
             AttemptError::BrokenReply if is_resuming => self.num_failed_attempts += 1,
-            AttemptError::Lost => self.num_failed_attempts += 1,
+            AttemptError::WentSilent => self.num_failed_attempts += 1,
             AttemptError::BrokenReply
             | AttemptError::Declined(_)
             | AttemptError::EngineFailed
             | AttemptError::NotResumed(_) => {
                 self.num_failed_attempts += 1;
-                self.routing.record_failure(engine);
+                self.routing.avoid_engine(engine);
             }
             AttemptError::Unresponsive(Unresponsive { has_other_engine: true }) => {
                 self.num_failed_attempts += 1;
@@ -109,17 +104,12 @@ impl Call {
     }
 
     fn out_of_attempts(&self, last_error: &AttemptError) -> ApiError {
-        self.record_loss(FailureReason::EnginesFailed);
+        self.count_failed_call(FailureReason::EnginesFailed);
         let message = match last_error {
             AttemptError::NotResumed(status) => format!("the engine was lost, and the next would not go on: {status}"),
             _ if self.is_streaming => format!("{MAX_ATTEMPTS} engines broke off before the reply was complete"),
             _ => format!("{MAX_ATTEMPTS} engines broke off before they replied"),
         };
         ApiError::status(StatusCode::BAD_GATEWAY, message).because("engines broke off before they replied")
-    }
-
-    /// Whether an engine's refusal would be the call's last attempt, and so is for the client to read.
-    pub(super) fn is_on_last_attempt(&self) -> bool {
-        self.journal.is_none() && self.num_failed_attempts + 1 == MAX_ATTEMPTS
     }
 }

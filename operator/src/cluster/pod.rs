@@ -60,8 +60,8 @@ fn is_vllm(container: &Container) -> bool {
     container.args.iter().flatten().any(|arg| arg == VLLM_LOAD_TRACKING)
 }
 
-/// Where to read a pod's load. A terminating engine is not read: it finishes its own requests, and a new
-/// replica could take none of them. What a terminating gateway holds still needs an engine.
+/// Where to read a pod's load. A terminating engine is not read: it finishes its own requests, or hands them to
+/// engines with room, where they count. What a terminating gateway holds still needs an engine.
 pub fn address(pod: &Pod) -> Option<SocketAddr> {
     let is_engine = Component::of(&pod.metadata)? == Component::Engine;
     // A finished pod's address may be another's by now.

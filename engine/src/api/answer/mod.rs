@@ -24,7 +24,7 @@ use self::pieces::Piece;
 use super::Task;
 use super::dialect::Dialect;
 use crate::frontend::Arrival;
-use crate::generate::{Generator, Reply, Resuming};
+use crate::generate::{Generator, JournalMode, Reply};
 use crate::http::{RawBody, headers};
 
 pub async fn answer<D: Dialect>(
@@ -81,15 +81,15 @@ async fn submit<D: Dialect>(
     let _on_drop = client_gone.clone().drop_guard();
     let preparing = generator.off_thread(body.workload(), move |generator| {
         let started = generator.engine.status.clock.now();
-        let resuming = Resuming::read(body.journal.as_deref())?;
-        if let Resuming::From(journal) = &resuming {
+        let journal_mode = JournalMode::read(body.journal.as_deref())?;
+        if let JournalMode::From(journal) = &journal_mode {
             arrival = journal.first_arrival(arrival)?;
         }
         let (request, dialect) = D::read(&body.json()?, &arrival.origin, generator)?;
         let prepared = generator.prepare(request, arrival, &client_gone)?;
         generator.engine.status.metrics.calls.record_render(D::NAME, generator.engine.status.clock.now() - started);
-        Ok((prepared, resuming, dialect))
+        Ok((prepared, journal_mode, dialect))
     });
-    let (prepared, resuming, dialect) = preparing.await?;
-    Ok((generator.submit(prepared, resuming).await?, dialect))
+    let (prepared, journal_mode, dialect) = preparing.await?;
+    Ok((generator.submit(prepared, journal_mode).await?, dialect))
 }

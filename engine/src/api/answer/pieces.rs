@@ -40,11 +40,10 @@ pub fn of_stream<D: Dialect>(generator: Arc<Generator>, mut reply: Reply, mut di
     let pieces = stream! {
         let last_piece = loop {
             let (events, is_new) = match reply.next().await {
-                Ok(Next::Token(events)) => (events, true),
-                Ok(Next::PastToken(events)) => (events, false),
+                Ok(Next::Token { events, is_new }) => (events, is_new),
                 Ok(Next::End) => break last_events(dialect.last_chunks()),
                 Ok(Next::HandedOver) => break Piece::HandedOver,
-                Err(error) if leave_to_another_engine(&reply, &error) => break Piece::EngineFailed,
+                Ok(Next::EngineFailed) => break Piece::EngineFailed,
                 Err(error) => {
                     break last_events(dialect.error_chunks(&error.with_param_names(D::PARAM_NAMES).into_detail()));
                 }
@@ -73,11 +72,10 @@ pub fn of_whole<D: Dialect>(generator: Arc<Generator>, mut reply: Reply, mut dia
         let mut scored_tokens_by_choice = HashMap::new();
         let last_piece = loop {
             let (events, is_new) = match reply.next().await {
-                Ok(Next::Token(events)) => (events, true),
-                Ok(Next::PastToken(events)) => (events, false),
+                Ok(Next::Token { events, is_new }) => (events, is_new),
                 Ok(Next::End) => break Piece::Whole(write_whole(&generator, &scored_tokens_by_choice, dialect).await),
                 Ok(Next::HandedOver) => break Piece::HandedOver,
-                Err(error) if leave_to_another_engine(&reply, &error) => break Piece::EngineFailed,
+                Ok(Next::EngineFailed) => break Piece::EngineFailed,
                 Err(error) => break Piece::Whole(Err(error.with_param_names(D::PARAM_NAMES))),
             };
             if is_new {
@@ -96,17 +94,6 @@ pub fn of_whole<D: Dialect>(generator: Arc<Generator>, mut reply: Reply, mut dia
         };
         drop(reply);
         yield last_piece;
-    }
-}
-
-/// If another engine can go on after this error, stops what is left of the reply without a record, and returns true.
-fn leave_to_another_engine(reply: &Reply, error: &ApiError) -> bool {
-    match &reply.resumable {
-        Some(resumable) if error.is_server_fault() => {
-            resumable.hand_over.set();
-            true
-        }
-        _ => false,
     }
 }
 

@@ -5,10 +5,9 @@ use std::future::ready;
 use std::pin::pin;
 
 use axum::body::Body;
-use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures::{Stream, StreamExt};
-use inflight_serving::ApiError;
+use inflight_serving::{ApiError, EVENT_STREAM_HEADERS};
 
 use super::pieces::Piece;
 
@@ -17,8 +16,7 @@ pub fn stream(pieces: impl Stream<Item = Piece> + Send + 'static) -> Response {
         Piece::Step { events, .. } | Piece::LastEvents(events) if !events.is_empty() => ready(Some(events)),
         _ => ready(None),
     });
-    let headers = [(header::CONTENT_TYPE, "text/event-stream"), (header::CACHE_CONTROL, "no-cache")];
-    (headers, Body::from_stream(chunks.map(Ok::<_, Infallible>))).into_response()
+    (EVENT_STREAM_HEADERS, Body::from_stream(chunks.map(Ok::<_, Infallible>))).into_response()
 }
 
 pub async fn whole(pieces: impl Stream<Item = Piece>) -> Result<Response, ApiError> {

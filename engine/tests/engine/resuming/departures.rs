@@ -130,11 +130,67 @@ async fn a_busy_engine_keeps_its_stream_and_a_silent_one_loses_it_without_a_reco
     assert_eq!(joined_text(&stream.rest().await), REST_OF_TEN);
     assert_eq!((gateway.hand_overs("silent").await, second.metric(TOKENS).await), (1.0, 7.0));
 
+    // Not even the step that was running is counted.
     gateway.links[0].condition.send_replace(Condition::Up);
-    first.counts_become([0, 0, 0]).await;
+    eventually("the request to hand over", async || gateway.links[0].num_hand_overs() == 1).await;
     first.script.resume();
     first.text(ten_letters()).await;
+    assert_eq!(first.metric(TOKENS).await, 3.0 + 10.0);
     assert_eq!(first.records(1).await[0].num_generation_tokens, 10);
+}
+
+#[tokio::test]
+async fn a_silent_engine_keeps_a_stream_with_nowhere_to_go_which_counts_as_load_until_it_wakes() {
+    let MidStream { engines, gateway, stream } = MidStream::start(with_another_template().await, &[]).await;
+    // As often as would end a call that lost its engine each time.
+    for _ in 0..3 {
+        gateway.links[0].condition.send_replace(Condition::Frozen);
+        gateway.load_becomes("queued", 1).await;
+        gateway.links[0].condition.send_replace(Condition::Up);
+        gateway.load_becomes("queued", 0).await;
+    }
+    engines[0].script.resume();
+    let chunks = stream.rest().await;
+    assert_eq!(joined_text(&chunks), REST_OF_TEN);
+    assert_eq!(chunks.last().unwrap()["metrics"]["hand_overs"], 0);
+}
+
+#[tokio::test]
+async fn a_stream_on_a_silent_engine_goes_to_the_first_other_that_starts_or_ends_at_the_queue_timeout() {
+    for another_starts in [true, false] {
+        let flags = [if another_starts { "--queue-timeout=600" } else { "--queue-timeout=1" }];
+        let MidStream { engines: _engines, gateway, stream } = MidStream::with_idle_second(&flags).await;
+        gateway.route_to(&[]).await;
+        gateway.links[0].condition.send_replace(Condition::Frozen);
+        if another_starts {
+            gateway.load_becomes("queued", 1).await;
+            gateway.route_to(&[1]).await;
+            assert_eq!(joined_text(&stream.rest().await), REST_OF_TEN);
+        } else {
+            assert_says(error_message(&stream.rest().await), "the only engine has not answered");
+        }
+        gateway.load_becomes("server_load", 0).await;
+    }
+}
+
+#[tokio::test]
+async fn an_unstreamed_reply_keeps_its_tokens_and_the_request_id_that_its_first_engine_made_up() {
+    let start = async |script| Server::with_flags(script, &["--enable-request-id-headers"]).await;
+    let engines = [start(Script::alphabet().paused()).await, start(Script::alphabet()).await];
+    let gateway = Gateway::start(&[&engines[0], &engines[1]], &[]).await;
+    gateway.route_to(&[0]).await;
+    gateway.cuts.plan("call", &[Cut { num_frames: 5, share_of_next: 0.0 }]);
+    let body = ten_letters();
+    let lose_the_first = async {
+        engines[0].script.reaches_step(1).await;
+        gateway.route_to(&[1]).await;
+        engines[0].script.resume();
+    };
+    let (response, ()) = tokio::join!(gateway.post_with(&body, (CALL_HEADER, "call")), lose_the_first);
+    let id = format!("cmpl-{}", response.headers()["x-request-id"].to_str().unwrap());
+    let reply: Value = response.json().await.unwrap();
+    assert_eq!((&reply["id"], &reply["choices"][0]["text"]), (&json!(id), &json!("bcdefghijk")));
+    assert_eq!(engines[1].metric(TOKENS).await, 6.0);
 }
 
 #[tokio::test]
@@ -207,6 +263,8 @@ async fn where_only_another_model_is_left_a_stream_ends_and_an_unstreamed_call_s
     gateway.route_to(&[1]).await;
     gateway.links[0].condition.send_replace(Condition::Cut);
 
+    // Both look for the model that they began with.
+    gateway.load_becomes("queued", 2).await;
     assert_says(error_message(&stream.rest().await), "no other has the same model");
     let reply = unstreamed.await.unwrap();
     assert_eq!((&reply["choices"][0]["text"], &reply["metrics"]["hand_overs"]), (&json!("bcdefghijk"), &json!(0)));

@@ -76,12 +76,21 @@ async fn a_journal_fits_only_its_own_request_and_model_and_passes_no_limit() {
         assert_eq!(status, 409, "{change}");
         assert_says(str::from_utf8(&body).unwrap(), "would have written it differently");
     }
-    for (flag, expected) in
-        [("--tool-call-parser=mistral", 409), ("--max-num-queued-tokens=5", 503), ("--api-key=k", 401)]
-    {
+    for (flag, expected) in [("--tool-call-parser=mistral", 409), ("--api-key=k", 401)] {
         let other = Server::with_flags(Script::alphabet(), &[KEY, flag]).await;
         assert_eq!(resume(&other, &request(), &journal, "sesame").await.0, expected, "{flag}");
     }
+}
+
+#[tokio::test]
+async fn a_resumed_reply_fits_a_queue_that_its_request_fits_and_is_refused_by_a_full_one() {
+    let journal = journal_from(&*Server::with_flags(Script::alphabet(), &[KEY]).await).await;
+    let small = Server::with_flags(Script::alphabet(), &[KEY, "--max-num-queued-tokens=1"]).await;
+    assert_eq!(resume(&small, &request(), &journal, "sesame").await.0, 200);
+    let full = Server::with_flags(Script::alphabet().paused(), &[KEY, "--max-num-queued-reqs=1"]).await;
+    let _caller = full.open(&request()).await;
+    full.counts_become([1, 1, 0]).await;
+    assert_eq!(resume(&full, &request(), &journal, "sesame").await.0, 503);
 }
 
 #[tokio::test]

@@ -120,7 +120,12 @@ impl EngineState {
             Err(LoadError::Status(_) | LoadError::Malformed) => {
                 self.record_reading(Load { capacity: self.capacity, ..Load::default() }, now);
             }
-            Err(LoadError::Refused) => self.is_healthy = false,
+            Err(LoadError::Refused) => {
+                self.is_healthy = false;
+                // No later reading would take these away.
+                self.other_load = 0;
+                self.extra_sequences_before_poll = 0;
+            }
             // This may be one lost packet, so the last reading stands until it is stale.
             Err(LoadError::Timeout | LoadError::Dropped) => {
                 let is_stale = self.last_answered_at.is_none_or(|answered_at| now - answered_at >= STALE_AFTER);

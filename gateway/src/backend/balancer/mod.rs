@@ -28,7 +28,7 @@ pub struct RoutingRequest {
     pub failed_engines: Vec<EngineId>,
     pub has_been_sent: bool,
     /// If its reply has begun: what an engine must have to go on with it.
-    pub resumes: Option<Fingerprints>,
+    pub required_fingerprints: Option<Fingerprints>,
 }
 
 impl Default for RoutingRequest {
@@ -40,7 +40,7 @@ impl Default for RoutingRequest {
             adapter: None,
             failed_engines: Vec::new(),
             has_been_sent: false,
-            resumes: None,
+            required_fingerprints: None,
         }
     }
 }
@@ -55,7 +55,7 @@ impl RoutingRequest {
         self.adapter = Some(name);
     }
 
-    pub fn record_failure(&mut self, engine: EngineId) {
+    pub fn avoid_engine(&mut self, engine: EngineId) {
         if !self.failed_engines.contains(&engine) {
             self.failed_engines.push(engine);
         }
@@ -231,11 +231,11 @@ impl Balancer {
     /// If none serves the adapter, they are those that can say why. While it is loading there are none. The call would
     /// wait there too, and take the room of one that could run.
     fn suitable_engines<'a>(&'a self, request: &RoutingRequest) -> impl Iterator<Item = &'a EngineState> {
-        let resumes = request.resumes;
+        let required = request.required_fingerprints;
         let usable = self
             .engines
             .values()
-            .filter(move |engine| engine.is_usable() && resumes.is_none_or(|wanted| engine.can_resume(wanted)));
+            .filter(move |engine| engine.is_usable() && required.is_none_or(|wanted| engine.can_resume(wanted)));
         let state = |engine: &EngineState| {
             request.adapter.as_ref().map(|name| engine.adapters.state(name).min(AdapterState::Served))
         };

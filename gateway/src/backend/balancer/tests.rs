@@ -210,3 +210,11 @@ fn the_bases_conversation_does_not_draw_an_adapters() {
     assert_eq!(assign(&mut balancer, &for_adapter(chat(&["hello", "hi", "more"]))), Some(1));
     assert_eq!(assign(&mut balancer, &chat(&["hello", "hi", "more"])), Some(0));
 }
+
+#[test]
+fn an_engine_that_has_stopped_listening_keeps_no_load_but_open_calls() {
+    let mut balancer = balancer_with_loads(&[3]);
+    assign(&mut balancer, &RoutingRequest { sequences: 4, ..without_prefix() });
+    poll(&mut balancer, 0, Err(LoadError::Refused));
+    assert_eq!(balancer.total_load(), 1);
+}

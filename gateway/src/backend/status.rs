@@ -9,8 +9,8 @@ use inflight_serving::LoadError;
 const LOST_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
-    /// Also at the start of its leaving.
+pub enum EngineStatus {
+    /// This includes a draining one, until `gateway.handOverAfterSeconds` has passed.
     Serving,
     /// It has been draining, or not ready, for `gateway.handOverAfterSeconds`.
     Leaving,
@@ -18,7 +18,7 @@ pub enum Standing {
     Lost,
 }
 
-pub struct StandingTracker {
+pub struct StatusTracker {
     hand_over_after: Duration,
     answered_at: Instant,
     /// In a row.
@@ -28,61 +28,66 @@ pub struct StandingTracker {
 
 /// What is known of an engine beside its poll's reply.
 #[derive(Clone, Copy)]
-pub struct Signs {
+pub struct Observations {
     /// By its EndpointSlice, which says so seconds before the engine gets its SIGTERM.
     pub is_ready: bool,
     /// Of any of its replies.
     pub last_read_at: Instant,
 }
 
-impl StandingTracker {
+impl StatusTracker {
     pub fn new(hand_over_after: Duration, now: Instant) -> Self {
         Self { hand_over_after, answered_at: now, num_unanswered_polls: 0, leaving_since: None }
     }
 
-    pub fn after_poll(&mut self, reply: &Result<Load, LoadError>, signs: Signs, now: Instant) -> Standing {
+    pub fn after_poll(
+        &mut self,
+        reply: &Result<Load, LoadError>,
+        observed: Observations,
+        now: Instant,
+    ) -> EngineStatus {
         if matches!(reply, Err(LoadError::Timeout | LoadError::Refused | LoadError::Dropped)) {
             self.num_unanswered_polls = self.num_unanswered_polls.saturating_add(1);
         } else {
             self.num_unanswered_polls = 0;
             self.answered_at = now;
         }
-        if !signs.is_ready || reply.as_ref().is_ok_and(|load| load.draining) {
+        if !observed.is_ready || reply.as_ref().is_ok_and(|load| load.draining) {
             self.leaving_since.get_or_insert(now);
         } else if reply.is_ok() {
             self.leaving_since = None;
         }
 
         // One poll proves nothing, however long it took: the gateway itself may have stood still.
-        let silence = now - self.answered_at.max(signs.last_read_at);
+        let silence = now - self.answered_at.max(observed.last_read_at);
         if self.num_unanswered_polls > 1 && silence >= LOST_AFTER {
-            Standing::Lost
+            EngineStatus::Lost
         } else if self.leaving_since.is_some_and(|since| now - since >= self.hand_over_after) {
-            Standing::Leaving
+            EngineStatus::Leaving
         } else {
-            Standing::Serving
+            EngineStatus::Serving
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Standing::*, *};
+    use super::{EngineStatus::*, *};
 
     const MALFORMED: Result<Load, LoadError> = Err(LoadError::Malformed);
     const TIMEOUT: Result<Load, LoadError> = Err(LoadError::Timeout);
 
     /// Each poll is the millisecond at which it ended, its reply, and whether the engine was ready.
-    fn standings(last_read_ms: u64, polls: &[(u64, Result<Load, LoadError>, bool)]) -> Vec<Standing> {
+    fn statuses(last_read_ms: u64, polls: &[(u64, Result<Load, LoadError>, bool)]) -> Vec<EngineStatus> {
         let start = Instant::now();
         let at = |milliseconds| start + Duration::from_millis(milliseconds);
-        let mut tracker = StandingTracker::new(Duration::from_secs(5), start);
-        let mut standings = Vec::new();
+        let mut tracker = StatusTracker::new(Duration::from_secs(5), start);
+        let mut statuses = Vec::new();
         for (ended, reply, is_ready) in polls {
-            let signs = Signs { is_ready: *is_ready, last_read_at: at(last_read_ms.min(*ended)) };
-            standings.push(tracker.after_poll(reply, signs, at(*ended)));
+            let observed = Observations { is_ready: *is_ready, last_read_at: at(last_read_ms.min(*ended)) };
+            statuses.push(tracker.after_poll(reply, observed, at(*ended)));
         }
-        standings
+        statuses
     }
 
     fn load(draining: bool) -> Result<Load, LoadError> {
@@ -92,16 +97,16 @@ mod tests {
     #[test]
     fn an_engine_is_lost_after_two_seconds_without_a_poll_or_a_frame() {
         let polls = [(1100, TIMEOUT, true), (2200, TIMEOUT, true), (3300, TIMEOUT, true), (3400, load(false), true)];
-        assert_eq!(standings(0, &polls), [Serving, Lost, Lost, Serving]);
-        assert_eq!(standings(1000, &polls), [Serving, Serving, Lost, Serving]);
+        assert_eq!(statuses(0, &polls), [Serving, Lost, Lost, Serving]);
+        assert_eq!(statuses(1000, &polls), [Serving, Serving, Lost, Serving]);
         let refused = [1800, 1900, 2000].map(|ended| (ended, Err(LoadError::Refused), true));
-        assert_eq!(standings(0, &refused), [Serving, Serving, Lost]);
+        assert_eq!(statuses(0, &refused), [Serving, Serving, Lost]);
     }
 
     #[test]
     fn a_long_step_or_a_stall_of_the_gateway_loses_no_engine() {
         let polls = [(30_000, load(false), true), (60_000, MALFORMED, true), (90_000, TIMEOUT, true)];
-        assert_eq!(standings(0, &polls), [Serving; 3]);
+        assert_eq!(statuses(0, &polls), [Serving; 3]);
     }
 
     #[test]
@@ -114,6 +119,6 @@ mod tests {
             (6200, load(false), true),
             (6300, load(true), true),
         ];
-        assert_eq!(standings(0, &polls), [Serving, Serving, Leaving, Leaving, Serving, Serving]);
+        assert_eq!(statuses(0, &polls), [Serving, Serving, Leaving, Leaving, Serving, Serving]);
     }
 }
