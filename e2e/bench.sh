@@ -26,7 +26,7 @@ gpu         -        run_gpu         The CUDA kernels and whole steps, on a GPU:
 policy      -        run_policy      The scaling policy beside the HPA and Knative, simulated: --traces FOLDER [--out FOLDER]
 overhead    cluster  run_on_host     Time that the gateway adds to a request, beside other builds: [NAME=BINARY...]
 streams     cluster  run_on_host     Memory and CPU of a gateway with 5,000 open streams: [NAME=BINARY...]
-kills       cluster  run_on_host     Streams lost, and their pauses, with an engine killed every 2 s: [--streams N] [--at-once N]
+kills       cluster  run_on_host     Streams lost, and their pauses, with an engine killed every 2 s: [--streams N] [--at-once N] [--longest-prompt N]
 journals    cluster  run_on_host     Throughput of an engine whose replies can be resumed, beside that when they cannot
 step        cluster  run_in_cluster  Time from a burst to the full replica count
 wake        cluster  run_in_cluster  Time from a request at zero pods to the scale write, and to its first token

@@ -18,7 +18,7 @@ use std::num::NonZeroUsize;
 use anyhow::Result;
 use clap::Parser;
 
-use crate::overhead::Builds;
+use crate::{overhead::Builds, resuming::KillOptions};
 
 /// The operator's and the gateway's benchmarks. Run them through e2e/bench.sh, which says what each measures
 #[derive(Parser)]
@@ -32,12 +32,7 @@ enum Benchmark {
         requests: NonZeroUsize,
     },
     Streams(Builds),
-    Kills {
-        #[arg(long, default_value = "2000")]
-        streams: NonZeroUsize,
-        #[arg(long, default_value = "200")]
-        at_once: NonZeroUsize,
-    },
+    Kills(KillOptions),
     Journals,
     ScaleDown,
     Step,
@@ -63,7 +58,7 @@ async fn main() -> Result<()> {
     match Benchmark::parse() {
         Benchmark::Overhead { builds, requests } => overhead::latency(builds, requests.get()).await,
         Benchmark::Streams(builds) => overhead::memory(builds).await,
-        Benchmark::Kills { streams, at_once } => resuming::kills(streams.get(), at_once.get()).await,
+        Benchmark::Kills(options) => resuming::kills(options).await,
         Benchmark::Journals => resuming::cost().await,
         Benchmark::ScaleDown => resuming::scale_down().await,
         Benchmark::Step => reaction::step().await,

@@ -1,6 +1,9 @@
 //! Replies that change engine: whether any is lost, what being able to costs, and how soon a leaving pod is gone.
 
-use std::time::{Duration, Instant};
+use std::{
+    num::NonZeroUsize,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, future::try_join_all, stream};
@@ -23,8 +26,8 @@ const COST_ROUNDS: usize = 9;
 const HAND_OVER_SECONDS: [u32; 6] = [0, 2, 5, 10, 20, 3600];
 
 /// Fails unless the scripted model's whole reply comes, with every gap in its record.
-async fn checked_reply(server: &Endpoint, random: &mut StdRng, tokens: usize) -> Result<Answer> {
-    let prompt_tokens = log_uniform(random, 32.0, 1024.0);
+async fn checked_reply(server: &Endpoint, random: &mut StdRng, longest_prompt: u16, tokens: usize) -> Result<Answer> {
+    let prompt_tokens = log_uniform(random, 16.0, longest_prompt.into());
     let prompt = words(random, prompt_tokens);
     let answer = server.chat(&prompt, json!({"max_tokens": tokens, "return_metrics": true})).await?;
     // It counts on from the template's last word, which is 0.
@@ -41,8 +44,20 @@ fn describe_pauses(answers: &[Answer]) -> String {
     if pauses.is_empty() { "none moved".into() } else { format!("pauses: {}", Times::new(pauses)) }
 }
 
+#[derive(clap::Args)]
+pub struct KillOptions {
+    #[arg(long, default_value = "2000")]
+    streams: NonZeroUsize,
+    #[arg(long, default_value = "200")]
+    at_once: NonZeroUsize,
+    /// In tokens. The next engine computes a moved prompt again, which is most of a pause
+    #[arg(long, default_value_t = 256, value_parser = clap::value_parser!(u16).range(17..=8192))]
+    longest_prompt: u16,
+}
+
 /// Each killed engine is started again at once, as a container would be.
-pub async fn kills(num_streams: usize, num_at_once: usize) -> Result<()> {
+pub async fn kills(options: KillOptions) -> Result<()> {
+    let (num_streams, num_at_once) = (options.streams.get(), options.at_once.get());
     // The others have room for one engine's streams.
     let flags = format!("--max-num-seqs {}", num_at_once.div_ceil(ENGINES - 1) + 1);
     let mut engines = Vec::new();
@@ -58,7 +73,7 @@ pub async fn kills(num_streams: usize, num_at_once: usize) -> Result<()> {
             sleep(KILL_INTERVAL.mul_f64(random.random())).await;
         }
         let tokens = random.random_range(50..=100);
-        checked_reply(&gateway.endpoint, &mut random, tokens).await
+        checked_reply(&gateway.endpoint, &mut random, options.longest_prompt, tokens).await
     };
     let mut num_kills = 0;
     let mut kill_in_turn = async || -> Result<()> {
@@ -141,7 +156,7 @@ pub async fn scale_down() -> Result<()> {
             let mut answers = Vec::new();
             loop {
                 let tokens = log_uniform(&mut random, 16.0, 2048.0);
-                answers.push(checked_reply(&service, &mut random, tokens).await?);
+                answers.push(checked_reply(&service, &mut random, 1024, tokens).await?);
                 if stop.is_cancelled() {
                     return anyhow::Ok(answers);
                 }
