@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use axum::{body::Bytes, extract::Request, http::request::Parts};
+use axum::{
+    body::Bytes,
+    extract::Request,
+    http::{Extensions, HeaderValue, request::Parts},
+};
 use inflight_protocol::WireFormat;
 use inflight_serving::{ApiError, BodyBudget, Caller};
 
@@ -43,6 +47,19 @@ impl BufferedRequest {
 
     pub fn format(&self) -> WireFormat {
         WireFormat::of_path(self.head.uri.path())
+    }
+
+    /// The head's bytes are slices of the connection's read buffer, and keep all of it. This gives them their own.
+    pub fn detach_head(&mut self) {
+        for value in self.head.headers.values_mut() {
+            if let Ok(copy) = HeaderValue::from_bytes(value.as_bytes()) {
+                *value = copy;
+            }
+        }
+        if let Ok(copy) = self.head.uri.to_string().parse() {
+            self.head.uri = copy;
+        }
+        self.head.extensions = Extensions::new();
     }
 
     /// False if it may change an engine, as loading an adapter does.

@@ -81,6 +81,7 @@ impl Call {
         mut events: Events,
     ) -> impl Stream<Item = Result<Bytes, ApiError>> {
         self.is_streaming = true;
+        self.request.detach_head();
         let keep_alive = Duration::from_secs(reply.opening.keep_alive_seconds.into());
         async_stream::try_stream! {
             loop {

@@ -34,8 +34,8 @@ const EVENT: &str = "data: {\"id\":\"chatcmpl-0123456789abcdef\",\"object\":\"ch
 const JOURNAL_START_BYTES: usize = 110;
 const JOURNAL_BYTES_PER_TOKEN: usize = 16;
 const STREAMS: usize = 5000;
-/// The most that a gateway may take for them.
-const MAX_MEGABYTES: f64 = 250.0;
+/// The most that a gateway may take for them: 250 MB, and 30 for the bodies and journals from which it would resume.
+const MAX_MEGABYTES: f64 = 280.0;
 const EVENT_GAP: Duration = Duration::from_millis(250);
 const EVENTS_PER_STREAM: usize = 80;
 
