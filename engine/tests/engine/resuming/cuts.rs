@@ -6,10 +6,12 @@ use futures::StreamExt;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use regex::{Captures, Regex};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Gateway;
 use super::link::{CALL_HEADER, Cut};
+use crate::cuda::emulated;
 use crate::support::{Client, Process, Script, Server, data, merged, tiny};
 
 const CHAT: &str = "/v1/chat/completions";
@@ -189,6 +191,26 @@ async fn a_real_model_with_an_adapter_on_the_cpu() {
         let body = merged(&sampled, &json!({"model": model, "stream": stream, "repetition_penalty": 1.2}));
         assert_survives_every_cut(&gateway, &uncut, COMPLETIONS, &body).await;
     }
+}
+
+/// The runner is a step ahead there, and scores may differ in their last bits from one batch to another.
+#[tokio::test]
+async fn on_emulated_cuda_a_reply_keeps_the_tokens_that_were_sent_and_its_limits() {
+    let Some(mut command) = emulated(tiny("qwen2")) else { return };
+    let engine = Process::start(&mut command).await;
+    let gateway = Gateway::start(&[&engine], &[]).await;
+    let body = json!({
+        "prompt": [5, 6], "seed": 1, "max_tokens": 6, "allowed_token_ids": [7, 8, 9], "return_token_ids": true,
+        "return_metrics": true,
+    });
+    let uncut = engine.reply(body.clone()).await;
+    gateway.cuts.plan("call", &[Cut { num_frames: 4, share_of_next: 0.5 }]);
+    let reply: Value = gateway.post_with(&body, (CALL_HEADER, "call")).await.json().await.unwrap();
+
+    let tokens = |reply: &Value| Vec::<u32>::deserialize(&reply["choices"][0]["token_ids"]).unwrap();
+    assert_eq!(tokens(&reply)[..3], tokens(&uncut)[..3]);
+    assert!(tokens(&reply).iter().all(|token| (7..=9).contains(token)), "{reply}");
+    assert_eq!((&reply["usage"], &reply["metrics"]["hand_overs"]), (&uncut["usage"], &json!(1)));
 }
 
 #[tokio::test]

@@ -93,6 +93,25 @@ async fn a_leaving_engine_hands_over_with_every_gap_and_each_token_counted_once(
 }
 
 #[tokio::test]
+async fn an_engine_that_runs_a_step_ahead_hands_over_several_choices_and_counts_each_token_once() {
+    let first = Server::start(Script::alphabet().asynchronous(0).paused()).await;
+    let second = Server::start(Script::alphabet().asynchronous(0)).await;
+    let gateway = Gateway::start(&[&first, &second], &["--hand-over-after=0"]).await;
+    gateway.route_to(&[0]).await;
+    let leave = async {
+        first.script.allow(2);
+        first.script.reaches_step(3).await;
+        gateway.route_to(&[1]).await;
+        eventually("the request to hand over", async || gateway.links[0].num_hand_overs() == 1).await;
+        first.script.resume();
+    };
+    let (reply, ()) = tokio::join!(gateway.reply(json!({"prompt": ["a", "k"], "max_tokens": 10})), leave);
+    assert_eq!([&reply["choices"][0]["text"], &reply["choices"][1]["text"]], ["bcdefghijk", "lmnopqrstu"]);
+    let counts = [first.metric(TOKENS).await, second.metric(TOKENS).await];
+    assert!(counts[0] >= 4.0 && counts[1] > 0.0 && counts[0] + counts[1] == 20.0, "{counts:?}");
+}
+
+#[tokio::test]
 async fn a_draining_engine_keeps_its_stream_for_the_set_time_and_then_can_exit() {
     let MidStream { engines: [mut first, _second], gateway, stream } =
         MidStream::with_idle_second(&["--hand-over-after=1"]).await;
