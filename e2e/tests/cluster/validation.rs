@@ -57,7 +57,10 @@ async fn defaults_are_filled_in_but_not_the_delay() -> Result<()> {
     let spec = &stored["spec"];
     assert_eq!(spec["autoscaling"], json!({"minReplicas": 1, "maxReplicas": 3, "targetRequests": 8}));
     assert_eq!([&spec["replicas"], &spec["drainTimeoutSeconds"]], [1, 300]);
-    assert_eq!(spec["gateway"], json!({"enabled": true, "replicas": 2, "maxQueued": 1000, "queueTimeoutSeconds": 600}));
+    assert_eq!(
+        spec["gateway"],
+        json!({"enabled": true, "replicas": 2, "maxQueued": 1000, "queueTimeoutSeconds": 600, "handOverAfterSeconds": 5})
+    );
     Ok(())
 }
 

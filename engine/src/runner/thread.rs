@@ -224,6 +224,11 @@ impl Runner {
 
     fn send_token(&mut self, id: SequenceId, pick: Pick, now: Instant) {
         let sequence = sequence(&mut self.sequences, id);
+        if sequence.client.is_gone() && sequence.client.wants_hand_over() {
+            // Its gateway has not waited for this step, so the next engine makes this token.
+            self.finish(id, FinishReason::HandedOver, now);
+            return;
+        }
         let latency = sequence.stats.record_token(now);
         self.status.metrics.record_token(latency, &sequence.stats, &sequence.call);
         let stamp = sequence.stats.stamp(now);

@@ -1,6 +1,9 @@
 //! One engine's part of a resumable reply: reads its frames, and watches whether the engine stays.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use axum::{
     body::{Body, BodyDataStream, Bytes},
@@ -80,6 +83,8 @@ impl FrameReader {
 pub struct FramedReply {
     pub decision: RoutingDecision,
     pub opening: Opening,
+    /// When the engine agreed to hand it over.
+    pub hand_over_agreed_at: Option<Instant>,
     /// Those that came before the frames.
     headers: HeaderMap,
     reader: FrameReader,
@@ -107,7 +112,7 @@ impl FramedReply {
             }
         };
         let opening = serde_json::from_slice(&frame.data).map_err(|_| AttemptError::BrokenReply)?;
-        Ok((Self { decision, opening, headers: head.headers, reader }, frame))
+        Ok((Self { decision, opening, hand_over_agreed_at: None, headers: head.headers, reader }, frame))
     }
 
     /// The end of the body is an error too, since a frame says when the reply is complete.

@@ -11,6 +11,8 @@ use inflight_serving::MAX_BODY_BYTES;
 /// For journals and their requests' bodies together. A body is otherwise freed when its reply begins, so this leaves
 /// half of the bodies' budget to calls that wait.
 const MAX_TOTAL_BYTES: usize = 256 << 20;
+/// Larger ones leave a quarter of that to these, so that a few requests cannot take resuming from all the others.
+const SMALL_BYTES: usize = 256 << 10;
 
 /// The memory that all resumable replies keep.
 #[derive(Clone, Default)]
@@ -54,23 +56,33 @@ impl Journal {
     }
 
     pub fn add(&mut self, frame: &Frame) -> Result<(), NoRoom> {
+        self.reserve(frame.journal.len())?;
         self.bytes.extend_from_slice(&frame.journal);
         self.is_partly_sent = frame.kind == FrameKind::Part && !frame.data.is_empty();
         if frame.kind != FrameKind::Part {
             self.whole_length = self.bytes.len();
         }
         self.has_tokens |= frame.kind == FrameKind::Step && !frame.journal.is_empty();
+        Ok(())
+    }
 
+    /// Makes sure that this many more bytes can be added.
+    pub fn reserve(&mut self, num_bytes: usize) -> Result<(), NoRoom> {
+        let length = self.bytes.len() + num_bytes;
         // It goes to the next engine as part of the body.
-        if self.body_bytes + self.bytes.len() > MAX_BODY_BYTES {
+        if self.body_bytes + length > MAX_BODY_BYTES {
             return Err(NoRoom);
         }
-        let added_bytes = self.body_bytes + self.bytes.capacity() - self.reserved_bytes;
-        if added_bytes > 0 {
-            let reserve = |used: usize| Some(used + added_bytes).filter(|&total| total <= MAX_TOTAL_BYTES);
-            self.budget.used_bytes.fetch_update(Relaxed, Relaxed, reserve).map_err(|_| NoRoom)?;
-            self.reserved_bytes += added_bytes;
+        if self.body_bytes + length <= self.reserved_bytes {
+            return Ok(());
         }
+        let capacity = length.max(2 * self.bytes.len());
+        let own_bytes = self.body_bytes + capacity;
+        let limit = if own_bytes <= SMALL_BYTES { MAX_TOTAL_BYTES } else { MAX_TOTAL_BYTES / 4 * 3 };
+        let add = |used: usize| Some(used + own_bytes - self.reserved_bytes).filter(|&total| total <= limit);
+        self.budget.used_bytes.fetch_update(Relaxed, Relaxed, add).map_err(|_| NoRoom)?;
+        self.reserved_bytes = own_bytes;
+        self.bytes.reserve_exact(capacity - self.bytes.len());
         Ok(())
     }
 
@@ -119,8 +131,9 @@ mod tests {
         assert!(opened(16 * MIB - 5, &budget).is_some());
         assert!(opened(16 * MIB - 4, &budget).is_none());
         let journals = Vec::from_iter(std::iter::from_fn(|| opened(10 * MIB, &budget)));
-        assert_eq!(journals.len(), 25);
-        drop(journals);
+        let small_ones = Vec::from_iter(std::iter::from_fn(|| opened(MIB / 5, &budget)));
+        assert_eq!((journals.len(), small_ones.len()), (19, 329));
+        drop((journals, small_ones));
         assert_eq!(budget.used_bytes.load(Relaxed), 0);
     }
 }

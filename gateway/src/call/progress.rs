@@ -1,6 +1,6 @@
 //! What the gateway has of a call's reply, for another engine to go on from.
 
-use std::mem;
+use std::{mem, time::Instant};
 
 use inflight_protocol::resuming::{Fingerprints, Frame};
 
@@ -18,19 +18,23 @@ pub enum Progress {
     #[default]
     Nothing,
     OnEngine(Journal),
-    BetweenEngines(Journal, HandOverCause),
+    BetweenEngines {
+        journal: Journal,
+        cause: HandOverCause,
+        since: Instant,
+    },
 }
 
 impl Progress {
     pub fn journal(&self) -> Option<&Journal> {
         match self {
             Self::Nothing => None,
-            Self::OnEngine(journal) | Self::BetweenEngines(journal, _) => Some(journal),
+            Self::OnEngine(journal) | Self::BetweenEngines { journal, .. } => Some(journal),
         }
     }
 
     pub fn is_between_engines(&self) -> bool {
-        matches!(self, Self::BetweenEngines(..))
+        matches!(self, Self::BetweenEngines { .. })
     }
 
     /// What an engine must have to resume the reply. `None` if it cannot be resumed, or may as well start again.
@@ -42,7 +46,7 @@ impl Progress {
     /// Returns why the reply left its last engine, if this one resumes it.
     pub fn open(&mut self, new_journal: impl FnOnce() -> Journal) -> Option<HandOverCause> {
         match mem::take(self) {
-            Self::BetweenEngines(journal, cause) => {
+            Self::BetweenEngines { journal, cause, .. } => {
                 *self = Self::OnEngine(journal);
                 Some(cause)
             }
@@ -68,7 +72,7 @@ impl Progress {
             && is_of_use
         {
             journal.rewind();
-            *self = Self::BetweenEngines(journal, cause);
+            *self = Self::BetweenEngines { journal, cause, since: Instant::now() };
         }
         is_of_use
     }

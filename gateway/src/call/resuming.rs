@@ -133,7 +133,7 @@ impl Call {
                         return Ok(output);
                     }
                 }
-                ReadOutcome::EngineIsLeaving => Box::pin(self.hand_over_if_room(reply)).await,
+                ReadOutcome::EngineIsLeaving => Box::pin(self.hand_over_if_room(reply)).await?,
                 ReadOutcome::EngineIsLost => Box::pin(self.leave_unless_heard(reply)).await?,
             }
         }

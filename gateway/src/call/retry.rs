@@ -43,6 +43,12 @@ impl Call {
         if self.num_failed_attempts == MAX_ATTEMPTS {
             return Err(self.out_of_attempts(&error));
         }
+        // Refusals that count as no attempt could otherwise go on for ever.
+        if let Progress::BetweenEngines { since, .. } = self.progress
+            && since.elapsed() > self.backend.settings.queue_timeout
+        {
+            return Err(self.time_out("no engine had room"));
+        }
         if !self.progress.is_between_engines() && !matches!(error, AttemptError::HandedOver) {
             self.gateway.telemetry.record_retry();
         }

@@ -93,6 +93,18 @@ async fn a_leaving_engine_hands_over_with_every_gap_and_each_token_counted_once(
 }
 
 #[tokio::test]
+async fn a_leaving_engine_whose_step_hangs_is_not_waited_for_and_does_not_count_that_token() {
+    let MidStream { engines: [first, second], gateway, stream } =
+        MidStream::with_idle_second(&["--hand-over-after=0"]).await;
+    gateway.route_to(&[1]).await;
+    assert_eq!(joined_text(&stream.rest().await), REST_OF_TEN);
+    first.counts_become([0, 0, 0]).await;
+    first.script.resume();
+    first.text(ten_letters()).await;
+    assert_eq!([first.metric(TOKENS).await, second.metric(TOKENS).await], [3.0 + 10.0, 7.0]);
+}
+
+#[tokio::test]
 async fn an_engine_that_runs_a_step_ahead_hands_over_several_choices_and_counts_each_token_once() {
     let first = Server::start(Script::alphabet().asynchronous(0).paused()).await;
     let second = Server::start(Script::alphabet().asynchronous(0)).await;
@@ -288,6 +300,22 @@ async fn where_only_another_model_is_left_a_stream_ends_and_an_unstreamed_call_s
     let reply = unstreamed.await.unwrap();
     assert_eq!((&reply["choices"][0]["text"], &reply["metrics"]["hand_overs"]), (&json!("bcdefghijk"), &json!(0)));
     assert_eq!(engines[1].metric(TOKENS).await, 10.0);
+}
+
+#[tokio::test]
+async fn an_unstreamed_call_on_a_silent_engine_starts_again_if_only_another_model_is_left() {
+    let engines = [Server::start(Script::alphabet().paused()).await, with_another_template().await];
+    let gateway = Gateway::start(&[&engines[0], &engines[1]], &[]).await;
+    gateway.route_to(&[0]).await;
+    let freeze = async {
+        engines[0].script.allow(3);
+        engines[0].script.reaches_step(4).await;
+        sleep(Duration::from_millis(200)).await;
+        gateway.route_to(&[1]).await;
+        gateway.links[0].condition.send_replace(Condition::Frozen);
+    };
+    let (text, ()) = tokio::join!(gateway.text(ten_letters()), freeze);
+    assert_eq!((text.as_str(), engines[1].metric(TOKENS).await), ("bcdefghijk", 10.0));
 }
 
 #[tokio::test]
