@@ -30,3 +30,6 @@ pub const BILLING_BLOCK_PREFIX: &str = "x-anthropic-billing-header";
 
 /// The header in which the gateway tells an engine how many milliseconds a request has waited already.
 pub const WAITED_HEADER: &str = "x-inflight-waited-ms";
+
+/// The caller's id for a request, or one that an engine has made up. It becomes part of the reply's id.
+pub const REQUEST_ID_HEADER: &str = "x-request-id";

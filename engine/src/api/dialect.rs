@@ -61,6 +61,6 @@ pub fn named_event(name: &'static str, fields: impl Serialize) -> ServerEvent {
     ServerEvent { name: Some(name), data: to_json(Data { r#type: name, fields }) }
 }
 
-fn to_json(data: impl Serialize) -> String {
+pub fn to_json(data: impl Serialize) -> String {
     serde_json::to_string(&data).expect("a reply's maps have string keys")
 }

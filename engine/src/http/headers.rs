@@ -7,21 +7,19 @@ use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use axum::middleware::Next;
 use axum::response::Response;
-use inflight_protocol::{EngineLoad, WAITED_HEADER};
+use inflight_protocol::{EngineLoad, REQUEST_ID_HEADER, WAITED_HEADER};
 use serde_json::json;
-
-const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 /// Returns the caller's id, or a new one that the request then carries too.
 pub async fn return_request_id(mut request: Request, next: Next) -> Response {
-    let id = request.headers_mut().entry(REQUEST_ID).or_insert_with(|| rand::random::<u64>().into()).clone();
+    let id = request.headers_mut().entry(REQUEST_ID_HEADER).or_insert_with(|| rand::random::<u64>().into()).clone();
     let mut response = next.run(request).await;
-    response.headers_mut().insert(REQUEST_ID, id);
+    response.headers_mut().insert(REQUEST_ID_HEADER, id);
     response
 }
 
 pub fn request_id(headers: &HeaderMap) -> Option<String> {
-    Some(headers.get(REQUEST_ID)?.to_str().ok()?.to_owned())
+    Some(headers.get(REQUEST_ID_HEADER)?.to_str().ok()?.to_owned())
 }
 
 /// How long the gateway held the request.

@@ -13,7 +13,7 @@ use std::{pin::pin, sync::Once, time::Duration};
 use axum::body::Bytes;
 use futures::Stream;
 use inflight_protocol::{
-    ServerEvent,
+    REQUEST_ID_HEADER, ServerEvent,
     resuming::{Frame, FrameKind},
 };
 use inflight_serving::ApiError;
@@ -28,8 +28,6 @@ use super::{
     journal::{Journal, NoRoom},
     reply::broke_off,
 };
-
-const REQUEST_ID_HEADER: &str = "x-request-id";
 
 enum Output {
     Events(Events),

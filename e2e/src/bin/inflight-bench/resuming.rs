@@ -126,7 +126,8 @@ async fn compare_throughput(name: &str, engine: &Server, num_at_once: usize) -> 
             if round % 2 == 0 {
                 ratios.push(seconds(&plain).await? / seconds(&resumable).await?);
             } else {
-                ratios.push(1.0 / (seconds(&resumable).await? / seconds(&plain).await?));
+                let with_journals = seconds(&resumable).await?;
+                ratios.push(seconds(&plain).await? / with_journals);
             }
         }
         ratios.sort_by(f64::total_cmp);

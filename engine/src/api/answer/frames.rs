@@ -8,10 +8,10 @@ use futures::Stream;
 use inflight_protocol::WireFormat;
 use inflight_protocol::resuming::{FRAMES_CONTENT_TYPE, FrameKind, Opening, WholeHead};
 use inflight_serving::{ApiError, in_format};
-use serde::Serialize;
 
 use super::pieces::Piece;
 use crate::api::Task;
+use crate::api::dialect::to_json;
 
 /// `journal` is what has been written before the first token.
 pub fn respond(
@@ -20,7 +20,7 @@ pub fn respond(
     pieces: impl Stream<Item = Piece> + Send + 'static,
     format: WireFormat,
 ) -> Response {
-    let opening = FrameKind::Opening.encode(journal, &to_json(opening));
+    let opening = FrameKind::Opening.encode(journal, to_json(opening).as_bytes());
     let frames = async_stream::stream! {
         yield Ok(Bytes::from(opening));
         for await piece in pieces {
@@ -31,7 +31,7 @@ pub fn respond(
                 Piece::EngineFailed => yield Ok(FrameKind::Failed.encode(&[], &[]).into()),
                 Piece::Whole(outcome) => {
                     let response = in_format(format, outcome.into_response());
-                    yield Ok(FrameKind::Whole.encode(&[], &to_json(head_of(&response))).into());
+                    yield Ok(FrameKind::Whole.encode(&[], to_json(head_of(&response)).as_bytes()).into());
                     for await chunk in response.into_body().into_data_stream() {
                         yield chunk;
                     }
@@ -51,10 +51,6 @@ fn head_of(response: &Response) -> WholeHead {
         headers.push((header::CONTENT_LENGTH.to_string(), length.to_string()));
     }
     WholeHead { status: response.status().as_u16(), headers }
-}
-
-fn to_json(value: impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(&value).expect("it has no map")
 }
 
 /// It needs no key, since only the reply's gateway has the ticket. A 404 is no refusal: the reply may just have ended.
