@@ -750,6 +750,14 @@ spec:
                     minimum: 1.0
                     nullable: true
                     type: integer
+                  name:
+                    description: >-
+                      An InferenceGateway in this namespace, to use in place of gateway pods of its
+                      own. The fields that shape those pods then have no effect.
+                    maxLength: 55
+                    nullable: true
+                    pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                    type: string
                   nodeSelector:
                     additionalProperties:
                       type: string
@@ -3030,6 +3038,8 @@ spec:
             x-kubernetes-validations:
             - message: "autoscaling.minReplicas is 0, and only the gateway can wake a resource: enable it, or keep one pod"
               rule: "!has(self.autoscaling) || self.autoscaling.minReplicas > 0 || self.gateway.enabled"
+            - message: "gateway.name joins a gateway, and gateway.enabled is false: remove one of the two"
+              rule: "!has(self.gateway.name) || self.gateway.enabled"
             - message: "vLLM would read a model.name that starts with '-' as a flag: write a folder as ./NAME"
               rule: self.engine.runtime != 'VLLM' || !self.model.name.startsWith('-')
             - message: "vLLM cannot follow model.adapters: give it --enable-lora and --lora-modules in engine.args"
@@ -3046,7 +3056,8 @@ spec:
               conditions:
                 description: >-
                   Ready, Reconciling, Stalled, RolledOut, LoadKnown, ScalingLimited and
-                  SingleWriter; LatencyGoalMet if there is a goal, and AdaptersLoaded if there are adapters.
+                  SingleWriter; LatencyGoalMet if there is a goal, AdaptersLoaded if there are adapters, and
+                  Joined with gateway.name.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

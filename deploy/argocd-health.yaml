@@ -1,7 +1,7 @@
-# Teaches Argo CD the health of an InferenceDeployment:
+# Teaches Argo CD the health of an InferenceDeployment and of an InferenceGateway:
 #   kubectl patch configmap argocd-cm --namespace argocd --patch-file deploy/argocd-health.yaml
 data:
-  resource.customizations.health.inflight.dev_InferenceDeployment: |
+  resource.customizations.health.inflight.dev_InferenceDeployment: &health |
     local status = obj.status or {}
     if status.observedGeneration ~= obj.metadata.generation then
       return {status = "Progressing", message = "the operator has yet to see this spec"}
@@ -28,3 +28,4 @@ data:
       return {status = "Healthy", message = conditions.Ready.message}
     end
     return {status = "Progressing", message = "no pod serves yet"}
+  resource.customizations.health.inflight.dev_InferenceGateway: *health

@@ -7,7 +7,7 @@ have helm || kubernetes_clients
 cat <<END
 # Generated from charts/inflight by \`make crds\`. Do not edit.
 # To remove the operator: kubectl delete -l app.kubernetes.io/name=inflight -f THIS_FILE
-# Without that label the definition goes too, and every model with it.
+# Without that label the definitions go too, and every model with them.
 apiVersion: v1
 kind: Namespace
 metadata:

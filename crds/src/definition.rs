@@ -1,4 +1,4 @@
-//! The CustomResourceDefinition that is generated from the types.
+//! The CustomResourceDefinitions that are generated from the types.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
@@ -6,38 +6,59 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::{CustomResourceExt, core::ApiResource};
 use serde_json::json;
 
-use crate::{quantities, spec::InferenceDeployment};
-
-/// This crate's fields end at `spec.pod.volumes`, three steps from the root. Kubernetes' own types lie below.
-const DEEPEST_OWN_FIELD: usize = 3;
+use crate::{inference_gateway::InferenceGateway, quantities, spec::InferenceDeployment};
 
 /// Names the kind for untyped access, which also reaches a resource whose spec does not parse.
 pub fn api_resource() -> ApiResource {
     InferenceDeployment::api_resource()
 }
 
-/// The CustomResourceDefinition to install.
-///
-/// It leaves out the descriptions of Kubernetes' own types: `kubectl apply` copies a whole object into an annotation
-/// of at most 256 KiB, and they would take most of that.
+/// The same for an InferenceGateway.
+pub fn gateway_api_resource() -> ApiResource {
+    InferenceGateway::api_resource()
+}
+
+/// The CustomResourceDefinition of InferenceDeployment.
 pub fn definition() -> CustomResourceDefinition {
-    let mut definition = InferenceDeployment::crd();
-    for version in &mut definition.spec.versions {
-        if let Some(root) = version.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut()) {
-            drop_upstream_descriptions(root, 0);
-            allow_fractional_quantities(root);
-            default_the_status(root);
+    // Its own fields end at `spec.pod.volumes`, three steps from the root.
+    for_install(InferenceDeployment::crd(), |path| path.len() > 3)
+}
+
+/// The CustomResourceDefinition of InferenceGateway.
+pub fn gateway_definition() -> CustomResourceDefinition {
+    let mut definition = for_install(InferenceGateway::crd(), |path| {
+        matches!(path, [_, "affinity" | "resources" | "tolerations", _, ..])
+    });
+    // Every field has a default, so a manifest may leave out the whole spec.
+    for root in roots(&mut definition) {
+        if let Some(spec) = root.properties.as_mut().and_then(|fields| fields.get_mut("spec")) {
+            spec.default = Some(JSON(json!({})));
         }
     }
     definition
 }
 
-fn drop_upstream_descriptions(schema: &mut JSONSchemaProps, depth: usize) {
-    if depth > DEEPEST_OWN_FIELD {
+/// It leaves out the descriptions of Kubernetes' own types, which `is_upstream` knows by their path: `kubectl apply`
+/// copies a whole object into an annotation of at most 256 KiB, and they would take most of that.
+fn for_install(mut definition: CustomResourceDefinition, is_upstream: fn(&[&str]) -> bool) -> CustomResourceDefinition {
+    for root in roots(&mut definition) {
+        drop_upstream_descriptions(root, &[], is_upstream);
+        allow_fractional_quantities(root);
+        default_the_status(root);
+    }
+    definition
+}
+
+fn roots(definition: &mut CustomResourceDefinition) -> impl Iterator<Item = &mut JSONSchemaProps> {
+    definition.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
+}
+
+fn drop_upstream_descriptions(schema: &mut JSONSchemaProps, path: &[&str], is_upstream: fn(&[&str]) -> bool) {
+    if is_upstream(path) {
         schema.description = None;
     }
-    for child in children(schema) {
-        drop_upstream_descriptions(child, depth + 1);
+    for (name, child) in children(schema) {
+        drop_upstream_descriptions(child, &[path, &[name]].concat(), is_upstream);
     }
 }
 
@@ -49,7 +70,7 @@ fn allow_fractional_quantities(schema: &mut JSONSchemaProps) {
             **amount = quantities::schema();
         }
     }
-    for child in children(schema) {
+    for (_, child) in children(schema) {
         allow_fractional_quantities(child);
     }
 }
@@ -61,13 +82,14 @@ fn default_the_status(root: &mut JSONSchemaProps) {
     }
 }
 
-fn children(schema: &mut JSONSchemaProps) -> Vec<&mut JSONSchemaProps> {
-    let mut children: Vec<_> = schema.properties.iter_mut().flat_map(|properties| properties.values_mut()).collect();
+/// Each with its name. The items of a list and the values of a map have `*`.
+fn children(schema: &mut JSONSchemaProps) -> Vec<(&str, &mut JSONSchemaProps)> {
+    let mut children = Vec::from_iter(schema.properties.iter_mut().flatten().map(|(name, child)| (&**name, child)));
     if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {
-        children.push(item);
+        children.push(("*", item));
     }
     if let Some(JSONSchemaPropsOrBool::Schema(value)) = &mut schema.additional_properties {
-        children.push(value);
+        children.push(("*", value));
     }
     children
 }

@@ -18,6 +18,11 @@ pub struct Gateway {
     /// False points the Service straight at the engines.
     pub enabled: bool,
 
+    /// An InferenceGateway in this namespace, to use in place of gateway pods of its own. The fields that shape those pods then have no effect.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 55), pattern(r"^[a-z]([-a-z0-9]*[a-z0-9])?$"))]
+    pub name: Option<String>,
+
     /// The number of gateway pods.
     #[schemars(range(min = 1, max = 16))]
     pub replicas: i32,
@@ -68,6 +73,7 @@ impl Default for Gateway {
     fn default() -> Self {
         Self {
             enabled: true,
+            name: None,
             replicas: 2,
             max_requests_per_replica: None,
             max_queued: 1000,

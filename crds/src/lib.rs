@@ -1,4 +1,4 @@
-//! The InferenceDeployment resource: its types, and the definition that is generated from them.
+//! The resources InferenceDeployment and InferenceGateway: their types, and the definitions that are generated from them.
 //!
 //! The doc comments on the types and their fields are what `kubectl explain` shows. After a change, run `make crds`.
 
@@ -6,8 +6,10 @@ mod autoscaling;
 mod definition;
 mod engine;
 mod gateway;
+mod inference_gateway;
 mod limits;
 mod model;
+mod names;
 mod pod;
 mod quantities;
 mod secret;
@@ -17,13 +19,14 @@ mod status;
 mod update;
 
 pub use autoscaling::{Autoscaling, DEFAULT_TARGET_REQUESTS, LatencyGoals};
-pub use definition::{api_resource, definition};
+pub use definition::{api_resource, definition, gateway_api_resource, gateway_definition};
 pub use engine::{Engine, Runtime};
 pub use gateway::{DEFAULT_HAND_OVER_SECONDS, Gateway};
+pub use inference_gateway::{InferenceGateway, InferenceGatewaySpec, InferenceGatewayStatus, Route, RouteTarget, Team};
 pub use limits::MAX_REPLICAS;
 pub use model::{Adapter, Model, ModelCache};
 pub use pod::PodSettings;
-pub use secret::SecretKey;
+pub use secret::{SecretKey, SecretName};
 pub use service::ServiceSettings;
 pub use spec::{InferenceDeployment, InferenceDeploymentSpec};
 pub use status::InferenceDeploymentStatus;
@@ -31,6 +34,9 @@ pub use update::UpdateSettings;
 
 /// Label whose value names the InferenceDeployment that an object belongs to.
 pub const DEPLOYMENT_LABEL: &str = "inflight.dev/deployment";
+
+/// Label whose value names the InferenceGateway that an object belongs to.
+pub const GATEWAY_LABEL: &str = "inflight.dev/gateway";
 
 /// The port of every engine and gateway pod, and of the Service in front of them.
 pub const PORT: u16 = 8000;

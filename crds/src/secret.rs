@@ -12,3 +12,10 @@ pub struct SecretKey {
     #[schemars(length(min = 1, max = 253))]
     pub key: String,
 }
+
+/// A whole Secret in the same namespace. Only pods read it; the operator never does.
+#[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SecretName {
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+}

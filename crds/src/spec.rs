@@ -37,15 +37,13 @@ use crate::{
     printcolumn(name = "Model", type_ = "string", json_path = ".spec.model.name"),
     printcolumn(name = "Status", type_ = "string", json_path = ".status.summary"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
-    // 55 leaves room for a suffix such as "-gateway" within a Service name's 63 characters.
-    validation = Rule::new("self.metadata.name.matches('^[a-z]([-a-z0-9]{0,53}[a-z0-9])?$')").message(
-        "the name also names a Service: use at most 55 lower-case letters, digits and '-', starting with a letter"
-    ),
-    validation = Rule::new("!self.metadata.name.endsWith('-engine') && !self.metadata.name.endsWith('-gateway')")
-        .message("names that end in -engine or -gateway are reserved for the operator's objects: choose another")
+    validation = crate::names::service_name_rule(),
+    validation = crate::names::reserved_suffix_rule()
 )]
 #[x_kube(validation = Rule::new("!has(self.autoscaling) || self.autoscaling.minReplicas > 0 || self.gateway.enabled")
     .message("autoscaling.minReplicas is 0, and only the gateway can wake a resource: enable it, or keep one pod"))]
+#[x_kube(validation = Rule::new("!has(self.gateway.name) || self.gateway.enabled")
+    .message("gateway.name joins a gateway, and gateway.enabled is false: remove one of the two"))]
 #[x_kube(validation = Rule::new("self.engine.runtime != 'VLLM' || !self.model.name.startsWith('-')")
     .message("vLLM would read a model.name that starts with '-' as a flag: write a folder as ./NAME"))]
 #[x_kube(validation = Rule::new("self.engine.runtime != 'VLLM' || !has(self.model.adapters) || size(self.model.adapters) == 0")

@@ -40,7 +40,7 @@ pub struct InferenceDeploymentStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
 
-    /// Ready, Reconciling, Stalled, RolledOut, LoadKnown, ScalingLimited and SingleWriter; LatencyGoalMet if there is a goal, and AdaptersLoaded if there are adapters.
+    /// Ready, Reconciling, Stalled, RolledOut, LoadKnown, ScalingLimited and SingleWriter; LatencyGoalMet if there is a goal, AdaptersLoaded if there are adapters, and Joined with gateway.name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

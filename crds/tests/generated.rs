@@ -2,25 +2,29 @@
 
 use std::{env, fs, path::Path};
 
-use inflight_crds::definition;
-
-const COPIES: [&str; 2] = ["inferencedeployment.yaml", "../charts/inflight/files/inferencedeployment.yaml"];
+use inflight_crds::{definition, gateway_definition};
 
 #[test]
 fn the_checked_in_definitions_match_the_types() {
-    let yaml = serde_saphyr::to_string(&definition()).unwrap();
-    let generated = format!("# Generated from crds/src by `make crds`. Do not edit.\n{yaml}");
-    for copy in COPIES {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(copy);
-        if env::var_os("INFLIGHT_WRITE_CRDS").is_some() {
-            fs::write(&path, &generated).unwrap();
+    for definition in [definition(), gateway_definition()] {
+        let yaml = serde_saphyr::to_string(&definition).unwrap();
+        let generated = format!("# Generated from crds/src by `make crds`. Do not edit.\n{yaml}");
+        let file = format!("{}.yaml", definition.spec.names.kind.to_lowercase());
+        for folder in [".", "../charts/inflight/files"] {
+            let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder).join(&file);
+            if env::var_os("INFLIGHT_WRITE_CRDS").is_some() {
+                fs::write(&path, &generated).unwrap();
+            }
+            let is_current = fs::read_to_string(&path).unwrap() == generated;
+            assert!(is_current, "{} is out of date: run `make crds`", path.display());
         }
-        assert!(fs::read_to_string(&path).unwrap() == generated, "{} is out of date: run `make crds`", path.display());
     }
 }
 
 #[test]
-fn the_definition_fits_the_annotation_that_kubectl_apply_keeps() {
-    let size_bytes = serde_json::to_string(&definition()).unwrap().len();
-    assert!(size_bytes < 256 * 1024, "the definition takes {size_bytes} bytes");
+fn each_definition_fits_the_annotation_that_kubectl_apply_keeps() {
+    for definition in [definition(), gateway_definition()] {
+        let size_bytes = serde_json::to_string(&definition).unwrap().len();
+        assert!(size_bytes < 256 * 1024, "{} takes {size_bytes} bytes", definition.spec.names.kind);
+    }
 }

@@ -5,22 +5,31 @@
 //!
 //! ```text
 //! client -> routes -> call --attempt--> engine_client --> engine
-//!                      | waits for a slot                   |
-//!                      v                                    | /load
-//!                   backend: queue -> balancer <- polling <-+
-//!                                                   ^  ^
-//!                         EndpointSlices -> discovery  peers' reports
+//!             |        | waits for a slot                   |
+//!             |        v                                    | /load
+//!             |     backend: queue -> balancer <- polling <-+
+//!             v                ^                    ^
+//!          shared            peers              discovery <- EndpointSlices
 //! ```
+//!
+//! A resource's own gateway has one backend. A shared gateway has many, and `shared` says which of them a request
+//! may use.
 
 mod backend;
 mod call;
+mod discovery;
 mod engine_client;
 mod events;
 mod gateway;
+mod keys;
+mod memory;
 mod options;
+mod peers;
 mod prefix;
+mod resource_port;
 mod routes;
 mod server;
+mod shared;
 mod telemetry;
 
 pub use backend::{Endpoints, EngineEndpoint};

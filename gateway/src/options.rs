@@ -5,15 +5,18 @@ use std::{net::SocketAddr, num::NonZeroU32, path::PathBuf, time::Duration};
 use anyhow::Result;
 use axum::http::HeaderValue;
 use inflight_crds::{DEFAULT_HAND_OVER_SECONDS, PORT};
-use inflight_protocol::{ADAPTER_LIST_VARIABLE, resuming};
+use inflight_protocol::{ADAPTER_LIST_VARIABLE, resuming, shared_gateway};
 
-use crate::backend::PEER_PORT;
+use crate::peers::PEER_PORT;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// The InferenceDeployment, in this pod's namespace, whose engines to find
-    #[arg(long, required_unless_present = "engine", conflicts_with_all = ["engine", "peer"])]
+    #[arg(long, required_unless_present_any = ["engine", "config"], conflicts_with_all = ["engine", "peer", "config"])]
     pub(crate) deployment: Option<String>,
+    /// The InferenceGateway, in this pod's namespace, of which this is a pod
+    #[arg(long, requires = "config", conflicts_with_all = ["engine", "peer"], hide = true)]
+    pub(crate) shared: Option<String>,
     /// Outside a cluster: an engine's IP:PORT. May be repeated
     #[arg(long)]
     pub(crate) engine: Vec<SocketAddr>,
@@ -33,6 +36,15 @@ pub struct Options {
 
 #[derive(clap::Parser)]
 pub struct Settings {
+    /// The operator's configuration of a shared gateway. It is read again when it changes
+    #[arg(long, env = shared_gateway::CONFIG_VARIABLE, hide = true)]
+    pub(crate) config: Option<PathBuf>,
+    /// A folder with a file of keys for each team
+    #[arg(long, env = shared_gateway::TEAM_KEYS_VARIABLE, requires = "config", hide = true)]
+    pub(crate) team_keys: Option<PathBuf>,
+    /// A file with the key that engines are sent in place of the caller's
+    #[arg(long, env = shared_gateway::ENGINE_KEY_VARIABLE, requires = "team_keys", hide = true)]
+    pub(crate) engine_key_file: Option<PathBuf>,
     /// What /v1/models lists while no engine runs
     #[arg(long)]
     pub(crate) served_model_name: Option<String>,

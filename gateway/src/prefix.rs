@@ -33,8 +33,8 @@ pub struct Message<'a> {
 }
 
 impl Message<'_> {
-    fn is_from_assistant(&self) -> bool {
-        self.role.eq_ignore_ascii_case(r#""assistant""#)
+    pub fn is_from(&self, role: &str) -> bool {
+        self.role.trim_matches('"').eq_ignore_ascii_case(role)
     }
 }
 
@@ -71,7 +71,7 @@ pub fn hash_prefixes(salts: &[&str], messages: &[Message<'_>]) -> Vec<PrefixHash
 }
 
 fn affinity_at_end_of_message(prefix_bytes: usize, next_message: Option<&Message<'_>>) -> PrefixAffinity {
-    if next_message.is_some_and(Message::is_from_assistant) {
+    if next_message.is_some_and(|message| message.is_from("assistant")) {
         // The engine that was sent this prefix also has its own answer cached, however short the question was.
         PrefixAffinity::Conversation
     } else if prefix_bytes >= MIN_STEP_BYTES {

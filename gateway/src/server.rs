@@ -1,20 +1,22 @@
 //! The gateway's life: it finds its engines, listens, serves and drains.
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use futures::FutureExt;
+use inflight_protocol::MANAGED_SELECTOR;
 use inflight_serving::{Connections, LISTEN_BACKLOG, Signals, bind};
 use tokio::{net::TcpListener, time::sleep};
 use tracing::{info, warn};
 
-use crate::{Endpoints, Gateway, Options, call::CLIENT_TIMEOUT, routes};
-
-/// How long a drain goes on listening after its last call has ended.
-///
-/// A reply that began before the drain had no `Connection: close`. Its client may send the next request on the same
-/// connection at once, and closing now would lose that request.
-const IDLE_GRACE_PERIOD: Duration = Duration::from_secs(1);
+use crate::{
+    Endpoints, Gateway, Options,
+    call::CLIENT_TIMEOUT,
+    discovery,
+    gateway::Role,
+    resource_port::ResourcePorts,
+    routes::{self, Port},
+};
 
 /// Runs until SIGTERM or SIGINT, and then drains. It listens once it knows its engines.
 pub async fn run(options: Options) -> Result<()> {
@@ -25,9 +27,9 @@ pub async fn run(options: Options) -> Result<()> {
         ensure!(!key.trim().is_empty(), "the API key is empty (VLLM_API_KEY)");
     }
     let gateway = Gateway::new(options.settings)?;
-    match &options.deployment {
+    match options.deployment.or(options.shared) {
         Some(name) => tokio::select! {
-            discovered = gateway.backend.start_discovery(name) => discovered?,
+            discovered = start_discovery(gateway.clone(), name) => discovered?,
             () = signals.next() => return Ok(()),
         },
         None => gateway.set_endpoints(Endpoints::fixed(&options.engine, &options.peer)),
@@ -37,6 +39,14 @@ pub async fn run(options: Options) -> Result<()> {
     info!("routing on http://{}", clients.local_addr()?);
     serve(gateway, clients, peers, signals.next()).await;
     Ok(())
+}
+
+async fn start_discovery(gateway: Arc<Gateway>, name: String) -> Result<()> {
+    let selector = match gateway.role {
+        Role::Own(_) => discovery::selector_for(&name),
+        Role::Shared(_) => MANAGED_SELECTOR.to_owned(),
+    };
+    discovery::watch(&selector, move |services| gateway.set_services(&name, services)).await
 }
 
 async fn listen(host: &str, port: u16) -> Result<TcpListener> {
@@ -56,40 +66,34 @@ pub async fn serve(gateway: Arc<Gateway>, clients: TcpListener, peers: TcpListen
         stop.await;
         drain(&gateway, deadline.clone()).await;
     };
-    let serve_clients = Connections::accept(clients, routes::for_clients(&gateway), CLIENT_TIMEOUT, drained);
+    let resource_ports = ResourcePorts::new(&gateway, &clients);
+    let serve_clients =
+        Connections::accept(clients, routes::for_clients(Port::main(&gateway)), CLIENT_TIMEOUT, drained);
     let serve_peers = Connections::accept(peers, routes::for_peers(&gateway), CLIENT_TIMEOUT, pending());
     let connections = tokio::select! {
+        // First, so that the first request finds the configuration in force.
+        biased;
+        never = resource_ports.follow_config() => match never {},
         connections = serve_clients => connections,
         _ = serve_peers => unreachable!("peers are served until this future is dropped"),
     };
     gateway.body_budget.close();
-    connections.close(deadline).await;
+    tokio::join!(connections.close(deadline), resource_ports.close());
 }
 
 async fn drain(gateway: &Gateway, deadline: impl Future<Output = ()>) {
-    info!("draining {} open requests", gateway.backend.open_calls.count());
+    info!("draining {} open requests", gateway.open_calls.count());
     gateway.drain.started.cancel();
     sleep(gateway.drain.linger).await;
     tokio::select! {
         biased;
-        () = wait_until_idle(gateway) => {}
+        () = gateway.open_calls.wait_until_idle() => {}
         () = deadline => {}
     }
 }
 
 async fn time_out_drain(gateway: &Gateway) {
     sleep(gateway.drain.timeout).await;
-    warn!("out of time; ending {} open requests with an error", gateway.backend.open_calls.count());
+    warn!("out of time; ending {} open requests with an error", gateway.open_calls.count());
     gateway.drain.timed_out.cancel();
-}
-
-async fn wait_until_idle(gateway: &Gateway) {
-    let open_calls = &gateway.backend.open_calls;
-    loop {
-        open_calls.wait_until_zero().await;
-        sleep(IDLE_GRACE_PERIOD).await;
-        if open_calls.count() == 0 {
-            return;
-        }
-    }
 }

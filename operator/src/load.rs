@@ -28,10 +28,10 @@ struct LatencyReply {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Reading {
+pub enum Reading<T = Load> {
     /// Polling has not begun, or only just.
     Pending,
-    Fresh(Load),
+    Fresh(T),
     Stale(LoadError),
 }
 

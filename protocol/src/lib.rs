@@ -12,6 +12,7 @@ pub mod limits;
 mod load;
 mod record;
 pub mod resuming;
+pub mod shared_gateway;
 mod wire_format;
 
 pub use adapters::{
@@ -33,3 +34,9 @@ pub const WAITED_HEADER: &str = "x-inflight-waited-ms";
 
 /// The caller's id for a request, or one that an engine has made up. It becomes part of the reply's id.
 pub const REQUEST_ID_HEADER: &str = "x-request-id";
+
+/// The header in which a shared gateway names the caller's team. Engines believe it only beside the hand-over key.
+pub const TEAM_HEADER: &str = "x-inflight-team";
+
+/// Selects the objects that the operator has made, and the EndpointSlices of its Services.
+pub const MANAGED_SELECTOR: &str = "app.kubernetes.io/managed-by=inflight-operator";

@@ -10,6 +10,9 @@ pub struct RequestRecord {
     pub model: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub adapter: Option<String>,
+    /// The caller's, behind a shared gateway with keys.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub team: Option<String>,
     pub arrived_at: Option<Timestamp>,
     pub gateway_wait_ms: f64,
     pub finish_reason: &'static str,
@@ -66,6 +69,7 @@ mod tests {
             request_id: "cmpl-1".into(),
             model: "chat".into(),
             adapter: None,
+            team: None,
             arrived_at: Some(arrived_at),
             gateway_wait_ms: 12.5,
             finish_reason: "stop",

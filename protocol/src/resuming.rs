@@ -87,6 +87,11 @@ pub struct Frame {
 }
 
 impl Frame {
+    /// A step without an entry in the journal is a keep-alive comment.
+    pub fn is_token(&self) -> bool {
+        self.kind == FrameKind::Step && !self.journal.is_empty()
+    }
+
     /// Takes the first frame out of `unread`, if all of it is there.
     pub fn decode(unread: &mut BytesMut) -> io::Result<Option<Self>> {
         let Some(mut header) = unread.get(..HEADER_BYTES) else { return Ok(None) };
@@ -116,6 +121,9 @@ pub struct Opening {
     pub fingerprints: Fingerprints,
     /// The engine's `--sse-keep-alive-interval`, which the gateway keeps to while the reply has no engine.
     pub keep_alive_seconds: u32,
+    /// As in the reply's `usage`, which a stream need not have.
+    #[serde(default)]
+    pub prompt_tokens: u64,
 }
 
 /// What an engine must have to go on with a reply.

@@ -121,8 +121,10 @@ impl IntoResponse for ApiError {
         let (refusal, error) = (self.refusal(), self.into_detail());
         let mut response =
             (status, Extension(refusal), Extension(error.clone()), Json(ErrorBody { error })).into_response();
-        if status == StatusCode::SERVICE_UNAVAILABLE {
+        if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(1));
+        }
+        if status == StatusCode::SERVICE_UNAVAILABLE {
             // A Service balances connections, so a retry on this one would come back to this pod.
             response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         }

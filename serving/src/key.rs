@@ -9,6 +9,8 @@ use serde::Serialize;
 
 use crate::{ApiError, key_file::KeyFile};
 
+pub const ANTHROPIC_KEY_HEADER: &str = "x-api-key";
+
 /// Only hashes are kept. They compare in constant time, so timing tells nothing of a key.
 pub struct ApiKeys {
     fixed: Vec<blake3::Hash>,
@@ -34,9 +36,7 @@ impl ApiKeys {
             let hash = blake3::hash(key.as_bytes());
             self.fixed.contains(&hash) || self.file.as_ref().is_some_and(|file| file.contains(hash))
         };
-        // Anthropic's clients send their key in a header of its own, and may send both.
-        let of_anthropic = headers.get("x-api-key").and_then(|key| key.to_str().ok());
-        [bearer_token(headers), of_anthropic].into_iter().flatten().filter(|key| !key.is_empty()).find(is_valid)
+        presented_keys(headers).find(is_valid)
     }
 
     /// How often the file's keys have changed. `None` without a file.
@@ -47,6 +47,12 @@ impl ApiKeys {
     pub fn admit(&self, headers: &HeaderMap) -> bool {
         self.check(headers).is_some()
     }
+}
+
+/// The keys that a request has, valid or not. Anthropic's clients use a header of their own, and may send both.
+pub fn presented_keys(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    let of_anthropic = headers.get(ANTHROPIC_KEY_HEADER).and_then(|key| key.to_str().ok());
+    [bearer_token(headers), of_anthropic].into_iter().flatten().filter(|key| !key.is_empty())
 }
 
 fn bearer_token(headers: &HeaderMap) -> Option<&str> {

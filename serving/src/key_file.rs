@@ -50,12 +50,17 @@ fn log(path: &Path, contents: &Contents) {
 }
 
 fn read(path: &Path) -> Contents {
+    Ok(read_keys(path)?.iter().map(|key| blake3::hash(key.as_bytes())).collect())
+}
+
+/// At least one key, or why there is none.
+pub fn read_keys(path: &Path) -> Result<Vec<String>, String> {
     let text = read_text(path).map_err(|error| error.to_string())?;
     let keys = parse(&text);
     if keys.is_empty() {
         return Err("the file has no keys".into());
     }
-    Ok(keys.into_iter().map(|key| blake3::hash(key.as_bytes())).collect())
+    Ok(keys.into_iter().map(str::to_owned).collect())
 }
 
 fn parse(text: &str) -> Vec<&str> {

@@ -3,7 +3,6 @@
 //! The engine and the gateway accept connections, check keys and word errors with the same code, so that a client
 //! cannot tell which of them it has reached. The gateway and the operator poll pods with the same [`Probe`].
 
-mod adapter_list;
 mod adapter_reader;
 mod body_budget;
 mod body_guard;
@@ -12,6 +11,7 @@ mod error;
 mod error_format;
 mod event_stream;
 mod followed_file;
+mod json_file;
 mod key;
 mod key_file;
 mod listen;
@@ -22,7 +22,6 @@ mod refusals;
 mod signals;
 mod unread_body;
 
-pub use adapter_list::follow_adapter_list;
 pub use adapter_reader::AdapterReader;
 pub use body_budget::{BodyBudget, Caller};
 pub use body_guard::hold_until_sent;
@@ -30,7 +29,10 @@ pub use connections::Connections;
 pub use error::{ApiError, MAX_BODY_BYTES};
 pub use error_format::{format_errors, in_format};
 pub use event_stream::EVENT_STREAM_HEADERS;
-pub use key::{ApiKeys, unauthorized};
+pub use followed_file::follow;
+pub use json_file::follow_json_file;
+pub use key::{ANTHROPIC_KEY_HEADER, ApiKeys, presented_keys, unauthorized};
+pub use key_file::read_keys;
 pub use listen::{LISTEN_BACKLOG, bind, raise_file_limit};
 pub use load_reader::LoadReader;
 pub use metrics::exposition;

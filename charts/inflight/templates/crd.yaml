@@ -1,6 +1,9 @@
 {{- if .Values.crds.install }}
-{{- /* Not in crds/, which Helm never upgrades. Deleting it would delete every model, hence the policy. */}}
-{{- $definition := .Files.Get "files/inferencedeployment.yaml" | fromYaml }}
+{{- /* Not in crds/, which Helm never upgrades. Deleting one would delete every resource of its kind, hence the policy. */}}
+{{- range list "inferencedeployment" "inferencegateway" }}
+{{- $definition := $.Files.Get (printf "files/%s.yaml" .) | fromYaml }}
 {{- $_ := set $definition.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
-{{- toYaml $definition }}
+---
+{{ toYaml $definition }}
+{{- end }}
 {{- end }}

@@ -28,6 +28,20 @@ spec:
     - port: http
       relabelings:
         - {sourceLabels: [__meta_kubernetes_pod_label_inflight_dev_deployment], targetLabel: deployment}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+{{ include "inflight.monitoringMetadata" (list . (print .Release.Name "-gateways")) }}
+spec:
+  namespaceSelector: {any: {{ not .Values.namespaced }}}
+  selector:
+    matchLabels: {app.kubernetes.io/component: gateway}
+    matchExpressions: [{key: inflight.dev/gateway, operator: Exists}]
+  podMetricsEndpoints:
+    # A shared gateway gives its metrics the label deployment itself.
+    - port: http
+      relabelings:
+        - {sourceLabels: [__meta_kubernetes_pod_label_inflight_dev_gateway], targetLabel: gateway}
 {{- end }}
 {{- if .Values.monitoring.alerts }}
 ---

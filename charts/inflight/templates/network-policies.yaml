@@ -1,3 +1,18 @@
+{{- define "inflight.sharedGateways" -}}
+matchLabels: {app.kubernetes.io/component: gateway}
+matchExpressions: [{key: inflight.dev/gateway, operator: Exists}]
+{{- end }}
+
+{{- define "inflight.callers" -}}
+- namespaceSelector:
+    matchLabels: {kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}}
+  podSelector:
+    matchLabels: {{- include "inflight.selector" . | nindent 6 }}
+{{- with concat .Values.networkPolicy.clients .Values.networkPolicy.observers }}
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+
 {{- if .Values.networkPolicy.enabled }}
 {{- $policy := .Values.networkPolicy }}
 apiVersion: networking.k8s.io/v1
@@ -29,14 +44,22 @@ spec:
         - podSelector:
             matchLabels: {app.kubernetes.io/component: gateway}
             matchExpressions: [{key: inflight.dev/deployment, operator: Exists}]
+        - podSelector: {{- include "inflight.sharedGateways" $ | nindent 12 }}
     - ports: [{port: 8000}]
+      from: {{- include "inflight.callers" $ | nindent 8 }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+{{ include "inflight.metadata" (list $ (print $.Release.Name "-gateways") .) }}
+spec:
+  podSelector: {{- include "inflight.sharedGateways" $ | nindent 4 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 8001}]
       from:
-        - namespaceSelector:
-            matchLabels: {kubernetes.io/metadata.name: {{ $.Release.Namespace | quote }}}
-          podSelector:
-            matchLabels: {{- include "inflight.selector" $ | nindent 14 }}
-        {{- with concat $policy.clients $policy.observers }}
-        {{- toYaml . | nindent 8 }}
-        {{- end }}
+        - podSelector: {{- include "inflight.sharedGateways" $ | nindent 12 }}
+    # The Service of each resource that has joined leads to a port in this range.
+    - ports: [{port: 8000}, {port: 24000, endPort: 29999}]
+      from: {{- include "inflight.callers" $ | nindent 8 }}
 {{- end }}
 {{- end }}

@@ -11,14 +11,14 @@ kind: {{ $kind }}
 {{ $metadata }}
 rules:
   - apiGroups: [inflight.dev]
-    resources: [inferencedeployments]
+    resources: [inferencedeployments, inferencegateways]
     verbs: [list, watch]
   - apiGroups: [inflight.dev]
-    resources: [inferencedeployments/status]
+    resources: [inferencedeployments/status, inferencegateways/status]
     verbs: [patch]
   # What an owner reference with blockOwnerDeletion takes, on clusters that check.
   - apiGroups: [inflight.dev]
-    resources: [inferencedeployments/finalizers]
+    resources: [inferencedeployments/finalizers, inferencegateways/finalizers]
     verbs: [update]
   - apiGroups: [apps]
     resources: [deployments]

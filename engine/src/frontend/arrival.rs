@@ -12,6 +12,8 @@ pub struct Arrival {
     pub waited: Duration,
     /// The `traceparent` and `tracestate` headers, where the caller sent them.
     pub trace_headers: Vec<(String, String)>,
+    /// The caller's, if a shared gateway has named it.
+    pub team: Option<String>,
     pub origin: Origin,
 }
 
@@ -22,6 +24,7 @@ impl Arrival {
             arrived_at: SystemTime::now() - (now - self.time),
             waited: self.waited,
             trace_headers: self.trace_headers,
+            team: self.team,
             lora: None,
             sampling: None,
         }

@@ -95,8 +95,9 @@ impl Generator {
         };
 
         let keep_alive_seconds = self.frontend.options.sse_keep_alive_interval;
+        let prompt_tokens = prepared.prompt_tokens as u64;
         let reply = ResumableReply {
-            opening: Opening { ticket: rand::random(), fingerprints, keep_alive_seconds },
+            opening: Opening { ticket: rand::random(), fingerprints, keep_alive_seconds, prompt_tokens },
             journal,
             hand_over: HandOverSignal::default(),
             num_to_replay: past.tokens.len(),

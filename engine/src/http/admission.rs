@@ -7,7 +7,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use inflight_serving::{ApiError, hold_until_sent};
 
-use super::headers;
+use super::{from_gateway, headers};
 use crate::frontend::{Arrival, Frontend, Origin};
 use crate::load::QueueLimit;
 
@@ -30,6 +30,7 @@ pub async fn admit(
         time: engine.clock.now(),
         waited: headers::waited(request.headers()),
         trace_headers: headers::trace_context(request.headers()),
+        team: from_gateway::team(&request, frontend.options.hand_over_key.as_deref()),
         origin: Origin::new(headers::request_id(request.headers())),
     };
     request.extensions_mut().insert(arrival);

@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::value_limit::ValueLimit;
-use super::{client_timeout, resuming};
+use super::{client_timeout, from_gateway};
 use crate::frontend::{Frontend, Workload};
 
 const LIGHT_BODY_BYTES: usize = 64 << 10;
@@ -41,7 +41,7 @@ impl<S: Sync> FromRequest<S> for RawBody {
             reader.ok_or_else(|| ApiError::internal("the route cannot read bodies"))?;
         let options = &frontend.options;
         let caller = if frontend.api_keys.admit(request.headers()) { Caller::Authorized } else { Caller::Anonymous };
-        let journal_bytes = resuming::journal_bytes(&request, options.hand_over_key.as_deref());
+        let journal_bytes = from_gateway::journal_bytes(&request, options.hand_over_key.as_deref());
         let mut bytes = budget.read(request.into_body(), caller, client_timeout(options)).await?;
         let journal = journal_bytes.map(|num_bytes| bytes.split_off(bytes.len().saturating_sub(num_bytes)));
         Ok(Self { bytes, journal, caller })

@@ -6,9 +6,9 @@
 mod admission;
 mod auth;
 mod body;
+mod from_gateway;
 pub(crate) mod headers;
 mod probes;
-mod resuming;
 mod routes;
 mod server;
 mod value_limit;

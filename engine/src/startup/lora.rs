@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use inflight_protocol::{AdapterList, AdapterSource};
-use inflight_serving::follow_adapter_list;
+use inflight_serving::follow_json_file;
 use tokio::sync::watch;
 
 use crate::cli::LoraArgs;
@@ -33,7 +33,7 @@ impl LoraPlan {
         if let Some(repeated) = args.lora_modules.iter().find(|module| !names.insert(&module.name)) {
             bail!("--lora-modules names {:?} twice", repeated.name);
         }
-        let list = args.adapters_file.as_deref().map(follow_adapter_list);
+        let list = args.adapters_file.as_deref().map(follow_json_file::<AdapterList>);
         let has_listed_adapters = list.as_ref().is_some_and(|list| !list.borrow().adapters.is_empty());
         let reservation = match (args.enable_lora, has_listed_adapters) {
             (true, _) => SlotReservation::Required,

@@ -57,6 +57,9 @@ fn attributes(record: &FinishedRequestStats, call: &CallInfo) -> Vec<KeyValue> {
         KeyValue::new("gen_ai.usage.completion_tokens", record.num_generation_tokens as i64),
         KeyValue::new("inflight.finish_reason", record.finish_reason.as_str()),
     ];
+    if let Some(team) = &call.team {
+        attributes.push(KeyValue::new("inflight.team", team.clone()));
+    }
     if record.num_hand_overs > 0 {
         attributes.push(KeyValue::new("inflight.hand_overs", record.num_hand_overs as i64));
     }

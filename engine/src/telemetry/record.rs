@@ -13,6 +13,7 @@ pub struct CallInfo {
     pub waited: Duration,
     /// The `traceparent` and `tracestate` headers, where the caller sent them.
     pub trace_headers: Vec<(String, String)>,
+    pub team: Option<String>,
     /// The name of its adapter.
     pub lora: Option<String>,
     /// `None` if the call generates nothing.
@@ -41,6 +42,7 @@ pub fn log_sink(model_name: String, with_every_gap: bool) -> RecordSink {
             request_id: record.request_id.clone(),
             model: model_name.clone(),
             adapter: call.lora.clone(),
+            team: call.team.clone(),
             arrived_at: call.arrived_at.try_into().ok(),
             gateway_wait_ms: milliseconds(call.waited),
             finish_reason: record.finish_reason.as_str(),

@@ -27,6 +27,7 @@ mod startup;
 mod stop_strings;
 mod structured;
 mod support;
+mod teams;
 mod text;
 mod tools;
 mod vllm_parameters;

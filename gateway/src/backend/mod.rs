@@ -1,58 +1,45 @@
 //! One resource's engines, and the queue of calls that wait for them.
 //!
 //! ```text
-//! discovery -> polling -+- each engine's /load -> balancer: which engine
-//!                       |                            ^
-//!                       +- each peer's report --> queue: which call, and when -> a slot
+//! endpoints -> polling: each engine's /load -> balancer: which engine
+//!                                                 ^
+//!              the peers' reports ------------> queue: which call, and when -> a slot
 //! ```
 
 mod balancer;
-mod discovery;
 mod endpoints;
 mod open_calls;
-mod peers;
 mod polling;
 mod queue;
+mod registry;
+mod settings;
 mod status;
 
-use std::{future::pending, num::NonZeroU32, sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
-use anyhow::Result;
-use axum::http::HeaderValue;
 use balancer::Balancer;
-pub use balancer::{RoutedBy, RoutingDecision, RoutingRequest};
+pub use balancer::{Placements, RoutedBy, RoutingDecision, RoutingRequest};
 pub use endpoints::{Endpoints, EngineEndpoint, EngineId};
-use inflight_protocol::{AdapterList, GatewayLoad, STALE_AFTER, resuming::Fingerprints};
+use inflight_protocol::{GatewayLoad, STALE_AFTER, resuming::Fingerprints};
 use inflight_serving::ApiError;
-pub use open_calls::OpenCallGuard;
-use open_calls::OpenCalls;
+pub use open_calls::{OpenCallGuard, OpenCalls};
 use parking_lot::Mutex;
-pub use peers::{PEER_PORT, PeerReport};
-pub use polling::EnginePoller;
-use polling::{POLL_INTERVAL, Pollers};
+use polling::Pollers;
+pub use polling::{EnginePoller, POLL_INTERVAL};
 use queue::Queue;
-pub use queue::{QueuePosition, Slot};
+pub use queue::{LineReport, QueuePosition, QueueReport, Slot, TeamShare};
+pub use registry::Backends;
+pub use settings::{BackendSettings, ListedAdapters};
 pub use status::EngineStatus;
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
 
-pub struct BackendSettings {
-    /// What `/v1/models` lists while no engine runs.
-    pub served_model_name: Option<String>,
-    /// And these after it.
-    pub adapter_list: Option<watch::Receiver<AdapterList>>,
-    /// Whether the engines are known to answer to no other name.
-    pub refuses_other_models: bool,
-    /// The load at which an engine is full, in place of the capacity that it reports.
-    pub max_requests_per_replica: Option<NonZeroU32>,
-    pub max_queued: usize,
-    pub queue_timeout: Duration,
-    /// How long a leaving engine keeps its replies.
-    pub hand_over_after: Duration,
-    pub hand_over_key: Option<HeaderValue>,
-}
+use crate::{memory::MemoryUse, telemetry::Telemetry};
+
+/// Long enough for several of the operator's readings.
+const ENGINE_WANTED_FOR: Duration = Duration::from_secs(2);
 
 /// For how long a request waits for an engine that answers no poll. It is never less than routing takes to drop one.
 #[derive(Clone, Copy)]
@@ -67,34 +54,72 @@ pub struct Unresponsive {
 }
 
 pub struct Backend {
-    pub settings: BackendSettings,
+    /// The resource's. It is empty in a resource's own gateway.
+    pub name: String,
+    settings: watch::Sender<Arc<BackendSettings>>,
     pub queue: Arc<Queue>,
     pub open_calls: Arc<OpenCalls>,
+    pub memory: BackendMemory,
+    pub telemetry: Arc<Telemetry>,
     pollers: Mutex<Pollers>,
+    /// When a route last passed it over for having no engine.
+    engine_wanted_at: Mutex<Option<Instant>>,
+}
+
+/// Each has a limit of its own, where it is used.
+#[derive(Clone, Default)]
+pub struct BackendMemory {
+    /// Calls whose replies have not begun.
+    pub waiting_calls: Arc<MemoryUse>,
+    pub replies: Arc<MemoryUse>,
+    pub journals: Arc<MemoryUse>,
 }
 
 impl Backend {
-    pub fn new(settings: BackendSettings) -> Self {
-        let balancer = Balancer::new(settings.max_requests_per_replica);
+    fn new(
+        name: &str,
+        settings: BackendSettings,
+        placements: Arc<Mutex<Placements>>,
+        memory: BackendMemory,
+        telemetry: Arc<Telemetry>,
+    ) -> Self {
+        let balancer = Balancer::new(settings.max_requests_per_replica, placements);
+        let queue = Arc::new(Queue::new(balancer, settings.max_queued));
+        let settings = watch::Sender::new(Arc::new(settings));
         Self {
-            queue: Arc::new(Queue::new(balancer, settings.max_queued)),
+            name: name.to_owned(),
+            queue,
             open_calls: Arc::new(OpenCalls::new()),
-            pollers: Mutex::new(Pollers::new(settings.hand_over_after)),
+            memory,
+            telemetry,
+            pollers: Mutex::new(Pollers::new(settings.subscribe())),
             settings,
+            engine_wanted_at: Mutex::new(None),
         }
     }
 
-    /// Keeps the endpoints up to date with those of this InferenceDeployment. Returns once they have been listed.
-    pub async fn start_discovery(self: &Arc<Self>, deployment: &str) -> Result<()> {
-        let backend = self.clone();
-        discovery::watch(deployment, move |endpoints| backend.set_endpoints(endpoints)).await
+    pub fn settings(&self) -> Arc<BackendSettings> {
+        self.settings.borrow().clone()
     }
 
-    /// Replaces the engines and peers.
-    pub fn set_endpoints(&self, endpoints: Endpoints) {
+    fn set_settings(&self, settings: BackendSettings) {
+        self.queue.set_limits(settings.max_queued, settings.max_requests_per_replica);
+        self.settings.send_replace(Arc::new(settings));
+    }
+
+    pub fn set_engines(&self, engines: &[EngineEndpoint]) {
         let mut pollers = self.pollers.lock();
-        self.queue.update_balancer(|balancer| balancer.set_engines(&endpoints.engines));
-        pollers.set_endpoints(&endpoints, &self.queue);
+        self.queue.update_balancer(|balancer| balancer.set_engines(engines));
+        pollers.set_engines(engines, &self.queue);
+    }
+
+    pub fn has_usable_engine(&self) -> bool {
+        self.queue.num_usable_engines() > 0
+    }
+
+    /// Makes `/load` show one held call for a moment, so that the operator starts an engine.
+    pub fn ask_for_engine(&self) {
+        *self.engine_wanted_at.lock() = Some(Instant::now());
     }
 
     /// The engine is polled for as long as this is held, even if it has left the endpoints.
@@ -135,7 +160,7 @@ impl Backend {
 
     /// Refuses a request that would start an engine only to get its 404. An engine that runs answers for itself.
     pub fn check_model(&self, asked: &str) -> Result<(), ApiError> {
-        if !self.settings.refuses_other_models || self.queue.counts().usable_engines > 0 {
+        if !self.settings().refuses_other_models || self.has_usable_engine() {
             return Ok(());
         }
         let names = self.model_names();
@@ -144,34 +169,32 @@ impl Backend {
 
     /// As far as they are known without an engine.
     pub fn model_names(&self) -> Vec<String> {
-        let mut names = Vec::from_iter(self.settings.served_model_name.clone());
-        if let Some(list) = &self.settings.adapter_list {
-            names.extend(list.borrow().adapters.iter().map(|adapter| adapter.name.clone()));
-        }
-        names
+        let settings = self.settings();
+        settings.served_model_name.iter().cloned().chain(settings.adapters.names()).collect()
     }
 
     /// Whether `model` is one, by the operator's list or by any engine's word.
     pub fn is_adapter(&self, model: &str) -> bool {
-        let lists =
-            |list: &watch::Receiver<AdapterList>| list.borrow().adapters.iter().any(|listed| listed.name == model);
-        self.settings.served_model_name.as_deref() != Some(model)
-            && (self.settings.adapter_list.as_ref().is_some_and(lists) || self.queue.any_engine_knows_adapter(model))
+        let settings = self.settings();
+        settings.served_model_name.as_deref() != Some(model)
+            && (settings.adapters.contains(model) || self.queue.any_engine_knows_adapter(model))
     }
 
     /// What `/load` says of this backend.
     pub fn load(&self, draining: bool) -> GatewayLoad {
         let open = self.open_calls.read();
         let counts = self.queue.counts();
+        let is_engine_wanted = counts.usable_engines == 0
+            && self.engine_wanted_at.lock().is_some_and(|wanted_at| wanted_at.elapsed() < ENGINE_WANTED_FOR);
         GatewayLoad {
-            queued: counts.queued_sequences,
+            queued: counts.queued_sequences.max(is_engine_wanted.into()),
             on_engines: counts.sequences_on_engines,
             engines: counts.usable_engines,
             server_load: open.count,
             request_seconds_total: open.seconds_total,
             draining,
             key_changes: None,
-            adapter_list_version: self.settings.adapter_list.as_ref().map(|list| list.borrow().version),
+            adapter_list_version: self.settings().adapters.file_version(),
         }
     }
 }

@@ -1,9 +1,16 @@
-//! The count of a backend's calls that are open, held or not.
+//! A count of the calls that are open, held or not: those of a backend, a port, a team or the whole gateway.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::sleep};
+
+/// A reply that began before a drain had no `Connection: close`. Its client may send the next request on the same
+/// connection at once, and closing now would lose that request.
+const IDLE_GRACE_PERIOD: Duration = Duration::from_secs(1);
 
 pub struct OpenCalls {
     reading: Mutex<OpenCallsReading>,
@@ -40,7 +47,18 @@ impl OpenCalls {
         self.reading.lock().count
     }
 
-    pub async fn wait_until_zero(&self) {
+    /// Completes when no call is open, and none was a moment before.
+    pub async fn wait_until_idle(&self) {
+        loop {
+            self.wait_until_zero().await;
+            sleep(IDLE_GRACE_PERIOD).await;
+            if self.count() == 0 {
+                return;
+            }
+        }
+    }
+
+    async fn wait_until_zero(&self) {
         loop {
             // Made before the check, so that a call that ends in between is not missed.
             let call_ended = self.call_ended.notified();

@@ -1,4 +1,4 @@
-//! One polling task for each engine and each peer, so that a slow one delays no other.
+//! One polling task for each engine, so that a slow one delays no other.
 
 use std::{
     collections::HashMap,
@@ -9,22 +9,24 @@ use std::{
 
 use inflight_serving::{AdapterReader, LoadError, LoadReader, Probe};
 use parking_lot::Mutex;
-use tokio::{sync::watch, task::AbortHandle, time::sleep};
+use tokio::{sync::watch, time::sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Endpoints, PeerReport,
-    endpoints::EngineId,
+    BackendSettings,
+    endpoints::{EngineEndpoint, EngineId},
     queue::Queue,
     status::{EngineStatus, Observations, StatusTracker},
 };
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
+type Settings = watch::Receiver<Arc<BackendSettings>>;
+
 pub struct Pollers {
-    hand_over_after: Duration,
+    settings: Settings,
     engines: HashMap<EngineId, Weak<EnginePoller>>,
     ready_engines: Vec<Arc<EnginePoller>>,
-    peers: HashMap<SocketAddr, Poller>,
 }
 
 /// An engine is polled while anything holds this: while it is ready, a request waits for its reply to begin, or
@@ -37,7 +39,7 @@ pub struct EnginePoller {
     /// Any but `Serving` is sent again after every poll.
     pub status: watch::Receiver<EngineStatus>,
     last_read_at: Arc<Mutex<Instant>>,
-    _poller: Poller,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl EnginePoller {
@@ -54,36 +56,16 @@ struct PollOutputs {
     last_read_at: Arc<Mutex<Instant>>,
 }
 
-/// Dropping it stops the task.
-struct Poller(AbortHandle);
-
-impl Poller {
-    fn spawn(polling: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(polling).abort_handle())
-    }
-}
-
-impl Drop for Poller {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
-
 impl Pollers {
-    pub fn new(hand_over_after: Duration) -> Self {
-        Self { hand_over_after, engines: HashMap::new(), ready_engines: Vec::new(), peers: HashMap::new() }
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, engines: HashMap::new(), ready_engines: Vec::new() }
     }
 
-    /// Polls these peers and the ready ones of these engines.
-    pub fn set_endpoints(&mut self, endpoints: &Endpoints, queue: &Arc<Queue>) {
-        let ready_engines = endpoints.engines.iter().filter(|engine| engine.ready);
+    /// Polls the ready ones.
+    pub fn set_engines(&mut self, engines: &[EngineEndpoint], queue: &Arc<Queue>) {
+        let ready_engines = engines.iter().filter(|engine| engine.ready);
         self.ready_engines = ready_engines.map(|engine| self.engine(engine.id(), engine.address, queue)).collect();
         self.engines.retain(|_, poller| poller.strong_count() > 0);
-
-        self.peers.retain(|address, _| endpoints.peers.contains(address));
-        for &address in &endpoints.peers {
-            self.peers.entry(address).or_insert_with(|| Poller::spawn(poll_peer(queue.clone(), address)));
-        }
     }
 
     /// Starts to poll this engine, unless it is polled already.
@@ -100,22 +82,22 @@ impl Pollers {
             silence: outputs.silence.subscribe(),
             status: outputs.status.subscribe(),
             last_read_at: outputs.last_read_at.clone(),
-            _poller: Poller::spawn(poll_engine(queue.clone(), id, address, self.hand_over_after, outputs)),
+            _task: AbortOnDropHandle::new(tokio::spawn(poll_engine(
+                queue.clone(),
+                id,
+                address,
+                self.settings.clone(),
+                outputs,
+            ))),
         });
         self.engines.insert(id, Arc::downgrade(&poller));
         poller
     }
 }
 
-async fn poll_engine(
-    queue: Arc<Queue>,
-    id: EngineId,
-    address: SocketAddr,
-    hand_over_after: Duration,
-    outputs: PollOutputs,
-) {
+async fn poll_engine(queue: Arc<Queue>, id: EngineId, address: SocketAddr, settings: Settings, outputs: PollOutputs) {
     let PollOutputs { silence, status, last_read_at } = outputs;
-    let mut tracker = StatusTracker::new(hand_over_after, Instant::now());
+    let mut tracker = StatusTracker::new(Instant::now());
     let mut probe = Probe::new(address);
     // The gateway does not know the runtime, and the correction changes nothing for ours.
     let mut reader = LoadReader::corrected();
@@ -143,24 +125,12 @@ async fn poll_engine(
             silence.send_replace(now - timing_out_since);
         }
         let observed = Observations { is_ready: queue.is_engine_ready(id), last_read_at: *last_read_at.lock() };
-        let latest = tracker.after_poll(&reply, observed, now);
+        let latest = tracker.after_poll(&reply, observed, settings.borrow().hand_over_after, now);
         if latest != EngineStatus::Serving || *status.borrow() != EngineStatus::Serving {
             status.send_replace(latest);
         }
         // After the above, so that a call that this gives to the engine does not see a silence that has ended.
         queue.update_balancer(|balancer| balancer.end_poll(id, reply, now));
-        sleep(POLL_INTERVAL).await;
-    }
-}
-
-async fn poll_peer(queue: Arc<Queue>, address: SocketAddr) {
-    let mut probe = Probe::new(address);
-    let mut after = 0;
-    loop {
-        if let Ok(report) = probe.get::<PeerReport>(&format!("/peer/{after}")).await {
-            after = report.next;
-            queue.apply_peer_report(&report);
-        }
         sleep(POLL_INTERVAL).await;
     }
 }

@@ -19,7 +19,6 @@ pub enum EngineStatus {
 }
 
 pub struct StatusTracker {
-    hand_over_after: Duration,
     answered_at: Instant,
     /// In a row.
     num_unanswered_polls: u32,
@@ -36,14 +35,15 @@ pub struct Observations {
 }
 
 impl StatusTracker {
-    pub fn new(hand_over_after: Duration, now: Instant) -> Self {
-        Self { hand_over_after, answered_at: now, num_unanswered_polls: 0, leaving_since: None }
+    pub fn new(now: Instant) -> Self {
+        Self { answered_at: now, num_unanswered_polls: 0, leaving_since: None }
     }
 
     pub fn after_poll(
         &mut self,
         reply: &Result<Load, LoadError>,
         observed: Observations,
+        hand_over_after: Duration,
         now: Instant,
     ) -> EngineStatus {
         if matches!(reply, Err(LoadError::Timeout | LoadError::Refused | LoadError::Dropped)) {
@@ -62,7 +62,7 @@ impl StatusTracker {
         let silence = now - self.answered_at.max(observed.last_read_at);
         if self.num_unanswered_polls > 1 && silence >= LOST_AFTER {
             EngineStatus::Lost
-        } else if self.leaving_since.is_some_and(|since| now - since >= self.hand_over_after) {
+        } else if self.leaving_since.is_some_and(|since| now - since >= hand_over_after) {
             EngineStatus::Leaving
         } else {
             EngineStatus::Serving
@@ -81,11 +81,11 @@ mod tests {
     fn statuses(last_read_ms: u64, polls: &[(u64, Result<Load, LoadError>, bool)]) -> Vec<EngineStatus> {
         let start = Instant::now();
         let at = |milliseconds| start + Duration::from_millis(milliseconds);
-        let mut tracker = StatusTracker::new(Duration::from_secs(5), start);
+        let mut tracker = StatusTracker::new(start);
         let mut statuses = Vec::new();
         for (ended, reply, is_ready) in polls {
             let observed = Observations { is_ready: *is_ready, last_read_at: at(last_read_ms.min(*ended)) };
-            statuses.push(tracker.after_poll(reply, observed, at(*ended)));
+            statuses.push(tracker.after_poll(reply, observed, Duration::from_secs(5), at(*ended)));
         }
         statuses
     }

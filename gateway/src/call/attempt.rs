@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::{
+    body::Bytes,
     http::{Request, StatusCode},
     response::Response,
 };
@@ -57,14 +58,17 @@ impl Attempt {
 
     /// Returns with the reply's headers. A `journal`, even an empty one, asks for a reply that can be resumed.
     pub async fn send(&self, request: &BufferedRequest, journal: Option<&[u8]>) -> Result<Response, AttemptError> {
-        let body = match journal {
-            None | Some([]) => request.body.clone(),
-            Some(journal) => [&request.body, journal].concat().into(),
-        };
-        let mut headers = headers::for_engine(&request.head.headers, body.len(), self.waited);
-        if let Some(journal) = journal {
-            headers::ask_for_frames(&mut headers, journal.len(), self.backend.settings.hand_over_key.as_ref());
-        }
+        let mut body = request.body_for_engine();
+        body.extend(journal.map(Bytes::copy_from_slice));
+        let mut headers = headers::for_engine(&request.head.headers, body.iter().map(Bytes::len).sum(), self.waited);
+        self.gateway.keys.replace_for_engine(&mut headers);
+        let team = request.team.as_ref().map_or("", |team| &team.share.name);
+        headers::add_trusted(
+            &mut headers,
+            journal.map(<[u8]>::len),
+            team,
+            self.backend.settings().hand_over_key.as_ref(),
+        );
         let mut engine_request = Request::new(body);
         *engine_request.method_mut() = request.head.method.clone();
         *engine_request.uri_mut() = request.head.uri.clone();
@@ -88,7 +92,11 @@ impl Attempt {
 
     /// Reads until the client can be sent the reply.
     pub async fn read_start(&self, request: &BufferedRequest, response: Response) -> Result<Reply, AttemptError> {
-        let mut reply = Reply::new(response, request.format(), self.decision.address, &self.gateway.reply_budget);
+        let response = match &request.team {
+            Some(team) => team.clone().count_tokens_in(response),
+            None => response,
+        };
+        let mut reply = Reply::new(response, request.format(), self.decision.address, &self.backend.memory.replies);
         self.unless_unresponsive(reply.body.read_start()).await?.map_err(|_| AttemptError::BrokenReply)?;
         let is_declined = match request.kind {
             RequestKind::Inference => reply.is_engine_error(),

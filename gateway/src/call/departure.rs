@@ -25,7 +25,8 @@ impl Call {
         }
         let Progress::OnEngine(journal) = &mut self.progress else { return Ok(()) };
         // The next engine would refuse a key that has been removed since the call began.
-        if !self.gateway.api_keys.admit(&self.request.head.headers) || journal.reserve(LAST_STEP_BYTES).is_err() {
+        if self.gateway.keys.identify(&self.request.head.headers).is_none() || journal.reserve(LAST_STEP_BYTES).is_err()
+        {
             return Ok(());
         }
         // Even for a reply with no token yet, since it may get one before the engine stops.
@@ -53,8 +54,8 @@ impl Call {
                 position.move_to_front();
             }
             let routing = RoutingRequest { required_fingerprints, has_been_sent: true, ..self.routing.clone() };
-            let entry = self.backend.queue.enqueue(position, routing);
-            let waiting = timeout(self.backend.settings.queue_timeout, async { entry?.wait_for_slot().await });
+            let entry = self.backend.queue.enqueue(&self.team_share(), position, routing);
+            let waiting = timeout(self.backend.settings().queue_timeout, async { entry?.wait_for_slot().await });
             let must_start_again = async {
                 match required_fingerprints {
                     Some(required) if !self.is_streaming => self.backend.wait_until_only_other_models(required).await,

@@ -6,7 +6,7 @@ use std::{
 };
 
 use axum::{
-    body::{Body, BodyDataStream, Bytes},
+    body::{Body, BodyDataStream},
     http::{HeaderMap, HeaderName, Request, StatusCode, header},
     response::Response,
 };
@@ -178,7 +178,7 @@ impl FramedReply {
 
 async fn request_hand_over(gateway: &Gateway, decision: RoutingDecision, ticket: u128) -> bool {
     let request = Request::post(format!("{HAND_OVER_PATH}/{ticket}")).header(header::CONTENT_LENGTH, 0);
-    let Ok(request) = request.body(Bytes::new()) else { return false };
+    let Ok(request) = request.body(Vec::new()) else { return false };
     let response = gateway.engine_client.send(decision.address, request).await;
     response.is_ok_and(|response| response.status().is_success())
 }

@@ -4,7 +4,7 @@ use std::{collections::HashSet, net::SocketAddr, time::Duration};
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue, header};
 use inflight_protocol::{
-    WAITED_HEADER,
+    TEAM_HEADER, WAITED_HEADER,
     resuming::{JOURNAL_BYTES_HEADER, KEY_HEADER},
 };
 
@@ -32,12 +32,23 @@ pub fn for_engine(of_client: &HeaderMap, body_bytes: usize, waited: Duration) ->
     // Engines trust these, so a client's own must not pass.
     headers.remove(JOURNAL_BYTES_HEADER);
     headers.remove(KEY_HEADER);
+    headers.remove(TEAM_HEADER);
     headers
 }
 
-pub fn ask_for_frames(headers: &mut HeaderMap, journal_bytes: usize, key: Option<&HeaderValue>) {
-    headers.insert(JOURNAL_BYTES_HEADER, journal_bytes.into());
-    if let Some(key) = key {
+/// Adds what an engine believes only beside the hand-over key. A journal's size, even 0, asks for a reply in frames.
+pub fn add_trusted(headers: &mut HeaderMap, journal_bytes: Option<usize>, team: &str, key: Option<&HeaderValue>) {
+    if let Some(journal_bytes) = journal_bytes {
+        headers.insert(JOURNAL_BYTES_HEADER, journal_bytes.into());
+    }
+    if !team.is_empty()
+        && let Ok(team) = team.parse()
+    {
+        headers.insert(TEAM_HEADER, team);
+    }
+    if let Some(key) = key
+        && (journal_bytes.is_some() || !team.is_empty())
+    {
         headers.insert(KEY_HEADER, key.clone());
     }
 }

@@ -1,11 +1,11 @@
-//! Reads from a request's body what routing needs: its model, priority, number of sequences and prefixes.
+//! Reads from a request's body what routing needs: its model, priority, number of sequences, prefixes and conversation.
 //!
-//! Nothing is refused here. A body that cannot be read still goes to an engine, which says what is wrong with it.
+//! Nothing is refused here. A resource's own gateway leaves it to an engine to say what is wrong with a body.
 //!
 //! Every value is first taken as raw JSON, which borrows from the body. A list is counted before it is built, and a
-//! value's type is checked before it is parsed, since serde's error would quote a string at six times its size.
+//! value's type or size is checked before it is parsed.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
 use axum::body::Bytes;
 use inflight_protocol::{
@@ -13,13 +13,18 @@ use inflight_protocol::{
     lenient::Lenient,
     limits::{MAX_CHOICES_PER_CALL, MAX_CHOICES_PER_PROMPT},
 };
-use serde::{Deserialize, de::IgnoredAny};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
+use super::{
+    body_edits::BodyLayout,
+    conversation::Conversation,
+    raw_json::{count_items, parse_object},
+};
 use crate::{
     backend::RoutingRequest,
-    prefix::{self, Message, PrefixHash},
+    prefix::{self, Message},
 };
 
 /// A larger body is parsed on a blocking thread, so that it delays no stream.
@@ -31,12 +36,15 @@ const MIN_MESSAGE_BYTES: usize = 16;
 /// Of a `model` or a `priority`, as JSON. It is above any name that a resource can serve, even with every letter escaped.
 const MAX_SCALAR_BYTES: usize = 16 << 10;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Inspection {
     /// `None` if it names none, which engines take as their own.
     pub model: Option<String>,
     pub priority: i64,
     pub routing: RoutingRequest,
+    pub conversation: Option<Conversation>,
+    /// `None` if it is not a JSON object, or has one of the fields below twice.
+    pub layout: Option<BodyLayout>,
 }
 
 #[derive(Default, Deserialize)]
@@ -47,13 +55,19 @@ struct RequestFields<'a> {
     messages: Option<&'a RawValue>,
     prompt: Option<&'a RawValue>,
     n: Option<&'a RawValue>,
+    #[serde(deserialize_with = "even_if_null")]
     cache_salt: Option<&'a RawValue>,
+    user: Option<&'a RawValue>,
     tools: Option<&'a RawValue>,
     /// Anthropic's.
     system: Option<&'a RawValue>,
     /// These two are a response's.
     instructions: Option<&'a RawValue>,
     input: Option<&'a RawValue>,
+}
+
+fn even_if_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'de RawValue>, D::Error> {
+    Deserialize::deserialize(deserializer).map(Some)
 }
 
 #[derive(Default, Deserialize)]
@@ -94,17 +108,33 @@ impl Inspector {
 
 /// The caller's key salts the hashes, so that they say nothing about a prompt to anyone without it.
 pub fn inspect_body(body: &[u8], format: WireFormat, api_key: &str) -> Inspection {
-    let Some(fields) = parse_object::<RequestFields>(body) else { return Inspection::default() };
+    let object = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii_start();
+    let Some(fields) = parse_object::<RequestFields>(object) else { return Inspection::default() };
+    let messages = fields.messages(format).unwrap_or_default();
+    let cache_salt = fields.cache_salt.map(RawValue::get).filter(|&salt| salt != "null").unwrap_or_default();
     Inspection {
         model: parse_scalar::<String>(fields.model).filter(|model| !model.is_empty()),
         priority: parse_scalar(fields.priority).map_or(0, |Lenient(priority)| priority),
         routing: RoutingRequest {
             // A call that the engine will refuse must not ask for pods.
             sequences: fields.sequences(format).unwrap_or(1),
-            prefixes: fields.prefixes(format, api_key).unwrap_or_default(),
+            prefixes: prefix::hash_prefixes(&[api_key, cache_salt, raw_json(fields.tools)], &messages),
             ..RoutingRequest::default()
         },
+        conversation: Conversation::of(&messages, raw_json(fields.user)),
+        layout: Some(BodyLayout {
+            start: body.len() - object.len() + 1,
+            is_empty: object[1..].trim_ascii_start().starts_with(b"}"),
+            model: fields.model.map(|value| place_in(body, value)),
+            cache_salt: fields.cache_salt.map(|value| place_in(body, value)),
+        }),
     }
+}
+
+/// `value` borrows from `body`.
+fn place_in(body: &[u8], value: &RawValue) -> Range<usize> {
+    let start = value.get().as_ptr().addr() - body.as_ptr().addr();
+    start..start + value.get().len()
 }
 
 fn parse_scalar<'a, T: Deserialize<'a>>(field: Option<&'a RawValue>) -> Option<T> {
@@ -112,7 +142,7 @@ fn parse_scalar<'a, T: Deserialize<'a>>(field: Option<&'a RawValue>) -> Option<T
     serde_json::from_str(json).ok()
 }
 
-impl RequestFields<'_> {
+impl<'a> RequestFields<'a> {
     /// `None` if the engine will refuse the call for its `n` or its size, or it has nothing that `n` multiplies.
     fn sequences(&self, format: WireFormat) -> Option<u32> {
         if format != WireFormat::OpenAi {
@@ -129,7 +159,7 @@ impl RequestFields<'_> {
     }
 
     /// `None` if it has no prompt that an engine would cache, as a call for embeddings has not.
-    fn prefixes(&self, format: WireFormat, api_key: &str) -> Option<Vec<PrefixHash>> {
+    fn messages(&self, format: WireFormat) -> Option<Vec<Message<'a>>> {
         let (system, conversation) = match format {
             WireFormat::OpenAi => (None, self.messages),
             WireFormat::Anthropic => (self.system, self.messages),
@@ -143,7 +173,7 @@ impl RequestFields<'_> {
         if let Some(system) = system {
             messages.insert(0, Message { role: r#""system""#, content: without_billing_block(system.get()) });
         }
-        Some(prefix::hash_prefixes(&[api_key, raw_json(self.cache_salt), raw_json(self.tools)], &messages))
+        Some(messages)
     }
 }
 
@@ -183,21 +213,6 @@ fn count_prompts(json: &str) -> usize {
     if is_batch { count_items(json).unwrap_or(1) } else { 1 }
 }
 
-/// `None` if it is not a list. `IgnoredAny` has no size, so nothing is allocated.
-fn count_items(json: &str) -> Option<usize> {
-    if !json.starts_with('[') {
-        return None;
-    }
-    Some(serde_json::from_str::<Vec<IgnoredAny>>(json).ok()?.len())
-}
-
-fn parse_object<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Option<T> {
-    if !json.trim_ascii_start().starts_with(b"{") {
-        return None;
-    }
-    serde_json::from_slice(json).ok()
-}
-
 fn raw_json(field: Option<&RawValue>) -> &str {
     field.map_or("", RawValue::get)
 }
@@ -207,6 +222,7 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
+    use crate::prefix::PrefixHash;
 
     fn sequences(body: &str) -> u32 {
         inspect_body(body.as_bytes(), WireFormat::OpenAi, "").routing.sequences

@@ -1,24 +1,17 @@
 //! A reply's journal, which the gateway keeps for the next engine and never reads.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
 use inflight_protocol::resuming::{Fingerprints, Frame, FrameKind};
 use inflight_serving::MAX_BODY_BYTES;
+
+use crate::memory::{MemoryUse, Reservation};
 
 /// For journals and their requests' bodies together. A body is otherwise freed when its reply begins, so this leaves
 /// half of the bodies' budget to calls that wait.
 const MAX_TOTAL_BYTES: usize = 256 << 20;
 /// Larger ones leave a quarter of that to these, so that a few requests cannot take resuming from all the others.
 const SMALL_BYTES: usize = 256 << 10;
-
-/// The memory that all resumable replies keep.
-#[derive(Clone, Default)]
-pub struct JournalBudget {
-    used_bytes: Arc<AtomicUsize>,
-}
 
 pub struct Journal {
     pub fingerprints: Fingerprints,
@@ -29,16 +22,15 @@ pub struct Journal {
     /// The client has been sent data of a part since, so no other engine can go on from here.
     pub is_partly_sent: bool,
     body_bytes: usize,
-    /// Its share of the budget.
-    reserved_bytes: usize,
-    budget: JournalBudget,
+    /// For the body too.
+    reserved: Reservation,
 }
 
 /// The journal cannot be kept.
 pub struct NoRoom;
 
 impl Journal {
-    pub fn new(fingerprints: Fingerprints, body_bytes: usize, budget: &JournalBudget) -> Self {
+    pub fn new(fingerprints: Fingerprints, body_bytes: usize, memory: &Arc<MemoryUse>) -> Self {
         Self {
             fingerprints,
             has_tokens: false,
@@ -46,8 +38,7 @@ impl Journal {
             whole_length: 0,
             is_partly_sent: false,
             body_bytes,
-            reserved_bytes: 0,
-            budget: budget.clone(),
+            reserved: Reservation::empty(memory),
         }
     }
 
@@ -62,7 +53,7 @@ impl Journal {
         if frame.kind != FrameKind::Part {
             self.whole_length = self.bytes.len();
         }
-        self.has_tokens |= frame.kind == FrameKind::Step && !frame.journal.is_empty();
+        self.has_tokens |= frame.is_token();
         Ok(())
     }
 
@@ -73,15 +64,15 @@ impl Journal {
         if self.body_bytes + length > MAX_BODY_BYTES {
             return Err(NoRoom);
         }
-        if self.body_bytes + length <= self.reserved_bytes {
+        if self.body_bytes + length <= self.reserved.num_bytes() {
             return Ok(());
         }
         let capacity = length.max(2 * self.bytes.len());
         let own_bytes = self.body_bytes + capacity;
         let limit = if own_bytes <= SMALL_BYTES { MAX_TOTAL_BYTES } else { MAX_TOTAL_BYTES / 4 * 3 };
-        let add = |used: usize| Some(used + own_bytes - self.reserved_bytes).filter(|&total| total <= limit);
-        self.budget.used_bytes.fetch_update(Relaxed, Relaxed, add).map_err(|_| NoRoom)?;
-        self.reserved_bytes = own_bytes;
+        if !self.reserved.try_resize(own_bytes, limit) {
+            return Err(NoRoom);
+        }
         self.bytes.reserve_exact(capacity - self.bytes.len());
         Ok(())
     }
@@ -89,12 +80,6 @@ impl Journal {
     /// Forgets the parts of a frame that never came whole.
     pub fn rewind(&mut self) {
         self.bytes.truncate(self.whole_length);
-    }
-}
-
-impl Drop for Journal {
-    fn drop(&mut self) {
-        self.budget.used_bytes.fetch_sub(self.reserved_bytes, Relaxed);
     }
 }
 
@@ -108,7 +93,7 @@ mod tests {
         Frame { kind, journal: journal.into(), data: data.into() }
     }
 
-    fn opened(body_bytes: usize, budget: &JournalBudget) -> Option<Journal> {
+    fn opened(body_bytes: usize, budget: &Arc<MemoryUse>) -> Option<Journal> {
         let mut journal = Journal::new(Fingerprints { model: Default::default(), adapter: None }, body_bytes, budget);
         journal.add(&frame(FrameKind::Opening, "start", "{}")).ok().map(|()| journal)
     }
@@ -116,7 +101,7 @@ mod tests {
     #[test]
     fn a_reply_resumes_before_an_unfinished_frame_unless_the_client_has_some_of_it() {
         let after_part_with = |data| {
-            let mut journal = opened(0, &JournalBudget::default()).unwrap();
+            let mut journal = opened(0, &Arc::<MemoryUse>::default()).unwrap();
             assert!(journal.add(&frame(FrameKind::Part, "half", data)).is_ok());
             journal.rewind();
             (journal.bytes().to_vec(), journal.is_partly_sent)
@@ -127,13 +112,13 @@ mod tests {
 
     #[test]
     fn each_journal_and_all_together_are_bounded_with_their_bodies() {
-        let budget = JournalBudget::default();
+        let budget = Arc::<MemoryUse>::default();
         assert!(opened(16 * MIB - 5, &budget).is_some());
         assert!(opened(16 * MIB - 4, &budget).is_none());
         let journals = Vec::from_iter(std::iter::from_fn(|| opened(10 * MIB, &budget)));
         let small_ones = Vec::from_iter(std::iter::from_fn(|| opened(MIB / 5, &budget)));
         assert_eq!((journals.len(), small_ones.len()), (19, 329));
         drop((journals, small_ones));
-        assert_eq!(budget.used_bytes.load(Relaxed), 0);
+        assert_eq!(budget.counted_bytes(), 0);
     }
 }

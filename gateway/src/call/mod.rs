@@ -10,6 +10,8 @@
 
 mod attempt;
 mod begun;
+mod body_edits;
+mod conversation;
 mod departure;
 mod frames;
 mod headers;
@@ -17,39 +19,40 @@ mod inspect;
 mod journal;
 mod pass_through;
 mod progress;
+mod raw_json;
 mod relay;
 mod reply;
 mod reply_buffer;
 mod request;
 mod resuming;
 mod retry;
+mod team;
+mod usage_scanner;
 mod waiting;
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use attempt::{Attempt, AttemptError};
 use axum::response::Response;
 use begun::Begun;
+pub use conversation::Conversation;
 use futures::StreamExt;
 use inflight_protocol::STALE_AFTER;
 use inflight_serving::ApiError;
-use inspect::Inspection;
-pub use inspect::{Inspector, inspect_body};
-pub use journal::JournalBudget;
+pub use inspect::{Inspection, Inspector, inspect_body};
 pub use pass_through::pass_through;
 use progress::Progress;
-use relay::{LoadShare, SharedSlot, relay};
+use relay::{LoadShare, relay};
+pub use relay::{OpenCounts, SharedSlot};
 use reply::Reply;
-pub use reply_buffer::ReplyBudget;
+pub use reply::is_server_fault;
 pub use request::{BufferedRequest, CLIENT_TIMEOUT, RequestKind};
+pub use team::CallTeam;
 pub use waiting::refuse_queue_full;
 
 use crate::{
     Gateway,
-    backend::{Backend, OpenCallGuard, QueuePosition, RoutingRequest, SilenceLimits, Slot},
+    backend::{Backend, QueuePosition, RoutingRequest, SilenceLimits, Slot},
     telemetry::FailureReason,
 };
 
@@ -60,8 +63,6 @@ pub struct Call {
     request: BufferedRequest,
     routing: RoutingRequest,
     position: QueuePosition,
-    /// When its body was complete. Engines are told the wait since then, so that a slow upload asks for no pod.
-    received_at: Instant,
     /// All its waits share one queue timeout, which starts again whenever its reply leaves an engine.
     queue_time_left: Duration,
     slot: SharedSlot,
@@ -76,33 +77,28 @@ pub struct Call {
 }
 
 impl Call {
-    pub async fn new(
+    pub fn new(
         gateway: &Arc<Gateway>,
         backend: &Arc<Backend>,
         request: BufferedRequest,
-        api_key: &str,
-        arrived_at: Instant,
-    ) -> Result<Self, ApiError> {
-        let received_at = Instant::now();
-        let Inspection { model, priority, mut routing } =
-            gateway.inspector.inspect(&request.body, request.format(), api_key).await;
+        inspection: Inspection,
+    ) -> Self {
+        let Inspection { model, priority, mut routing, .. } = inspection;
         if request.kind != RequestKind::Inference {
             routing = RoutingRequest::default();
         }
-        if let Some(model) = model {
-            backend.check_model(&model)?;
-            if backend.is_adapter(&model) {
-                routing.set_adapter(model);
-            }
+        if let Some(model) = model
+            && backend.is_adapter(&model)
+        {
+            routing.set_adapter(model);
         }
-        let queue_timeout = backend.settings.queue_timeout;
-        Ok(Self {
+        let queue_timeout = backend.settings().queue_timeout;
+        Self {
             gateway: gateway.clone(),
             backend: backend.clone(),
+            position: QueuePosition::new(priority, request.arrived_at),
             request,
             routing,
-            position: QueuePosition::new(priority, arrived_at),
-            received_at,
             queue_time_left: queue_timeout,
             slot: SharedSlot::default(),
             silence_limits: SilenceLimits { with_other_engine: STALE_AFTER, without_other_engine: queue_timeout },
@@ -110,15 +106,21 @@ impl Call {
             progress: Progress::Nothing,
             is_streaming: false,
             next_slot: None,
-        })
+        }
+    }
+
+    /// It is empty while the call is held.
+    pub fn slot(&self) -> SharedSlot {
+        self.slot.clone()
     }
 
     /// The call stays counted in `open` until an engine has ended its reply.
-    pub async fn run(mut self, open: OpenCallGuard) -> Result<Response, ApiError> {
+    pub async fn run(mut self, open: OpenCounts) -> Result<Response, ApiError> {
         let begun = self.begin_reply().await?;
         let gateway = self.gateway.clone();
-        gateway.telemetry.record_first_byte(self.position.arrived_at.elapsed());
-        let share = LoadShare { slot: self.slot.clone(), open: Some(open) };
+        let backend = self.backend.clone();
+        backend.telemetry.record_first_byte(self.position.arrived_at.elapsed());
+        let share = LoadShare { slot: self.slot.clone(), open };
         let reply = match begun {
             Begun::Plain(reply) => {
                 // The request cannot be sent again, so its body is freed. The relay then has the only share of the slot.
@@ -131,10 +133,10 @@ impl Call {
                 let format = self.request.format();
                 let mut response = Response::new(self.into_stream(reply, events).boxed());
                 *response.headers_mut() = headers;
-                Reply::of_chunks(response, format, engine, &gateway.reply_budget)
+                Reply::of_chunks(response, format, engine, &backend.memory.replies)
             }
         };
-        Ok(relay(reply, share, &gateway))
+        Ok(relay(reply, share, &gateway, &backend))
     }
 
     /// Tries engines until one has something for the client.
@@ -147,7 +149,7 @@ impl Call {
                 gateway: self.gateway.clone(),
                 backend: self.backend.clone(),
                 decision,
-                waited: self.received_at.elapsed(),
+                waited: self.request.received_at.elapsed(),
                 silence_limits: self.silence_limits,
             };
             let outcome = if decision.is_resumable && self.request.kind == RequestKind::Inference {
@@ -169,7 +171,7 @@ impl Call {
     fn count_failed_call(&self, reason: FailureReason) {
         // The relay counts every stream that breaks, whatever the reason.
         if !self.is_streaming {
-            self.gateway.telemetry.record_failure(reason);
+            self.backend.telemetry.record_failure(reason);
         }
     }
 }

@@ -32,7 +32,7 @@ pub async fn pass_through(
     request: &BufferedRequest,
 ) -> Result<Response, Unserved> {
     // A request that changes an engine may be the very thing that keeps it busy.
-    let limit = if request.is_repeatable() { STALE_AFTER } else { backend.settings.queue_timeout };
+    let limit = if request.is_repeatable() { STALE_AFTER } else { backend.settings().queue_timeout };
     let silence_limits = SilenceLimits { with_other_engine: limit, without_other_engine: limit };
     let mut failed_engines = Vec::new();
     let mut last_error = None;
@@ -49,7 +49,7 @@ pub async fn pass_through(
             silence_limits,
         };
         match attempt.run(request).await {
-            Ok(reply) => return Ok(relay(reply, LoadShare::default(), gateway)),
+            Ok(reply) => return Ok(relay(reply, LoadShare::default(), gateway, backend)),
             Err(AttemptError::Unreachable) => {
                 backend.queue.update_balancer(|balancer| balancer.record_failure(decision.engine));
             }
@@ -68,12 +68,12 @@ pub async fn pass_through(
 
 impl Unserved {
     /// For a request that the gateway can neither answer itself nor hold.
-    pub fn into_response(self, gateway: &Arc<Gateway>) -> Result<Response, ApiError> {
+    pub fn into_response(self, gateway: &Arc<Gateway>, backend: &Arc<Backend>) -> Result<Response, ApiError> {
         match self.last_error {
             None => Err(ApiError::unavailable("no engine is running; only an inference request starts one")),
-            Some(AttemptError::Declined(reply)) => Ok(relay(*reply, LoadShare::default(), gateway)),
+            Some(AttemptError::Declined(reply)) => Ok(relay(*reply, LoadShare::default(), gateway, backend)),
             Some(_) => {
-                gateway.telemetry.record_failure(FailureReason::EnginesFailed);
+                backend.telemetry.record_failure(FailureReason::EnginesFailed);
                 Err(ApiError::status(StatusCode::BAD_GATEWAY, "the engine gave no whole reply"))
             }
         }

@@ -19,7 +19,7 @@ use tracing::warn;
 use super::reply::{Reply, ReplyBody};
 use crate::{
     Gateway,
-    backend::{OpenCallGuard, Slot},
+    backend::{Backend, OpenCallGuard, Slot},
     telemetry::FailureReason,
 };
 
@@ -27,7 +27,17 @@ use crate::{
 #[derive(Default)]
 pub struct LoadShare {
     pub slot: SharedSlot,
-    pub open: Option<OpenCallGuard>,
+    pub open: OpenCounts,
+}
+
+/// Each count that a call is in. It leaves them when the last clone is dropped.
+#[derive(Clone, Default)]
+pub struct OpenCounts(Vec<Arc<OpenCallGuard>>);
+
+impl OpenCounts {
+    pub fn add(&mut self, guard: OpenCallGuard) {
+        self.0.push(Arc::new(guard));
+    }
 }
 
 /// The slot on the call's current engine. The call replaces it when it changes engine, and the relay gives it up.
@@ -37,6 +47,10 @@ pub struct SharedSlot(Arc<Mutex<Option<Slot>>>);
 impl SharedSlot {
     pub fn set(&self, slot: Slot) {
         *self.0.lock() = Some(slot);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().is_none()
     }
 
     pub fn take(&self) -> Option<Slot> {
@@ -56,7 +70,7 @@ enum Interruption {
     DrainTimedOut,
 }
 
-pub fn relay(reply: Reply, share: LoadShare, gateway: &Arc<Gateway>) -> Response {
+pub fn relay(reply: Reply, share: LoadShare, gateway: &Arc<Gateway>, backend: &Arc<Backend>) -> Response {
     let Reply { status, headers, mut body } = reply;
     let client_body = if body.is_complete() {
         drop(share);
@@ -65,7 +79,7 @@ pub fn relay(reply: Reply, share: LoadShare, gateway: &Arc<Gateway>) -> Response
     } else {
         // It takes a task, since hyper does not poll a body while its client is not reading.
         let (client, mut chunks) = mpsc::channel(1);
-        tokio::spawn(forward(body, share, client, gateway.clone()));
+        tokio::spawn(forward(body, share, client, gateway.clone(), backend.clone()));
         Body::from_stream(stream::poll_fn(move |context| chunks.poll_recv(context)))
     };
     let mut response = Response::new(client_body);
@@ -74,7 +88,13 @@ pub fn relay(reply: Reply, share: LoadShare, gateway: &Arc<Gateway>) -> Response
     response
 }
 
-async fn forward(mut body: ReplyBody, share: LoadShare, client: ClientSender, gateway: Arc<Gateway>) {
+async fn forward(
+    mut body: ReplyBody,
+    share: LoadShare,
+    client: ClientSender,
+    gateway: Arc<Gateway>,
+    backend: Arc<Backend>,
+) {
     let outcome = read_to_end(&mut body, &share.slot, &client, &gateway).await;
     body.stop_reading();
     drop(share.slot);
@@ -84,7 +104,7 @@ async fn forward(mut body: ReplyBody, share: LoadShare, client: ClientSender, ga
         Ok(()) => None,
         Err(Interruption::ClientGone) => return,
         Err(interruption) => {
-            gateway.telemetry.record_failure(FailureReason::StreamBroken);
+            backend.telemetry.record_failure(FailureReason::StreamBroken);
             warn!("a reply was cut short: {interruption}");
             Some(chunk_for(interruption, &mut body))
         }

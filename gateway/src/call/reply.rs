@@ -1,6 +1,6 @@
 //! An engine's reply, read into a buffer.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, sync::Arc};
 
 use axum::{
     body::Bytes,
@@ -11,11 +11,11 @@ use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 use inflight_protocol::{SHOULD_RETRY_HEADER, WireFormat};
 use inflight_serving::ApiError;
 
-use super::{
-    headers,
-    reply_buffer::{ReplyBudget, ReplyBuffer},
+use super::{headers, reply_buffer::ReplyBuffer};
+use crate::{
+    events::{EventBuffer, begins_with_engine_error},
+    memory::MemoryUse,
 };
-use crate::events::{EventBuffer, begins_with_engine_error};
 
 /// An error is what a stream ends with.
 pub type Chunks = BoxStream<'static, Result<Bytes, ApiError>>;
@@ -41,34 +41,42 @@ pub struct ReplyBody {
 }
 
 impl Reply {
-    pub fn new(response: Response, format: WireFormat, engine: SocketAddr, budget: &ReplyBudget) -> Self {
+    pub fn new(response: Response, format: WireFormat, engine: SocketAddr, memory: &Arc<MemoryUse>) -> Self {
         let response = response.map(|body| body.into_data_stream().map_err(|_| broke_off()).boxed());
-        Self::of_chunks(response, format, engine, budget)
+        Self::of_chunks(response, format, engine, memory)
     }
 
-    pub fn of_chunks(response: Response<Chunks>, format: WireFormat, engine: SocketAddr, budget: &ReplyBudget) -> Self {
+    pub fn of_chunks(
+        response: Response<Chunks>,
+        format: WireFormat,
+        engine: SocketAddr,
+        memory: &Arc<MemoryUse>,
+    ) -> Self {
         let (head, chunks) = response.into_parts();
         let body = ReplyBody {
             unread: Some(chunks),
             is_stream: headers::is_stream(&head.headers),
             events: headers::is_event_stream(&head.headers).then(|| EventBuffer::new(format)),
-            buffer: ReplyBuffer::new(budget),
+            buffer: ReplyBuffer::new(memory),
         };
         Self { status: head.status, headers: headers::for_client(head.headers, engine), body }
     }
 
     /// Whether an inference request failed because of the engine: it is draining, full or broken.
     pub fn is_engine_error(&self) -> bool {
-        if self.headers.get(SHOULD_RETRY_HEADER).is_some_and(|value| value == "false") {
-            return false;
-        }
-        // Every engine would give the same 501.
-        if self.status.is_server_error() && self.status != StatusCode::NOT_IMPLEMENTED {
-            return true;
-        }
         // A stream has the status 200 before the engine knows how it will go.
-        self.body.events.is_some() && begins_with_engine_error(self.body.buffer.first_chunk())
+        let is_error_event = self.body.events.is_some() && begins_with_engine_error(self.body.buffer.first_chunk());
+        is_server_fault(self.status, &self.headers) || (is_error_event && may_retry(&self.headers))
     }
+}
+
+/// Whether another engine might not give this status. Every one would give the same 501.
+pub fn is_server_fault(status: StatusCode, headers: &HeaderMap) -> bool {
+    status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED && may_retry(headers)
+}
+
+fn may_retry(headers: &HeaderMap) -> bool {
+    headers.get(SHOULD_RETRY_HEADER).is_none_or(|value| value != "false")
 }
 
 impl ReplyBody {

@@ -1,14 +1,10 @@
 //! The part of a reply that the engine has sent and the client has not taken yet.
 
-use std::{
-    collections::VecDeque,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-};
+use std::{collections::VecDeque, sync::Arc};
 
 use axum::body::Bytes;
+
+use crate::memory::{MemoryUse, Reservation};
 
 /// About 60,000 tokens of a stream.
 const MAX_REPLY_BYTES: usize = 16 << 20;
@@ -18,22 +14,15 @@ const GUARANTEED_BYTES: usize = 16 << 10;
 /// Small chunks are joined up to this size, so that a token does not cost an allocation and a write of its own.
 const JOINED_CHUNK_BYTES: usize = 16 << 10;
 
-/// The memory that all reply buffers take together.
-#[derive(Clone, Default)]
-pub struct ReplyBudget {
-    used_bytes: Arc<AtomicUsize>,
-}
-
 pub struct ReplyBuffer {
     chunks: VecDeque<Vec<u8>>,
-    /// The chunks' capacities, which is this buffer's share of the budget.
-    allocated_bytes: usize,
-    budget: ReplyBudget,
+    /// The chunks' capacities.
+    allocated: Reservation,
 }
 
 impl ReplyBuffer {
-    pub fn new(budget: &ReplyBudget) -> Self {
-        Self { chunks: VecDeque::new(), allocated_bytes: 0, budget: budget.clone() }
+    pub fn new(memory: &Arc<MemoryUse>) -> Self {
+        Self { chunks: VecDeque::new(), allocated: Reservation::empty(memory) }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -42,10 +31,10 @@ impl ReplyBuffer {
 
     /// Whether to read another chunk. So a limit is passed by at most one.
     pub fn has_room(&self) -> bool {
-        if self.allocated_bytes < GUARANTEED_BYTES {
+        if self.allocated.num_bytes() < GUARANTEED_BYTES {
             return true;
         }
-        self.allocated_bytes < MAX_REPLY_BYTES && self.budget.used_bytes.load(Relaxed) < MAX_TOTAL_BYTES
+        self.allocated.num_bytes() < MAX_REPLY_BYTES && self.allocated.memory().counted_bytes() < MAX_TOTAL_BYTES
     }
 
     pub fn first_chunk(&self) -> &[u8] {
@@ -68,21 +57,13 @@ impl ReplyBuffer {
                 capacity
             }
         };
-        self.allocated_bytes += added_bytes;
-        self.budget.used_bytes.fetch_add(added_bytes, Relaxed);
+        self.allocated.resize(self.allocated.num_bytes() + added_bytes);
     }
 
     pub fn pop(&mut self) -> Option<Bytes> {
         let chunk = self.chunks.pop_front()?;
-        self.allocated_bytes -= chunk.capacity();
-        self.budget.used_bytes.fetch_sub(chunk.capacity(), Relaxed);
+        self.allocated.resize(self.allocated.num_bytes() - chunk.capacity());
         Some(chunk.into())
-    }
-}
-
-impl Drop for ReplyBuffer {
-    fn drop(&mut self) {
-        self.budget.used_bytes.fetch_sub(self.allocated_bytes, Relaxed);
     }
 }
 
@@ -91,7 +72,7 @@ mod tests {
     use super::*;
 
     /// Returns the buffer, and how many mebibytes it took.
-    fn fill(budget: &ReplyBudget) -> (ReplyBuffer, usize) {
+    fn fill(budget: &Arc<MemoryUse>) -> (ReplyBuffer, usize) {
         let mut buffer = ReplyBuffer::new(budget);
         let mut mebibytes = 0;
         while buffer.has_room() {
@@ -103,7 +84,7 @@ mod tests {
 
     #[test]
     fn each_reply_and_all_together_are_bounded_yet_a_new_one_still_moves() {
-        let budget = ReplyBudget::default();
+        let budget = Arc::<MemoryUse>::default();
         let (buffers, mebibytes): (Vec<_>, Vec<_>) = (0..10).map(|_| fill(&budget)).unzip();
         assert_eq!(mebibytes, [16, 16, 16, 16, 16, 16, 16, 16, 1, 1]);
         drop(buffers);
@@ -112,7 +93,7 @@ mod tests {
 
     #[test]
     fn chunks_leave_in_order_and_give_their_room_back() {
-        let budget = ReplyBudget::default();
+        let budget = Arc::<MemoryUse>::default();
         let mut buffer = ReplyBuffer::new(&budget);
         let chunks: Vec<_> = (0..10_000).map(|number| format!("data: {number}\n\n").into_bytes()).collect();
         for chunk in &chunks {
@@ -120,6 +101,6 @@ mod tests {
         }
         let popped: Vec<_> = std::iter::from_fn(|| buffer.pop()).collect();
         assert_eq!(popped.concat(), chunks.concat());
-        assert_eq!(budget.used_bytes.load(Relaxed), 0);
+        assert_eq!(budget.counted_bytes(), 0);
     }
 }

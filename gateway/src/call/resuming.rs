@@ -14,7 +14,7 @@ use axum::body::Bytes;
 use futures::Stream;
 use inflight_protocol::{
     REQUEST_ID_HEADER, ServerEvent,
-    resuming::{Frame, FrameKind},
+    resuming::{Frame, FrameKind, Opening},
 };
 use inflight_serving::ApiError;
 use tokio::time::timeout;
@@ -56,10 +56,10 @@ impl Call {
         }
 
         let (mut reply, opening_frame) = FramedReply::open(response, attempt.decision, &self.backend).await?;
-        let new_journal =
-            || Journal::new(reply.opening.fingerprints, self.request.body.len(), &self.gateway.journal_budget);
+        let body_bytes = self.request.body_for_engine().iter().map(Bytes::len).sum();
+        let new_journal = || Journal::new(reply.opening.fingerprints, body_bytes, &self.backend.memory.journals);
         if let Some(cause) = self.progress.open(new_journal) {
-            self.gateway.telemetry.record_hand_over(cause);
+            self.backend.telemetry.record_hand_over(cause);
         }
         self.add_to_journal(&opening_frame);
 
@@ -84,8 +84,7 @@ impl Call {
         async_stream::try_stream! {
             loop {
                 if self.progress.journal().is_none() {
-                    // It cannot be sent again.
-                    self.request.body = Bytes::new();
+                    self.request.free_body();
                 }
                 yield events.bytes;
                 if events.next == Following::Nothing {
@@ -127,6 +126,7 @@ impl Call {
             match reply.next().await? {
                 ReadOutcome::Frame(frame) => {
                     self.add_to_journal(&frame);
+                    self.count_tokens(&frame, &reply.opening);
                     if let Some(output) = output_of(frame)? {
                         return Ok(output);
                     }
@@ -137,9 +137,19 @@ impl Call {
         }
     }
 
+    /// A stream need not have a `usage`, and one that is cut short has none.
+    fn count_tokens(&self, frame: &Frame, opening: &Opening) {
+        if let Some(team) = &self.request.team
+            && frame.is_token()
+        {
+            team.usage.prompt_tokens.raise_to(opening.prompt_tokens);
+            team.usage.completion_tokens.add_one();
+        }
+    }
+
     fn add_to_journal(&mut self, frame: &Frame) {
         if let Err(NoRoom) = self.progress.add(frame) {
-            self.gateway.telemetry.record_dropped_journal();
+            self.backend.telemetry.record_dropped_journal();
         }
     }
 }

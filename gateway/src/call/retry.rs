@@ -45,12 +45,12 @@ impl Call {
         }
         // Refusals that count as no attempt could otherwise go on for ever.
         if let Progress::BetweenEngines { since, .. } = self.progress
-            && since.elapsed() > self.backend.settings.queue_timeout
+            && since.elapsed() > self.backend.settings().queue_timeout
         {
             return Err(self.time_out("no engine had room"));
         }
         if !self.progress.is_between_engines() && !matches!(error, AttemptError::HandedOver) {
-            self.gateway.telemetry.record_retry();
+            self.backend.telemetry.record_retry();
         }
         Ok(())
     }
@@ -69,7 +69,7 @@ impl Call {
         };
         if self.progress.leave_engine(cause, self.is_streaming) {
             self.position.move_to_front();
-            self.queue_time_left = self.backend.settings.queue_timeout;
+            self.queue_time_left = self.backend.settings().queue_timeout;
         }
         if self.is_streaming && !self.progress.is_between_engines() {
             return Err(broke_off());

@@ -75,8 +75,8 @@ impl EngineClient {
     /// Returns with the reply's headers. Dropping the future, or the reply before its end, closes the connection, which
     /// makes the engine stop the request.
     ///
-    /// The request must state its `Content-Length`. hyper sends it again only if a pooled connection closed before any of it was written.
-    pub async fn send(&self, engine: SocketAddr, request: Request<Bytes>) -> Result<Response<Body>, SendError> {
+    /// The body's parts are sent one after another. The request must state its `Content-Length`. hyper sends it again only if a pooled connection closed before any of it was written.
+    pub async fn send(&self, engine: SocketAddr, request: Request<Vec<Bytes>>) -> Result<Response<Body>, SendError> {
         let (mut head, body) = request.into_parts();
         head.uri = uri_at(engine, &head.uri).map_err(|error| SendError::Unreachable(error.into()))?;
         let upload = Upload::new(body);

@@ -13,8 +13,8 @@ async fn listen() -> (TcpListener, SocketAddr) {
     (listener, address)
 }
 
-fn post(body: Bytes) -> Request<Bytes> {
-    Request::post("/").header(header::CONTENT_LENGTH, body.len()).body(body).unwrap()
+fn post(body: Bytes) -> Request<Vec<Bytes>> {
+    Request::post("/").header(header::CONTENT_LENGTH, body.len()).body(vec![body]).unwrap()
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 //! hyper sends all that it has been given, even for a request that is then cancelled. Given a whole body, it would keep
 //! it for as long as a stalled engine does not read, outside the gateway's budget. So it gets a piece at a time.
 
-use std::{convert::Infallible, iter, sync::Arc};
+use std::{collections::VecDeque, convert::Infallible, iter, sync::Arc};
 
 use axum::body::{Body, Bytes};
 use futures::stream;
@@ -13,12 +13,12 @@ const PIECE_BYTES: usize = 64 << 10;
 
 /// Dropping it frees what has not been sent. hyper then finds the body short, and closes the connection.
 pub struct Upload {
-    unsent: Arc<Mutex<Bytes>>,
+    unsent: Arc<Mutex<VecDeque<Bytes>>>,
 }
 
 impl Upload {
-    pub fn new(body: Bytes) -> Self {
-        Self { unsent: Arc::new(Mutex::new(body)) }
+    pub fn new(parts: Vec<Bytes>) -> Self {
+        Self { unsent: Arc::new(Mutex::new(parts.into())) }
     }
 
     pub fn body(&self) -> Body {
@@ -28,11 +28,17 @@ impl Upload {
     }
 }
 
-fn take_piece(unsent: &mut Bytes) -> Option<Bytes> {
-    if unsent.is_empty() {
-        return None;
+/// It is a copy, since a slice would keep the whole body's memory.
+fn take_piece(unsent: &mut VecDeque<Bytes>) -> Option<Bytes> {
+    let unsent_bytes: usize = unsent.iter().map(Bytes::len).sum();
+    let mut piece = Vec::with_capacity(unsent_bytes.min(PIECE_BYTES));
+    while piece.len() < PIECE_BYTES
+        && let Some(part) = unsent.front_mut()
+    {
+        piece.extend_from_slice(&part.split_to(part.len().min(PIECE_BYTES - piece.len())));
+        if part.is_empty() {
+            unsent.pop_front();
+        }
     }
-    let piece = unsent.split_to(unsent.len().min(PIECE_BYTES));
-    // A slice would keep the whole body's memory.
-    Some(Bytes::copy_from_slice(&piece))
+    (!piece.is_empty()).then(|| piece.into())
 }

@@ -1,8 +1,14 @@
-//! The routes that describe the gateway itself. Every other request goes to [`proxy`].
+//! The gateway's routes. Those in `status` describe the gateway itself, and every other request goes to `proxy`.
 
 mod cors;
+mod kind;
 mod models;
+mod not_inference;
+mod own;
+mod port;
 mod proxy;
+mod shared;
+mod status;
 
 use std::sync::Arc;
 
@@ -11,46 +17,42 @@ use axum::{
     extract::{Path, State},
     handler::Handler,
     middleware::from_fn,
-    response::Response,
     routing::get,
 };
-use inflight_protocol::GatewayLoad;
-use inflight_serving::{ApiError, exposition, format_errors, log_refusals};
+use inflight_protocol::shared_gateway::SHARED_LOAD_PATH;
+use inflight_serving::{format_errors, log_refusals};
+pub use port::Port;
 
-use crate::{Gateway, backend::PeerReport};
+use crate::{Gateway, gateway::Role, peers::PeerReport, shared::Stamp};
 
-pub fn for_clients(gateway: &Arc<Gateway>) -> Router {
-    Router::new()
+pub fn for_clients(port: Port) -> Router {
+    let mut routes = Router::new()
         .route("/health", get(()))
         .route("/ping", get(()).post(()))
-        .route("/ready", get(ready))
-        .route("/load", get(load))
-        .route("/metrics", get(metrics))
-        // Not on the routes above: a probe that fails during a drain is no refusal.
-        .fallback(proxy::proxy.layer(from_fn(log_refusals)).layer(from_fn(format_errors)))
-        .with_state(gateway.clone())
+        .route("/ready", get(status::ready))
+        .route("/load", get(status::load))
+        .route("/metrics", get(status::metrics));
+    if port.backend.is_none() {
+        routes = routes.route(SHARED_LOAD_PATH, get(status::shared_load));
+    }
+    // Not on the routes above: a probe that fails during a drain is no refusal.
+    routes.fallback(proxy::proxy.layer(from_fn(log_refusals)).layer(from_fn(format_errors))).with_state(Arc::new(port))
 }
 
 pub fn for_peers(gateway: &Arc<Gateway>) -> Router {
-    Router::new().route("/peer/{after}", get(peer_report)).with_state(gateway.clone())
-}
-
-async fn ready(State(gateway): State<Arc<Gateway>>) -> Result<(), ApiError> {
-    if gateway.is_draining() {
-        return Err(ApiError::unavailable("this gateway is shutting down"));
-    }
-    Ok(())
-}
-
-async fn load(State(gateway): State<Arc<Gateway>>) -> Json<GatewayLoad> {
-    Json(GatewayLoad { key_changes: gateway.api_keys.num_changes(), ..gateway.backend.load(gateway.is_draining()) })
-}
-
-async fn metrics(State(gateway): State<Arc<Gateway>>) -> Response {
-    let load = gateway.backend.load(gateway.is_draining());
-    exposition(gateway.telemetry.render(&load))
+    Router::new()
+        .route("/peer/{after}", get(peer_report))
+        .route("/team/{stamp}/{team}", get(team_calls))
+        .with_state(gateway.clone())
 }
 
 async fn peer_report(State(gateway): State<Arc<Gateway>>, Path(after): Path<u64>) -> Json<PeerReport> {
-    Json(gateway.backend.queue.peer_report(after))
+    Json(gateway.peers.report(after))
+}
+
+async fn team_calls(State(gateway): State<Arc<Gateway>>, Path((stamp, team)): Path<(Stamp, String)>) -> Json<usize> {
+    Json(match &gateway.role {
+        Role::Own(_) => 0,
+        Role::Shared(shared) => shared.team_limits.count_before(&team, stamp),
+    })
 }

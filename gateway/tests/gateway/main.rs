@@ -12,6 +12,7 @@ mod keys;
 mod logging;
 mod relaying;
 mod routing;
+mod shared;
 mod slow_readers;
 mod support;
 mod unresponsive;

@@ -2,25 +2,59 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use inflight_crds::{DEPLOYMENT_LABEL, api_resource};
+use inflight_crds::{DEPLOYMENT_LABEL, GATEWAY_LABEL, api_resource, gateway_api_resource};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::{api::DynamicObject, runtime::reflector::ObjectRef};
+use kube::{
+    api::{ApiResource, DynamicObject},
+    runtime::reflector::ObjectRef,
+};
 
 /// The name under which the operator writes to the API server.
 pub const FIELD_MANAGER: &str = "inflight-operator";
 
 const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
 
-/// The namespace and name of an InferenceDeployment: the key by which the controller queues it.
+/// The kinds of resource.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    InferenceDeployment,
+    InferenceGateway,
+}
+
+impl Kind {
+    pub fn api_resource(self) -> ApiResource {
+        match self {
+            Self::InferenceDeployment => api_resource(),
+            Self::InferenceGateway => gateway_api_resource(),
+        }
+    }
+
+    /// The label that names the resource on its objects.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::InferenceDeployment => DEPLOYMENT_LABEL,
+            Self::InferenceGateway => GATEWAY_LABEL,
+        }
+    }
+
+    pub fn parent_ref(self, namespace: &str, name: &str) -> ParentRef {
+        ObjectRef::new_with(name, self.api_resource()).within(namespace)
+    }
+}
+
+/// The kind, namespace and name of a resource: the key by which a controller queues it.
 pub type ParentRef = ObjectRef<DynamicObject>;
 
+/// Of an InferenceDeployment.
 pub fn parent_ref(namespace: &str, name: &str) -> ParentRef {
-    ObjectRef::new_with(name, api_resource()).within(namespace)
+    Kind::InferenceDeployment.parent_ref(namespace, name)
 }
 
 /// The resource that an object's label names.
 pub fn parent_ref_of(object: &ObjectMeta) -> Option<ParentRef> {
-    Some(parent_ref(object.namespace.as_ref()?, label(object, DEPLOYMENT_LABEL)?))
+    let namespace = object.namespace.as_ref()?;
+    let named = |kind: Kind| Some(kind.parent_ref(namespace, label(object, kind.label())?));
+    named(Kind::InferenceDeployment).or_else(|| named(Kind::InferenceGateway))
 }
 
 fn label<'a>(object: &'a ObjectMeta, key: &str) -> Option<&'a str> {
@@ -46,17 +80,24 @@ impl Component {
     }
 }
 
-/// The identity of an InferenceDeployment, which is known even when its spec cannot be read.
+/// The identity of a resource, which is known even when its spec cannot be read.
 #[derive(Clone, Copy)]
 pub struct Parent<'a> {
+    pub kind: Kind,
     pub namespace: &'a str,
     pub name: &'a str,
     pub uid: &'a str,
 }
 
 impl<'a> Parent<'a> {
+    /// An InferenceDeployment.
     pub fn of(metadata: &'a ObjectMeta) -> Option<Self> {
+        Self::of_kind(Kind::InferenceDeployment, metadata)
+    }
+
+    pub fn of_kind(kind: Kind, metadata: &'a ObjectMeta) -> Option<Self> {
         Some(Self {
+            kind,
             namespace: metadata.namespace.as_ref()?,
             name: metadata.name.as_ref()?,
             uid: metadata.uid.as_ref()?,
@@ -68,7 +109,7 @@ impl<'a> Parent<'a> {
     }
 
     pub fn selector(self, component: Component) -> BTreeMap<String, String> {
-        [(COMPONENT_LABEL.into(), component.name().into()), (DEPLOYMENT_LABEL.into(), self.name.into())].into()
+        [(COMPONENT_LABEL.into(), component.name().into()), (self.kind.label().into(), self.name.into())].into()
     }
 
     pub fn selector_text(self, component: Component) -> String {
@@ -89,4 +130,5 @@ impl fmt::Display for Parent<'_> {
 }
 
 #[cfg(test)]
-pub const CHAT: Parent<'static> = Parent { namespace: "team", name: "chat", uid: "1234" };
+pub const CHAT: Parent<'static> =
+    Parent { kind: Kind::InferenceDeployment, namespace: "team", name: "chat", uid: "1234" };

@@ -4,9 +4,10 @@ mod identity;
 mod pod;
 mod pod_index;
 mod pod_set;
+mod shared_pods;
 mod watch;
 
-use std::sync::Arc;
+use std::{future::ready, sync::Arc};
 
 use anyhow::Result;
 use futures::{Stream, StreamExt, stream};
@@ -21,21 +22,23 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client,
-    api::DynamicObject,
+    api::{DynamicObject, ListParams},
     runtime::{WatchStreamExt, reflector::Store, watcher::Config},
 };
 use tokio::sync::broadcast::{self, error::RecvError};
+use tracing::warn;
 
 #[cfg(test)]
 pub use self::identity::CHAT;
-use self::{identity::parent_ref, pod_index::PodIndex, watch::Scope};
+use self::{identity::parent_ref, pod_index::PodIndex, shared_pods::SharedPods, watch::Scope};
 pub use self::{
-    identity::{Component, FIELD_MANAGER, Parent, ParentRef},
+    identity::{Component, FIELD_MANAGER, Kind, Parent, ParentRef},
     pod::{
         CANARY_LABEL, TEMPLATE_HASH_LABEL, VLLM_LOAD_TRACKING, changed_at, has_finished, is_canary, node_name,
         unschedulable,
     },
     pod_set::{PodSet, PolledPod},
+    shared_pods::SharedPod,
     watch::{cache, events},
 };
 use crate::load::LatencyReading;
@@ -47,8 +50,11 @@ pub struct Cluster {
     scope: Scope,
     changes: broadcast::Sender<ParentRef>,
     pods: Arc<PodIndex>,
+    shared_pods: Arc<SharedPods>,
     /// Untyped, so that one resource that does not parse cannot fail the list that holds the others.
     pub resources: Store<DynamicObject>,
+    /// The InferenceGateways, untyped for the same reason.
+    pub gateways: Store<DynamicObject>,
     pub autoscalers: Store<HorizontalPodAutoscaler>,
     pub deployments: Store<Deployment>,
     pub services: Store<Service>,
@@ -79,10 +85,27 @@ impl Cluster {
         let pod_events =
             events(scope.api(), Config::default().labels(DEPLOYMENT_LABEL)).modify(pod::strip_unread_fields).boxed();
         let pod_cache = cache(pod_events, (), on_pod_change);
-        let resources = cache(events(scope.untyped(), Config::default()), api_resource(), |_, _| {});
+        let resources =
+            cache(events(scope.untyped(Kind::InferenceDeployment), Config::default()), api_resource(), |_, _| {});
         let autoscalers = cache(events(scope.api(), Config::default()), (), |_, _| {});
-        let (_, resources, autoscalers, deployments, services, config_maps, budgets, accounts, roles, bindings) = tokio::try_join!(
+        let shared_pods = Arc::new(SharedPods::new(changes.clone()));
+        let (
+            _,
+            (),
+            gateways,
+            resources,
+            autoscalers,
+            deployments,
+            services,
+            config_maps,
+            budgets,
+            accounts,
+            roles,
+            bindings,
+        ) = tokio::try_join!(
             pod_cache,
+            follow_shared_pods(&scope, shared_pods.clone(), changes.clone()),
+            watch_gateways(&scope),
             resources,
             autoscalers,
             scope.owned::<Deployment>(&changes),
@@ -97,7 +120,9 @@ impl Cluster {
             scope,
             changes,
             pods,
+            shared_pods,
             resources,
+            gateways,
             autoscalers,
             deployments,
             services,
@@ -117,13 +142,14 @@ impl Cluster {
         self.scope.namespace.as_ref().is_none_or(|only| only == namespace)
     }
 
-    pub fn resources_api(&self) -> Api<DynamicObject> {
-        self.scope.untyped()
+    pub fn resources_api(&self, kind: Kind) -> Api<DynamicObject> {
+        self.scope.untyped(kind)
     }
 
-    /// Names a resource whenever one of its objects or its load changes.
-    pub fn changes(&self) -> impl Stream<Item = ParentRef> + use<> {
-        stream::unfold(self.changes.subscribe(), async |mut changes| {
+    /// Names a resource of this kind whenever one of its objects or its load changes.
+    pub fn changes(&self, kind: Kind) -> impl Stream<Item = ParentRef> + use<> {
+        let kind = kind.api_resource();
+        let all = stream::unfold(self.changes.subscribe(), async |mut changes| {
             loop {
                 match changes.recv().await {
                     Ok(parent_ref) => return Some((parent_ref, changes)),
@@ -131,7 +157,8 @@ impl Cluster {
                     Err(RecvError::Closed) => return None,
                 }
             }
-        })
+        });
+        all.filter(move |changed| ready(changed.dyntype == kind))
     }
 
     /// Asks for a pass over a resource now.
@@ -155,7 +182,50 @@ impl Cluster {
         self.pods.adapter_reports(uid)
     }
 
+    /// Of an InferenceDeployment.
     pub fn pod_set(&self, parent: Parent<'_>) -> PodSet {
-        self.pods.pod_set(&parent_ref(parent.namespace, parent.name))
+        let parent_ref = parent_ref(parent.namespace, parent.name);
+        let mut pod_set = self.pods.pod_set(&parent_ref);
+        let resource = self.resources.get(&parent_ref);
+        let gateway = resource.as_deref().and_then(named_gateway);
+        let shared_pods = self.shared_pods.in_namespace(parent.namespace);
+        pod_set.gateways.extend(shared_pods.iter().filter_map(|pod| pod.as_gateway_of(parent.name, gateway)));
+        pod_set
     }
+
+    /// The pods of one InferenceGateway.
+    pub fn shared_pods(&self, namespace: &str, gateway: &str) -> Vec<SharedPod> {
+        let mut pods = self.shared_pods.in_namespace(namespace);
+        pods.retain(|pod| pod.is_of(gateway));
+        pods
+    }
+}
+
+/// An InferenceDeployment's `spec.gateway.name`, which holds even if the rest of the spec cannot be read.
+pub fn named_gateway(resource: &DynamicObject) -> Option<&str> {
+    resource.data["spec"]["gateway"]["name"].as_str()
+}
+
+async fn follow_shared_pods(scope: &Scope, pods: Arc<SharedPods>, changes: broadcast::Sender<ParentRef>) -> Result<()> {
+    let selected = Config::default().labels(shared_pods::SELECTOR);
+    let pod_events = events(scope.api(), selected).modify(pod::strip_unread_fields).boxed();
+    let on_change = move |store: &Store<Pod>, changed: Option<&Pod>| {
+        pods.follow(store);
+        watch::announce(&changes, changed);
+    };
+    cache(pod_events, (), on_change).await.map(drop)
+}
+
+/// Where an administrator installs the definitions, this one may be missing after an upgrade. That must stop no scaling.
+async fn watch_gateways(scope: &Scope) -> Result<Store<DynamicObject>> {
+    let api = scope.untyped(Kind::InferenceGateway);
+    let listed = api.list_metadata(&ListParams::default().limit(1)).await;
+    let store = watch::start_cache(events(api, Config::default()), Kind::InferenceGateway.api_resource(), |_, _| {});
+    match listed {
+        Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => {
+            warn!("InferenceGateways have no effect until their definition and the operator's rights are installed");
+        }
+        _ => store.wait_until_ready().await?,
+    }
+    Ok(store)
 }

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use inflight_crds::GATEWAY_LABEL;
 use inflight_policy::Sample;
 use inflight_protocol::Load;
 use inflight_serving::LoadError;
@@ -29,6 +30,11 @@ impl PolledPod {
 
     pub fn is_terminating(&self) -> bool {
         self.pod.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Whether it is an InferenceGateway's.
+    pub fn is_shared(&self) -> bool {
+        self.pod.labels().contains_key(GATEWAY_LABEL) && Component::of(&self.pod.metadata) == Some(Component::Gateway)
     }
 
     /// Whether a Service sends it requests.
@@ -59,6 +65,7 @@ impl PolledPod {
 #[derive(Default)]
 pub struct PodSet {
     pub engines: Vec<PolledPod>,
+    /// Its own, and then those of a shared gateway, each with the load of this resource alone.
     pub gateways: Vec<PolledPod>,
 }
 
@@ -84,6 +91,10 @@ impl PodSet {
 
     pub fn all(&self) -> impl Iterator<Item = &PolledPod> {
         self.engines.iter().chain(&self.gateways)
+    }
+
+    pub fn own_gateways(&self) -> impl Iterator<Item = &PolledPod> {
+        self.gateways.iter().filter(|polled| !polled.is_shared())
     }
 
     pub fn engine_loads(&self) -> impl Iterator<Item = &Load> {

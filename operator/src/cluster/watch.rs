@@ -4,7 +4,7 @@ use std::{fmt::Debug, hash::Hash};
 
 use anyhow::Result;
 use futures::{StreamExt, stream::BoxStream};
-use inflight_crds::{DEPLOYMENT_LABEL, api_resource};
+use inflight_protocol::MANAGED_SELECTOR;
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource,
@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::broadcast;
 use tracing::warn;
 
-use super::identity::{ParentRef, parent_ref_of};
+use super::identity::{Kind, ParentRef, parent_ref_of};
 
 /// A page is parsed whole, and the largest one sets the operator's peak memory.
 const PAGE_SIZE: u32 = 100;
@@ -40,20 +40,20 @@ impl Scope {
         }
     }
 
-    pub fn untyped(&self) -> Api<DynamicObject> {
+    pub fn untyped(&self, kind: Kind) -> Api<DynamicObject> {
         match &self.namespace {
-            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &api_resource()),
-            None => Api::all_with(self.client.clone(), &api_resource()),
+            Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &kind.api_resource()),
+            None => Api::all_with(self.client.clone(), &kind.api_resource()),
         }
     }
 
-    /// Every `K` that carries a resource's label. That resource is announced when one changes.
+    /// Every `K` that the operator has made. Its resource is announced when one changes.
     pub async fn owned<K>(&self, changes: &broadcast::Sender<ParentRef>) -> Result<Store<K>>
     where
         K: Resource<DynamicType = (), Scope = NamespaceResourceScope>,
         K: Clone + Debug + DeserializeOwned + Send + Sync + 'static,
     {
-        let labelled = events(self.api(), Config::default().labels(DEPLOYMENT_LABEL));
+        let labelled = events(self.api(), Config::default().labels(MANAGED_SELECTOR));
         let changes = changes.clone();
         cache(labelled, (), move |_, changed| announce(&changes, changed)).await
     }
@@ -85,6 +85,20 @@ pub async fn cache<K>(
 where
     K: Resource<DynamicType: Clone + Eq + Hash + Send + Sync> + Clone + Send + Sync + 'static,
 {
+    let store = start_cache(events, kind, on_change);
+    store.wait_until_ready().await?;
+    Ok(store)
+}
+
+/// The same, but it returns at once.
+pub fn start_cache<K>(
+    events: Events<K>,
+    kind: K::DynamicType,
+    on_change: impl Fn(&Store<K>, Option<&K>) + Send + 'static,
+) -> Store<K>
+where
+    K: Resource<DynamicType: Clone + Eq + Hash + Send + Sync> + Clone + Send + Sync + 'static,
+{
     let plural = K::plural(&kind).into_owned();
     let writer = Writer::new(kind);
     let store = writer.as_reader();
@@ -101,8 +115,7 @@ where
             }
         }
     });
-    store.wait_until_ready().await?;
-    Ok(store)
+    store
 }
 
 #[cfg(test)]

@@ -12,14 +12,20 @@ use super::{
     key_sync::KeySync,
     pass::Pass,
     problem::Problem,
+    service_target::ServiceTarget,
+    writers::Conflict,
 };
-use crate::cluster::{Component, PodSet, PolledPod};
+use crate::cluster::Component;
 
 #[derive(Default)]
 pub struct Children {
     pub engines: Engines,
     /// Where clients connect.
     service: Child<Service>,
+    /// As it was last written.
+    service_target: Option<ServiceTarget>,
+    /// Where gateways find the engines.
+    engine_service: Child<Service>,
     pub gateway: Gateway,
     engine_budget: Child<PodDisruptionBudget>,
     key_sync: KeySync,
@@ -42,38 +48,73 @@ impl Children {
             return engines;
         }
 
-        let backend = service_backend(spec, &pass.pod_set);
-        let service =
-            self.service.ensure(pass, &cluster.services, desired::service(parent, &spec.service, backend)).await;
-        if service.is_err() {
-            return engines.and(service);
-        }
-
-        let gateway = if spec.gateway.enabled {
-            // It must agree with the engines on the model's name and the keys, also while a change to those is on trial.
-            let running = self.engines.plan(pass).map_or_else(|| spec.clone(), |plan| plan.running_spec(spec));
-            self.gateway.ensure(pass, &running, findings.writers.conflict.as_ref()).await
-        } else if backend == Component::Gateway {
-            // It is disabled, and stays until an engine can take over.
-            Ok(())
-        } else {
-            self.gateway.remove(pass).await
-        };
+        let target = self.converge_service(pass, spec).await;
+        let Ok(target) = target else { return engines.and(target.map(drop)) };
+        let engine_service = self.converge_engine_service(pass, spec).await;
+        let gateway = self.converge_own_gateway(pass, spec, &target, findings).await;
         let budget =
             self.engine_budget.ensure(pass, &cluster.budgets, desired::budget(parent, Component::Engine)).await;
-        self.key_sync.spread_changes(pass).await;
-        engines.and(gateway).and(budget).and(adapters)
+        let own_pods = pass.pod_set.engines.iter().chain(pass.pod_set.own_gateways());
+        self.key_sync.spread_changes(pass, own_pods.collect()).await;
+        engines.and(engine_service).and(gateway).and(budget).and(adapters)
     }
-}
 
-/// The Service moves to the gateway only when that is ready, and away from it only when an engine is.
-fn service_backend(spec: &InferenceDeploymentSpec, pod_set: &PodSet) -> Component {
-    let any_serves = |pods: &[PolledPod]| pods.iter().any(PolledPod::takes_traffic);
-    let wants_engines = !spec.suspend && (spec.autoscaling.is_some() || spec.replicas > 0);
-    let awaits_engine = wants_engines && !any_serves(&pod_set.engines);
-    if (spec.gateway.enabled || awaits_engine) && any_serves(&pod_set.gateways) {
-        Component::Gateway
-    } else {
-        Component::Engine
+    pub fn service_target(&self, pass: &Pass<'_>) -> Option<ServiceTarget> {
+        if self.service_target.is_some() {
+            return self.service_target.clone();
+        }
+        ServiceTarget::of(pass.parent, &*self.service.newest(pass, pass.parent.name, &pass.cluster.services)?)
+    }
+
+    async fn converge_service(
+        &mut self,
+        pass: &Pass<'_>,
+        spec: &InferenceDeploymentSpec,
+    ) -> Result<ServiceTarget, Problem> {
+        let Pass { cluster, parent, .. } = *pass;
+        let shared_pods = spec.gateway.name.as_ref().map(|gateway| cluster.shared_pods(parent.namespace, gateway));
+        let shared_pods = shared_pods.unwrap_or_default();
+        let target = ServiceTarget::next(self.service_target(pass), parent, spec, &pass.pod_set, &shared_pods);
+        self.service.ensure(pass, &cluster.services, desired::service(parent, &spec.service, &target)).await?;
+        self.service_target = Some(target.clone());
+        Ok(target)
+    }
+
+    async fn converge_engine_service(
+        &mut self,
+        pass: &Pass<'_>,
+        spec: &InferenceDeploymentSpec,
+    ) -> Result<(), Problem> {
+        let Pass { cluster, parent, .. } = *pass;
+        // A draining gateway still has to find engines for the requests that it holds.
+        if spec.gateway.enabled || !pass.pod_set.gateways.is_empty() {
+            self.engine_service.ensure(pass, &cluster.services, desired::engine_service(parent)).await
+        } else {
+            self.engine_service.remove(pass, &parent.component_name(Component::Engine), &cluster.services).await
+        }
+    }
+
+    async fn converge_own_gateway(
+        &mut self,
+        pass: &Pass<'_>,
+        spec: &InferenceDeploymentSpec,
+        target: &ServiceTarget,
+        findings: &Findings<'_>,
+    ) -> Result<(), Problem> {
+        let live = self.gateway.deployment(pass);
+        let is_wanted = spec.gateway.enabled && spec.gateway.name.is_none();
+        // One that is no longer wanted stays until the Service has moved.
+        let is_in_use = *target == ServiceTarget::OwnGateway && live.is_some();
+        if !is_wanted && !is_in_use {
+            return self.gateway.remove(pass).await;
+        }
+        // It must agree with the engines on the model's name and the keys, also while a change to those is on trial.
+        let running = self.engines.plan(pass).map_or_else(|| spec.clone(), |plan| plan.running_spec(spec));
+        let has_autoscaler = matches!(findings.writers.conflict, Some(Conflict::OnGateway(_)));
+        let replicas =
+            if spec.suspend { 0 } else { self.gateway.replicas(pass, spec.gateway.replicas, has_autoscaler) };
+        let image = &pass.pod_defaults.gateway_image;
+        let deployment = desired::own_gateway::deployment(pass.parent, &running, image, replicas, live.as_deref());
+        self.gateway.ensure(pass, deployment).await
     }
 }

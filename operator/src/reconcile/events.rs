@@ -1,12 +1,11 @@
 //! One Event for each thing that happens. kube's `Recorder` would fold them into a series that keeps only the
 //! first note.
 
-use inflight_crds::InferenceDeployment;
 use k8s_openapi::{
     api::{core::v1::ObjectReference, events::v1::Event},
     apimachinery::pkg::apis::meta::v1::{Condition, MicroTime, ObjectMeta},
 };
-use kube::{Api, Resource, api::PostParams};
+use kube::{Api, api::PostParams};
 use tracing::{info, warn};
 
 use super::{
@@ -69,8 +68,8 @@ async fn record(pass: &Pass<'_>, type_: &str, action: &str, reason: &str, note: 
             ..ObjectMeta::default()
         },
         regarding: Some(ObjectReference {
-            api_version: Some(InferenceDeployment::api_version(&()).into()),
-            kind: Some(InferenceDeployment::kind(&()).into()),
+            api_version: Some(parent.kind.api_resource().api_version),
+            kind: Some(parent.kind.api_resource().kind),
             namespace: Some(parent.namespace.into()),
             name: Some(parent.name.into()),
             uid: Some(parent.uid.into()),

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use kube::ResourceExt;
 
 use super::{pass::Pass, pod_annotations};
-use crate::cluster::PodSet;
+use crate::cluster::PolledPod;
 
 const ANNOTATION: &str = "inflight.dev/keys-changed-at";
 
@@ -19,18 +19,18 @@ pub struct KeySync {
 }
 
 impl KeySync {
-    pub async fn spread_changes(&mut self, pass: &Pass<'_>) {
-        let stale = self.pods_to_refresh(&pass.pod_set);
+    pub async fn spread_changes(&mut self, pass: &Pass<'_>, pods: Vec<&PolledPod>) {
+        let stale = self.pods_to_refresh(pods);
         pod_annotations::set(pass, ANNOTATION, stale.into_iter().map(|pod| (pod, pass.time.to_string())).collect())
             .await;
     }
 
     /// The names of those that have not just changed, if any has.
-    fn pods_to_refresh(&mut self, pod_set: &PodSet) -> Vec<String> {
+    fn pods_to_refresh(&mut self, pods: Vec<&PolledPod>) -> Vec<String> {
         let before = std::mem::take(&mut self.key_changes);
         let mut has_changed = false;
         let mut unchanged = Vec::new();
-        for polled in pod_set.all() {
+        for polled in pods {
             let uid = polled.pod.uid().unwrap_or_default();
             let reported = polled.load().and_then(|load| load.key_changes);
             if let Some(count) = reported {
@@ -54,7 +54,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{cluster::PolledPod, load::Reading};
+    use crate::load::Reading;
 
     #[test]
     fn the_other_pods_are_refreshed_when_one_reports_new_keys() {
@@ -64,8 +64,8 @@ mod tests {
                 pod: Arc::new(serde_json::from_value(json!({"metadata": {"name": name, "uid": name}})).unwrap()),
                 reading: Reading::Fresh(Load { key_changes: Some(count), ..Load::default() }),
             };
-            let engines = ["a", "b", "c"].into_iter().zip(counts).map(polled).collect();
-            sync.pods_to_refresh(&PodSet { engines, gateways: Vec::new() }).join(" ")
+            let engines: Vec<_> = ["a", "b", "c"].into_iter().zip(counts).map(polled).collect();
+            sync.pods_to_refresh(engines.iter().collect()).join(" ")
         };
         assert_eq!([report(&[4, 0]), report(&[4, 0, 2]), report(&[4, 1, 2]), report(&[4, 1, 2])], ["", "", "a c", ""]);
     }

@@ -1,4 +1,4 @@
-//! One pass over one resource:
+//! One pass over one InferenceDeployment. `shared_gateway` has that over an InferenceGateway.
 //!
 //! ```text
 //! pod set -> collector -> plan (count, update, room) -> desired (objects) -> children (apply) -> status -> report
@@ -25,8 +25,11 @@ mod pod_annotations;
 mod pod_defaults;
 mod pod_events;
 mod problem;
+mod reminders;
 mod report;
 mod room;
+mod service_target;
+mod shared_gateway;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -56,11 +59,12 @@ use self::{
     pod_events::PodEventReader,
     problem::Problem,
     report::StatusWriter,
+    shared_gateway::SharedGateways,
     status::{SpecAge, StatusInputs},
     writers::Writers,
 };
 use crate::{
-    cluster::{Cluster, Parent, ParentRef},
+    cluster::{Cluster, Kind, Parent, ParentRef, PodSet},
     load::LatencyReading,
     telemetry::Telemetry,
 };
@@ -78,6 +82,7 @@ pub struct Reconciler {
     started: Instant,
     neighbors: Mutex<Neighbors>,
     states: Mutex<HashMap<NamespaceAndName, Box<ResourceState>>>,
+    shared_gateways: SharedGateways,
 }
 
 /// What is kept of a resource from one pass to the next. The caches lag behind writes, so it has what was last written.
@@ -107,6 +112,7 @@ impl Reconciler {
             started: Instant::now(),
             neighbors: Mutex::new(Neighbors::new(yields_across_namespaces)),
             states: Mutex::default(),
+            shared_gateways: SharedGateways::default(),
         }
     }
 
@@ -124,18 +130,8 @@ impl Reconciler {
             Some(state) if state.uid == parent.uid => state,
             _ => Box::new(ResourceState::new(parent, object)),
         };
-        let now = self.started.elapsed();
-        let pass = Pass {
-            cluster: &self.cluster,
-            pod_defaults: &self.pod_defaults,
-            telemetry: &self.telemetry,
-            neighbors: &self.neighbors,
-            parent,
-            generation: object.metadata.generation,
-            pod_set: self.cluster.pod_set(parent),
-            now,
-            time: Timestamp::now(),
-        };
+        let pass = self.begin_pass(parent, object, self.cluster.pod_set(parent));
+        let now = pass.now;
 
         // Read now, since a pod's reports go with it, and this pass may remove the last pod.
         let serving = pass.pod_set.engines.iter().filter(|polled| polled.takes_traffic());
@@ -164,6 +160,8 @@ impl Reconciler {
         let plan = state.children.engines.plan(&pass);
         let engines = state.children.engines.deployment(&pass);
         let gateway = state.children.gateway.deployment(&pass);
+        let named_gateway = spec.as_ref().ok().and_then(|spec| spec.gateway.name.as_deref());
+        let target = state.children.service_target(&pass);
         let inputs = StatusInputs {
             adapter_reports,
             generation: object.metadata.generation,
@@ -171,6 +169,7 @@ impl Reconciler {
             spec: spec.as_ref().ok(),
             engines: engines.as_deref(),
             gateway: gateway.as_deref(),
+            membership: named_gateway.map(|gateway| self.shared_gateways.membership(&pass, gateway, target)),
             plan: plan.as_ref(),
             pod_set: &pass.pod_set,
             pod_events: &state.pod_events.events,
@@ -190,6 +189,20 @@ impl Reconciler {
         self.states.lock().insert(key, state);
     }
 
+    fn begin_pass<'a>(&'a self, parent: Parent<'a>, object: &DynamicObject, pod_set: PodSet) -> Pass<'a> {
+        Pass {
+            cluster: &self.cluster,
+            pod_defaults: &self.pod_defaults,
+            telemetry: &self.telemetry,
+            neighbors: &self.neighbors,
+            parent,
+            generation: object.metadata.generation,
+            pod_set,
+            now: self.started.elapsed(),
+            time: Timestamp::now(),
+        }
+    }
+
     async fn converge(
         &self,
         pass: &Pass<'_>,
@@ -203,15 +216,25 @@ impl Reconciler {
             return outcome;
         }
         state.children.engines.forget_plan();
+        Err(self.no_answer(pass))
+    }
+
+    fn no_answer(&self, pass: &Pass<'_>) -> Problem {
         let message = format!("no answer within {:?}", self.api_timeout);
         let problem = Problem::ApiError { kind: "resource's objects".into(), message };
         warn!(resource = %pass.parent, "{problem}");
-        Err(problem)
+        problem
     }
 
-    pub fn forget(&self, parent_ref: &ParentRef) {
-        self.states.lock().remove(&(parent_ref.namespace.clone(), parent_ref.name.clone()));
-        self.neighbors.lock().withdraw(parent_ref.namespace.as_deref().unwrap_or_default(), &parent_ref.name);
+    pub fn forget(&self, kind: Kind, parent_ref: &ParentRef) {
+        let namespace = parent_ref.namespace.as_deref().unwrap_or_default();
+        match kind {
+            Kind::InferenceDeployment => {
+                self.states.lock().remove(&(parent_ref.namespace.clone(), parent_ref.name.clone()));
+                self.neighbors.lock().withdraw(namespace, &parent_ref.name);
+            }
+            Kind::InferenceGateway => self.shared_gateways.forget(namespace, &parent_ref.name),
+        }
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use inflight_crds::{InferenceDeployment, InferenceDeploymentStatus, api_resource};
+use inflight_crds::InferenceDeploymentStatus;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{
-    Api, Resource,
+    Api,
     api::{DynamicObject, Patch, PatchParams},
 };
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tracing::warn;
 
@@ -39,18 +39,20 @@ impl StatusWriter {
         if status == self.status || (can_wait && self.written_at.is_some_and(|at| at.elapsed() < MIN_WRITE_INTERVAL)) {
             return;
         }
-        if let Err(error) = write(pass, &status, inputs.spec.is_some()).await {
-            warn!(resource = %pass.parent, "cannot write the status: {error}");
-            return;
+        if write(pass, &status, inputs.spec.is_some()).await {
+            self.written_at = Some(Instant::now());
+            let before = std::mem::replace(&mut self.status, status);
+            warn_of_new_trouble(pass, before.conditions, &self.status.conditions).await;
         }
-        self.written_at = Some(Instant::now());
-        // One Event for each new reason, even if several conditions have it.
-        let mut reported = std::mem::replace(&mut self.status, status).conditions;
-        for condition in self.status.conditions.iter().filter(|it| status::needs_warning(it)) {
-            if reported.iter().all(|it| it.reason != condition.reason) {
-                events::warning(pass, condition).await;
-                reported.push(condition.clone());
-            }
+    }
+}
+
+/// One Event for each new reason, even if several conditions have it.
+pub async fn warn_of_new_trouble(pass: &Pass<'_>, mut reported: Vec<Condition>, conditions: &[Condition]) {
+    for condition in conditions.iter().filter(|it| status::needs_warning(it)) {
+        if reported.iter().all(|it| it.reason != condition.reason) {
+            events::warning(pass, condition).await;
+            reported.push(condition.clone());
         }
     }
 }
@@ -59,8 +61,7 @@ impl StatusWriter {
 fn urgent_fields(status: &InferenceDeploymentStatus) -> impl PartialEq + use<> {
     let awaited = |it: &&Condition| matches!(&*it.type_, "Ready" | "Reconciling" | "Stalled" | "RolledOut");
     let holds: Vec<_> = status.conditions.iter().filter(awaited).map(|it| it.status == "True").collect();
-    // Its reason counts too: at zero it is known only while one pod proves the spec, which may be for a moment.
-    let adapters = status.conditions.iter().find(|it| it.type_ == "AdaptersLoaded").map(|it| it.reason.clone());
+    let reason = |type_| status.conditions.iter().find(|it| it.type_ == type_).map(|it| it.reason.clone());
     (
         status.observed_generation,
         status.replicas,
@@ -68,25 +69,30 @@ fn urgent_fields(status: &InferenceDeploymentStatus) -> impl PartialEq + use<> {
         status.desired_replicas,
         status.summary.clone(),
         holds,
-        adapters,
+        // At zero this is known only while one pod proves the spec, which may be for a moment.
+        reason("AdaptersLoaded"),
+        reason("Joined"),
     )
 }
 
-async fn write(pass: &Pass<'_>, status: &InferenceDeploymentStatus, has_spec: bool) -> kube::Result<DynamicObject> {
+/// False if that failed, which is logged.
+pub async fn write(pass: &Pass<'_>, status: impl Serialize, has_spec: bool) -> bool {
+    let kind = pass.parent.kind.api_resource();
     let patch = json!({
-        "apiVersion": InferenceDeployment::api_version(&()),
-        "kind": InferenceDeployment::kind(&()),
+        "apiVersion": kind.api_version,
+        "kind": kind.kind,
         "metadata": {"uid": pass.parent.uid},
         "status": status,
     });
-    let resources = Api::namespaced_with(pass.cluster.client().clone(), pass.parent.namespace, &api_resource());
+    let resources = Api::<DynamicObject>::namespaced_with(pass.cluster.client().clone(), pass.parent.namespace, &kind);
     let name = pass.parent.name;
     let params = PatchParams::apply(FIELD_MANAGER);
-    match resources.patch_status(name, &params.clone().force(), &Patch::Apply(&patch)).await {
+    let written = match resources.patch_status(name, &params.clone().force(), &Patch::Apply(&patch)).await {
         // The API server applies nothing to an object that no longer fits its definition, as after a downgrade.
         Err(kube::Error::Api(_)) if !has_spec => resources.patch_status(name, &params, &Patch::Merge(&patch)).await,
         outcome => outcome,
-    }
+    };
+    written.inspect_err(|error| warn!(resource = %pass.parent, "cannot write the status: {error}")).is_ok()
 }
 
 #[cfg(test)]

@@ -43,18 +43,9 @@ pub fn find(
     spec: &InferenceDeploymentSpec,
     autoscalers: &[Arc<HorizontalPodAutoscaler>],
 ) -> Writers {
-    let targeting = |kind: &str, name: &str| {
-        let has_target = |it: &&Arc<HorizontalPodAutoscaler>| {
-            let target = it.spec.as_ref().map(|spec| &spec.scale_target_ref);
-            target.is_some_and(|target| target.kind == kind && target.name == name)
-        };
-        let mut names: Vec<_> = autoscalers.iter().filter(has_target).map(|it| it.name_any()).collect();
-        names.sort();
-        names
-    };
-    let on_resource = targeting("InferenceDeployment", parent.name);
-    let on_engines = targeting("Deployment", parent.name);
-    let on_gateway = targeting("Deployment", &parent.component_name(Component::Gateway));
+    let on_resource = targeting(autoscalers, "InferenceDeployment", parent.name);
+    let on_engines = targeting(autoscalers, "Deployment", parent.name);
+    let on_gateway = targeting(autoscalers, "Deployment", &parent.component_name(Component::Gateway));
     let conflict = if let Some(name) = on_engines.first() {
         Some(Conflict::OnDeployment(name.clone()))
     } else if let Some(name) = on_resource.first()
@@ -67,4 +58,15 @@ pub fn find(
         on_gateway.first().cloned().map(Conflict::OnGateway)
     };
     Writers { conflict, has_autoscaler: !on_resource.is_empty() }
+}
+
+/// The names of those that scale this object, sorted.
+pub fn targeting(autoscalers: &[Arc<HorizontalPodAutoscaler>], kind: &str, name: &str) -> Vec<String> {
+    let has_target = |it: &&Arc<HorizontalPodAutoscaler>| {
+        let target = it.spec.as_ref().map(|spec| &spec.scale_target_ref);
+        target.is_some_and(|target| target.kind == kind && target.name == name)
+    };
+    let mut names: Vec<_> = autoscalers.iter().filter(has_target).map(|it| it.name_any()).collect();
+    names.sort();
+    names
 }

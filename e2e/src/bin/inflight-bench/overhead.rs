@@ -76,7 +76,8 @@ async fn start_gateway(build: Build, engine: SocketAddr) -> Result<(String, Serv
 /// The first event of each reply comes at once. Like our engine, it answers in frames if a gateway asks for them.
 async fn start_mock_engine(events_per_reply: usize) -> Result<SocketAddr> {
     let fingerprints = Fingerprints { model: Fingerprint::default(), adapter: None };
-    let opening = serde_json::to_vec(&Opening { ticket: u128::MAX, fingerprints, keep_alive_seconds: 0 })?;
+    let opening =
+        serde_json::to_vec(&Opening { ticket: u128::MAX, fingerprints, keep_alive_seconds: 0, prompt_tokens: 512 })?;
     let infer = async move |headers: HeaderMap, _: String| {
         let is_last = stream::iter(0..events_per_reply).then(move |index| async move {
             if index > 0 {

@@ -103,7 +103,13 @@ fn generator(flags: &[&str]) -> Generator {
 }
 
 fn arrival() -> Arrival {
-    Arrival { time: Instant::now(), waited: Duration::ZERO, trace_headers: Vec::new(), origin: Origin::new(None) }
+    Arrival {
+        time: Instant::now(),
+        waited: Duration::ZERO,
+        trace_headers: Vec::new(),
+        team: None,
+        origin: Origin::new(None),
+    }
 }
 
 /// One choice, as the runner and its reader hold it.

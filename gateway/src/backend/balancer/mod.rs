@@ -5,13 +5,14 @@ mod adapters;
 mod engine;
 mod placements;
 
-use std::{collections::BTreeMap, net::SocketAddr, num::NonZeroU32, time::Instant};
+use std::{collections::BTreeMap, net::SocketAddr, num::NonZeroU32, sync::Arc, time::Instant};
 
 use adapters::{AdapterState, EngineAdapters};
 use engine::EngineState;
 use inflight_protocol::{AdapterReport, Load, resuming::Fingerprints};
 use inflight_serving::LoadError;
-use placements::Placements;
+use parking_lot::Mutex;
+pub use placements::Placements;
 
 use super::endpoints::{EngineEndpoint, EngineId};
 use crate::prefix::{PrefixAffinity, PrefixHash, finalize_u64};
@@ -86,13 +87,14 @@ impl RoutingDecision {
 
 pub struct Balancer {
     engines: BTreeMap<EngineId, EngineState>,
-    max_requests_per_replica: Option<NonZeroU32>,
-    pub placements: Placements,
+    pub max_requests_per_replica: Option<NonZeroU32>,
+    /// One for all backends.
+    placements: Arc<Mutex<Placements>>,
 }
 
 impl Balancer {
-    pub fn new(max_requests_per_replica: Option<NonZeroU32>) -> Self {
-        Self { engines: BTreeMap::new(), max_requests_per_replica, placements: Placements::default() }
+    pub fn new(max_requests_per_replica: Option<NonZeroU32>, placements: Arc<Mutex<Placements>>) -> Self {
+        Self { engines: BTreeMap::new(), max_requests_per_replica, placements }
     }
 
     /// An engine that was known before keeps its counts.
@@ -165,7 +167,7 @@ impl Balancer {
         if let Some(name) = &request.adapter {
             engine.adapters.record_call(name);
         }
-        self.placements.record_own(&request.prefixes, decision.engine);
+        self.placements.lock().record_own(&request.prefixes, decision.engine);
         Some(decision)
     }
 
@@ -206,11 +208,12 @@ impl Balancer {
         candidates.sort_unstable_by_key(|engine| (engine.load(), engine.id ^ tie_breaker));
         let least_loaded = *candidates.first()?;
 
+        let placements = self.placements.lock();
         for prefix in request.prefixes.iter().rev() {
             let Some(allowed_lead) = allowed_lead(prefix.affinity, least_loaded.load()) else { continue };
             for engine in &candidates {
                 let lead = engine.load() - least_loaded.load();
-                if lead <= allowed_lead && self.placements.contains(prefix, engine.id) {
+                if lead <= allowed_lead && placements.contains(prefix, engine.id) {
                     return Some(RoutingDecision::new(engine, RoutedBy::Prefix));
                 }
             }

@@ -4,8 +4,6 @@ use std::collections::{HashSet, VecDeque};
 
 use crate::{backend::endpoints::EngineId, prefix::PrefixHash};
 
-/// Two generations take under 5 MB.
-const PLACEMENTS_PER_GENERATION: usize = 100_000;
 const MAX_LOG_LENGTH: usize = 8192;
 
 /// A prefix and an engine that was sent it, as one number. Peers exchange these, so the formula must not change.
@@ -16,6 +14,7 @@ fn placement(prefix: &PrefixHash, engine: EngineId) -> u64 {
 /// A set that forgets the least recently recorded: when the current generation is full, it replaces the previous one.
 #[derive(Default)]
 pub struct Placements {
+    per_generation: usize,
     current_generation: HashSet<u64>,
     previous_generation: HashSet<u64>,
     /// The newest of this gateway's own placements, for peers to fetch.
@@ -25,6 +24,10 @@ pub struct Placements {
 }
 
 impl Placements {
+    pub fn new(per_generation: usize) -> Self {
+        Self { per_generation, ..Self::default() }
+    }
+
     pub fn contains(&self, prefix: &PrefixHash, engine: EngineId) -> bool {
         let placement = placement(prefix, engine);
         self.current_generation.contains(&placement) || self.previous_generation.contains(&placement)
@@ -62,7 +65,7 @@ impl Placements {
 
     /// Returns whether the current generation lacked it.
     fn insert(&mut self, placement: u64) -> bool {
-        if self.current_generation.len() >= PLACEMENTS_PER_GENERATION {
+        if self.current_generation.len() >= self.per_generation {
             self.previous_generation = std::mem::take(&mut self.current_generation);
         }
         self.current_generation.insert(placement)

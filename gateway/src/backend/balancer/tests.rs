@@ -22,7 +22,7 @@ fn poll(balancer: &mut Balancer, port: u16, reply: Result<Load, LoadError>) {
 }
 
 fn balancer_with_loads(loads: &[u32]) -> Balancer {
-    let mut balancer = Balancer::new(None);
+    let mut balancer = Balancer::new(None, Arc::new(Placements::new(100_000).into()));
     balancer.set_engines(&(0..loads.len() as u16).map(endpoint).collect::<Vec<_>>());
     for (port, &requests) in (0..).zip(loads) {
         poll(&mut balancer, port, reading(requests));

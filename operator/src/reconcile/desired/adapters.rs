@@ -6,7 +6,10 @@ use inflight_protocol::{ADAPTER_LIST_VARIABLE, AdapterList, AdapterSource};
 use k8s_openapi::api::core::v1::{ConfigMap, ConfigMapVolumeSource, PodSpec, Volume};
 use serde_json::json;
 
-use super::{common::metadata, pod};
+use super::{
+    common::{metadata, version_of},
+    pod,
+};
 use crate::cluster::{Component, Parent};
 
 const VOLUME: &str = "inflight-adapters";
@@ -24,8 +27,7 @@ pub fn list(spec: &InferenceDeploymentSpec) -> AdapterList {
     if adapters.is_empty() {
         return AdapterList::default();
     }
-    let [a, b, c, d, ..] = *blake3::hash(json!(adapters).to_string().as_bytes()).as_bytes();
-    AdapterList { version: u32::from_le_bytes([a, b, c, d]).max(1), adapters }
+    AdapterList { version: version_of(&adapters), adapters }
 }
 
 pub fn config_map(parent: Parent<'_>, list: &AdapterList) -> ConfigMap {

@@ -1,6 +1,5 @@
 //! What the engines' objects and the gateway's have in common.
 
-use inflight_crds::InferenceDeployment;
 use k8s_openapi::{
     api::{
         apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment},
@@ -11,7 +10,8 @@ use k8s_openapi::{
         util::intstr::IntOrString,
     },
 };
-use kube::Resource;
+use serde::Serialize;
+use serde_json::json;
 
 use super::pod;
 use crate::cluster::{Component, FIELD_MANAGER, Parent};
@@ -56,8 +56,8 @@ pub fn metadata(parent: Parent<'_>, component: Component) -> ObjectMeta {
         namespace: Some(parent.namespace.into()),
         labels: Some(labels),
         owner_references: Some(vec![OwnerReference {
-            api_version: InferenceDeployment::api_version(&()).into(),
-            kind: InferenceDeployment::kind(&()).into(),
+            api_version: parent.kind.api_resource().api_version,
+            kind: parent.kind.api_resource().kind,
             name: parent.name.into(),
             uid: parent.uid.into(),
             controller: Some(true),
@@ -65,4 +65,10 @@ pub fn metadata(parent: Parent<'_>, component: Component) -> ObjectMeta {
         }]),
         ..ObjectMeta::default()
     }
+}
+
+/// For a file that pods follow. It differs whenever the contents do, and is never the 0 of a pod without the file.
+pub fn version_of(contents: impl Serialize) -> u32 {
+    let [a, b, c, d, ..] = *blake3::hash(json!(contents).to_string().as_bytes()).as_bytes();
+    u32::from_le_bytes([a, b, c, d]).max(1)
 }

@@ -50,7 +50,7 @@ pub fn build(parent: Parent<'_>, spec: &InferenceDeploymentSpec, options: Templa
         security_context: Some(security_context(spec, options)),
         automount_service_account_token: settings.service_account_name.is_none().then_some(false),
         service_account_name: settings.service_account_name,
-        ..pod::spec(spec, container(parent, spec, options), spec.drain_timeout_seconds)
+        ..pod::spec(&spec.pod, container(parent, spec, options), spec.drain_timeout_seconds)
     };
     if options.live_keys && !is_vllm(spec) {
         api_keys::mount(&mut pod, spec);

@@ -1,12 +1,16 @@
 //! The objects that a resource should own. Pure.
 
 pub mod adapters;
-mod api_keys;
+pub mod api_keys;
 mod common;
 mod engine_pod;
 pub mod gateway;
+pub mod own_gateway;
 mod pod;
+pub mod shared_gateway;
 mod template_options;
+
+use std::collections::BTreeMap;
 
 use inflight_crds::{InferenceDeploymentSpec, PORT, ServiceSettings};
 use k8s_openapi::{
@@ -20,8 +24,10 @@ use k8s_openapi::{
 use serde_json::{Value, json};
 
 use self::common::{deployment, metadata, selector};
-pub use self::{engine_pod::build as engine_pod, pod::START_SECONDS, template_options::TemplateOptions};
-use super::plan::Plan;
+pub use self::{
+    common::version_of, engine_pod::build as engine_pod, pod::START_SECONDS, template_options::TemplateOptions,
+};
+use super::{plan::Plan, service_target::ServiceTarget};
 use crate::cluster::{CANARY_LABEL, Component, Parent};
 
 pub fn engines(parent: Parent<'_>, spec: &InferenceDeploymentSpec, plan: &Plan) -> Deployment {
@@ -59,8 +65,20 @@ pub fn resize(plan: &Plan) -> Value {
 }
 
 /// Where clients connect.
-pub fn service(parent: Parent<'_>, settings: &ServiceSettings, backend: Component) -> Service {
-    let mut metadata = metadata(parent, Component::Engine);
+pub fn service(parent: Parent<'_>, settings: &ServiceSettings, target: &ServiceTarget) -> Service {
+    service_to(parent, Component::Engine, settings, target.selector(parent), target.port())
+}
+
+/// The Service that has the resource's name. `component` is for its labels.
+fn service_to(
+    parent: Parent<'_>,
+    component: Component,
+    settings: &ServiceSettings,
+    selector: BTreeMap<String, String>,
+    target_port: u16,
+) -> Service {
+    let mut metadata = metadata(parent, component);
+    metadata.name = Some(parent.name.into());
     let mut labels = settings.labels.clone();
     labels.extend(metadata.labels.unwrap_or_default());
     metadata.labels = Some(labels);
@@ -68,24 +86,20 @@ pub fn service(parent: Parent<'_>, settings: &ServiceSettings, backend: Componen
     let port = ServicePort {
         name: Some("http".into()),
         port: PORT.into(),
-        target_port: Some(IntOrString::Int(PORT.into())),
+        target_port: Some(IntOrString::Int(target_port.into())),
         protocol: Some("TCP".into()),
         ..ServicePort::default()
     };
     Service {
         metadata,
-        spec: Some(ServiceSpec {
-            selector: Some(parent.selector(backend)),
-            ports: Some(vec![port]),
-            ..ServiceSpec::default()
-        }),
+        spec: Some(ServiceSpec { selector: Some(selector), ports: Some(vec![port]), ..ServiceSpec::default() }),
         status: None,
     }
 }
 
 /// Where the gateway finds the engines.
 pub fn engine_service(parent: Parent<'_>) -> Service {
-    let mut service = service(parent, &ServiceSettings::default(), Component::Engine);
+    let mut service = service(parent, &ServiceSettings::default(), &ServiceTarget::Engines);
     service.metadata.name = Some(parent.component_name(Component::Engine));
     let spec = service.spec.get_or_insert_default();
     spec.cluster_ip = Some("None".into());
@@ -124,7 +138,7 @@ mod tests {
     fn a_mesh_sees_http_where_clients_connect_and_tcp_where_pods_are_dialled() {
         let port = |service: Service| json!(service)["spec"]["ports"][0].clone();
         let mut expected = json!({"name": "http", "port": 8000, "targetPort": 8000, "protocol": "TCP"});
-        assert_eq!(port(service(CHAT, &ServiceSettings::default(), Component::Gateway)), expected);
+        assert_eq!(port(service(CHAT, &ServiceSettings::default(), &ServiceTarget::OwnGateway)), expected);
         expected["appProtocol"] = "tcp".into();
         assert_eq!(port(engine_service(CHAT)), expected);
     }

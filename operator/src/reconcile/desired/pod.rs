@@ -1,6 +1,6 @@
 //! What engine and gateway pods have in common. A change to an engine's must depend on `TemplateOptions`.
 
-use inflight_crds::{InferenceDeploymentSpec, PORT, SecretKey};
+use inflight_crds::{PORT, PodSettings, SecretKey};
 use inflight_policy::PRE_STOP_WAIT;
 use inflight_protocol::resuming::KEY_VARIABLE;
 use k8s_openapi::{
@@ -21,11 +21,11 @@ const EXIT_SECONDS: i64 = 10;
 /// To download and load the model.
 pub const START_SECONDS: i32 = 3600;
 
-pub fn spec(spec: &InferenceDeploymentSpec, container: Container, drain_seconds: i32) -> PodSpec {
+pub fn spec(settings: &PodSettings, container: Container, drain_seconds: i32) -> PodSpec {
     PodSpec {
         containers: vec![container],
-        priority_class_name: spec.pod.priority_class_name.clone(),
-        image_pull_secrets: spec.pod.image_pull_secrets.clone(),
+        priority_class_name: settings.priority_class_name.clone(),
+        image_pull_secrets: settings.image_pull_secrets.clone(),
         security_context: Some(security_context()),
         // A Service named vllm would set VLLM_PORT to a URL.
         enable_service_links: Some(false),

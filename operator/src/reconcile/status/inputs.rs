@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::ResourceExt;
 
+use super::membership::Membership;
 use crate::{
     cluster::{PodSet, PolledPod, TEMPLATE_HASH_LABEL, is_canary},
     reconcile::{
@@ -27,6 +28,8 @@ pub struct StatusInputs<'a> {
     pub spec: Option<&'a InferenceDeploymentSpec>,
     pub engines: Option<&'a Deployment>,
     pub gateway: Option<&'a Deployment>,
+    /// Only with `gateway.name`.
+    pub membership: Option<Membership>,
     pub plan: Option<&'a Plan>,
     pub pod_set: &'a PodSet,
     /// One for each engine that takes requests. `None` until it has been read.
@@ -68,7 +71,7 @@ impl StatusInputs<'_> {
     }
 
     pub fn gateway_failures(&self) -> Vec<PodFailure> {
-        let mut failures = self.failures(&self.pod_set.gateways);
+        let mut failures = self.failures(self.pod_set.own_gateways());
         failures.extend(self.gateway.and_then(|deployment| deployment_failure(deployment, self.time)));
         failures
     }

@@ -2,6 +2,7 @@
 
 mod adapters;
 mod inputs;
+mod membership;
 mod progress;
 mod scaling;
 mod silence;
@@ -9,16 +10,29 @@ mod spec_age;
 mod state;
 
 use inflight_crds::{InferenceDeploymentStatus, PORT};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
-pub use self::{inputs::StatusInputs, spec_age::SpecAge};
-use self::{progress::Progress, state::ConditionState};
+pub use self::{
+    inputs::StatusInputs,
+    membership::{MemberNotes, Membership, MembershipState},
+    progress::{Progress, is_complete},
+    spec_age::SpecAge,
+    state::{ConditionState, into_conditions},
+};
 use crate::cluster::{Component, Parent};
 
 /// Whether a person should look. Pods that come and go, and a load that touches the maximum, are ordinary.
 pub fn needs_warning(condition: &Condition) -> bool {
-    let ordinary =
-        ["NoReadyPod", "NoReadyGateway", "InProgress", "Suspended", "WithinLimits", "ApiError", "AddingPods"];
+    let ordinary = [
+        "NoReadyPod",
+        "NoReadyGateway",
+        "InProgress",
+        "Suspended",
+        "WithinLimits",
+        "ApiError",
+        "AddingPods",
+        "Joining",
+    ];
     match &*condition.type_ {
         "Reconciling" => false,
         "Stalled" => condition.status == "True",
@@ -66,22 +80,12 @@ pub fn build(
     let was_settled = before.observed_generation == inputs.generation && !held("Reconciling") && !held("Stalled");
     let progress = progress::progress(inputs, &ready, was_settled);
     status.summary = Some(progress::summary(inputs, &ready, &progress));
-    let settled = || ConditionState::new(false, "Settled", "the spec is in effect");
-    let (reconciling, stalled) = match progress {
-        Progress::Settled => (settled(), settled()),
-        Progress::Reconciling(state) => {
-            (ConditionState { holds: true, ..state }, ConditionState::new(false, "Progressing", "nothing has failed"))
-        }
-        Progress::Stalled(state) => (
-            ConditionState::new(false, "Stalled", "see the condition Stalled"),
-            ConditionState { holds: true, ..state },
-        ),
-    };
+    let [reconciling, stalled] = progress.into_conditions();
     let mut states = vec![
         ("Ready", ready),
         ("RolledOut", progress::rolled_out(inputs)),
-        ("Reconciling", reconciling),
-        ("Stalled", stalled),
+        reconciling,
+        stalled,
         ("LoadKnown", load_known),
         ("ScalingLimited", scaling_limited),
         ("SingleWriter", scaling::single_writer(inputs)),
@@ -95,22 +99,8 @@ pub fn build(
     {
         states.push(("AdaptersLoaded", state));
     }
-
-    for (type_, ConditionState { holds, reason, message }) in states {
-        let value = if holds { "True" } else { "False" };
-        let last_transition_time = match earlier(type_) {
-            Some(condition) if condition.status == value => condition.last_transition_time.clone(),
-            _ => Time(inputs.time),
-        };
-        status.conditions.push(Condition {
-            type_: type_.into(),
-            status: value.into(),
-            reason,
-            message,
-            last_transition_time,
-            observed_generation: inputs.generation,
-        });
-    }
+    states.extend(inputs.membership.as_ref().map(|membership| ("Joined", membership.joined())));
+    status.conditions = into_conditions(states, &before.conditions, inputs.generation, inputs.time);
     status
 }
 
@@ -151,6 +141,7 @@ mod tests {
             ),
             engines: Some(&deployment),
             gateway: None,
+            membership: None,
             plan: Some(&Plan { replicas: 2, proved: true, ..Plan::default() }),
             pod_set: &PodSet { engines, gateways: vec![] },
             pod_events: &Default::default(),

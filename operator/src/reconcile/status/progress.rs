@@ -6,7 +6,7 @@
 use inflight_crds::{DEPLOYMENT_LABEL, InferenceDeploymentStatus};
 use k8s_openapi::api::apps::v1::Deployment;
 
-use super::{inputs::StatusInputs, state::ConditionState};
+use super::{inputs::StatusInputs, membership::Membership, state::ConditionState};
 use crate::{
     cluster::{Parent, PolledPod, is_canary},
     reconcile::{diagnosis::PodFailure, plan::Rollout, problem::Problem},
@@ -50,11 +50,14 @@ pub fn ready(
             return ConditionState::new(false, "NoReadyPod", message);
         }
     }
+    if let Some(obstacle) = inputs.membership.as_ref().and_then(Membership::obstacle) {
+        return obstacle;
+    }
     // Engines that already serve go on doing so without a gateway, since the Service then leads straight to them.
     let engines_serve_directly = was_ready && desired > 0;
     let needs_gateway = inputs.spec.is_some_and(|spec| spec.gateway.enabled) && !engines_serve_directly;
     if needs_gateway && !inputs.pod_set.gateways.iter().any(PolledPod::takes_traffic) {
-        return match inputs.failures(&inputs.pod_set.gateways).first() {
+        return match inputs.failures(inputs.pod_set.own_gateways()).first() {
             Some(failure) => failure.into(),
             None => ConditionState::new(false, "NoReadyGateway", "no gateway pod serves yet"),
         };
@@ -89,13 +92,8 @@ pub fn rolled_out(inputs: &StatusInputs<'_>) -> ConditionState {
 
 /// `was_settled` is of the last status, if that was of the same generation.
 pub fn progress(inputs: &StatusInputs<'_>, ready: &ConditionState, was_settled: bool) -> Progress {
-    match inputs.problem {
-        Some(Problem::ApiError { .. }) if was_settled => return Progress::Settled,
-        Some(problem @ Problem::ApiError { .. }) => return Progress::Reconciling(problem.into()),
-        // The objects of a resource of the same name that was just deleted take a moment to go.
-        Some(problem) if inputs.is_spec_new => return Progress::Reconciling(problem.into()),
-        Some(problem) => return Progress::Stalled(problem.into()),
-        None => {}
+    if let Some(problem) = inputs.problem {
+        return Progress::after_problem(problem, was_settled, inputs.is_spec_new);
     }
     if inputs.is_suspended() {
         return Progress::Settled;
@@ -103,11 +101,17 @@ pub fn progress(inputs: &StatusInputs<'_>, ready: &ConditionState, was_settled: 
     if let Some(failure) = update_failure(inputs).or_else(|| start_failure(inputs)) {
         return Progress::Stalled(failure);
     }
+    let joining = inputs.membership.as_ref().filter(|membership| membership.is_under_way());
+    if let Some(membership) = joining.filter(|membership| membership.is_stalled() && !inputs.is_spec_new) {
+        return Progress::Stalled(membership.joined());
+    }
     let starting = || (!ready.holds).then(|| ConditionState::new(true, "Starting", &ready.message));
     let mut failures = inputs.gateway_failures();
     let work = if let Some(work) = engine_work(inputs, was_settled).or_else(starting) {
         failures.splice(..0, inputs.engine_failures());
         work
+    } else if let Some(membership) = joining {
+        membership.joined()
     } else if inputs.gateway.is_some_and(|gateway| !is_complete(gateway)) {
         ConditionState::new(true, "StartingGateway", "the gateway's pods are not all ready")
     } else {
@@ -121,6 +125,36 @@ pub fn progress(inputs: &StatusInputs<'_>, ready: &ConditionState, was_settled: 
     match failures.iter().find(is_lasting) {
         Some(failure) => Progress::Stalled(failure.into()),
         None => Progress::Reconciling(work),
+    }
+}
+
+impl Progress {
+    /// The conditions `Reconciling` and `Stalled`.
+    pub fn into_conditions(self) -> [(&'static str, ConditionState); 2] {
+        let settled = || ConditionState::new(false, "Settled", "the spec is in effect");
+        let (reconciling, stalled) = match self {
+            Self::Settled => (settled(), settled()),
+            Self::Reconciling(state) => (
+                ConditionState { holds: true, ..state },
+                ConditionState::new(false, "Progressing", "nothing has failed"),
+            ),
+            Self::Stalled(state) => (
+                ConditionState::new(false, "Stalled", "see the condition Stalled"),
+                ConditionState { holds: true, ..state },
+            ),
+        };
+        [("Reconciling", reconciling), ("Stalled", stalled)]
+    }
+
+    /// `was_settled` is of the last status, if that was of the same generation.
+    pub fn after_problem(problem: &Problem, was_settled: bool, is_spec_new: bool) -> Self {
+        match problem {
+            Problem::ApiError { .. } if was_settled => Self::Settled,
+            Problem::ApiError { .. } => Self::Reconciling(problem.into()),
+            // The objects of a resource of the same name that was just deleted take a moment to go.
+            _ if is_spec_new => Self::Reconciling(problem.into()),
+            _ => Self::Stalled(problem.into()),
+        }
     }
 }
 
@@ -182,7 +216,7 @@ fn start_failure(inputs: &StatusInputs<'_>) -> Option<ConditionState> {
     Some(ConditionState::new(false, &failure.reason, message))
 }
 
-fn is_complete(deployment: &Deployment) -> bool {
+pub fn is_complete(deployment: &Deployment) -> bool {
     let (Some(spec), Some(status)) = (&deployment.spec, &deployment.status) else { return false };
     let wanted = spec.replicas.unwrap_or(0);
     let counts = [status.replicas, status.updated_replicas, status.ready_replicas];

@@ -1,6 +1,7 @@
 //! The parts of a condition that do not depend on its history.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use crate::reconcile::{diagnosis::PodFailure, problem::Problem};
 
@@ -33,4 +34,27 @@ impl From<&PodFailure> for ConditionState {
     fn from(failure: &PodFailure) -> Self {
         Self::new(false, failure.reason, &failure.message)
     }
+}
+
+/// Each state comes with its type. Only a condition that turns gets a new time.
+pub fn into_conditions(
+    states: Vec<(&str, ConditionState)>,
+    before: &[Condition],
+    generation: Option<i64>,
+    time: Timestamp,
+) -> Vec<Condition> {
+    let mut conditions = Vec::new();
+    for (type_, ConditionState { holds, reason, message }) in states {
+        let status = if holds { "True" } else { "False" };
+        let unchanged = before.iter().find(|earlier| earlier.type_ == type_ && earlier.status == status);
+        conditions.push(Condition {
+            type_: type_.into(),
+            status: status.into(),
+            reason,
+            message,
+            last_transition_time: unchanged.map_or(Time(time), |earlier| earlier.last_transition_time.clone()),
+            observed_generation: generation,
+        });
+    }
+    conditions
 }

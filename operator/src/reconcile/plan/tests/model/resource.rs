@@ -52,7 +52,7 @@ struct OperatorMemory {
 impl Resource {
     pub fn new(namespace: &'static str, name: &'static str, spec: Value) -> Self {
         Self {
-            parent: Parent { namespace, name, uid: name },
+            parent: Parent { namespace, name, uid: name, ..crate::cluster::CHAT },
             spec: serde_json::from_value(spec).unwrap(),
             deployment: ModelDeployment::default(),
             pods: Vec::new(),
@@ -147,6 +147,7 @@ impl Resource {
 
     fn write_status(&mut self, outcome: &Outcome, pod_set: &PodSet, second: u64, now: Duration) {
         let inputs = StatusInputs {
+            membership: None,
             adapter_reports: Vec::new(),
             generation: Some(self.generation),
             is_spec_new: self.memory.spec_age.is_new(Some(self.generation), now),

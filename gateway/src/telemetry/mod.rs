@@ -1,15 +1,23 @@
-//! Every metric of the gateway.
+//! Every metric of the gateway. A shared gateway has a set of them for each backend, which goes when the backend does.
 
-use std::time::Duration;
+mod teams;
+
+use std::{collections::BTreeMap, time::Duration};
 
 use inflight_protocol::GatewayLoad;
 use prometheus::{
     Histogram, IntCounter, IntCounterVec, IntGauge, Registry, Result, TextEncoder, exponential_buckets,
-    register_histogram_with_registry as histogram, register_int_counter_vec_with_registry as counters,
-    register_int_counter_with_registry as counter, register_int_gauge_with_registry as gauge,
+    proto::MetricFamily, register_histogram_with_registry as histogram,
+    register_int_counter_vec_with_registry as counters, register_int_counter_with_registry as counter,
+    register_int_gauge_with_registry as gauge,
 };
 
+use teams::TeamMetrics;
+pub use teams::{Refusal, TeamUsage};
+
 use crate::backend::RoutedBy;
+
+const PREFIX: &str = "inflight_gateway";
 
 /// Why the gateway refused or lost a call.
 #[derive(Clone, Copy)]
@@ -80,11 +88,21 @@ pub struct Telemetry {
     journals_dropped: IntCounter,
     queue_seconds: Histogram,
     first_byte_seconds: Histogram,
+    teams: TeamMetrics,
 }
 
 impl Telemetry {
     pub fn new() -> Result<Self> {
-        let registry = Registry::new_custom(Some("inflight_gateway".into()), None)?;
+        Self::in_registry(Registry::new_custom(Some(PREFIX.into()), None)?)
+    }
+
+    /// With the label that a PodMonitor gives the pods of a resource's own gateway, so that the same queries work.
+    pub fn of_backend(name: &str) -> Result<Self> {
+        let labels = [("deployment".to_owned(), name.to_owned())];
+        Self::in_registry(Registry::new_custom(Some(PREFIX.into()), Some(labels.into()))?)
+    }
+
+    fn in_registry(registry: Registry) -> Result<Self> {
         // From 1 ms to 17 minutes.
         let edges = exponential_buckets(0.001, 2.0, 21)?;
         let telemetry = Self {
@@ -103,6 +121,7 @@ impl Telemetry {
             journals_dropped: counter!("journals_dropped_total", "Replies too large to stay resumable.", registry)?,
             queue_seconds: histogram!("queue_seconds", "The wait for an engine.", edges.clone(), registry)?,
             first_byte_seconds: histogram!("first_byte_seconds", "From arrival to the reply's body.", edges, registry)?,
+            teams: TeamMetrics::new(&registry)?,
             registry,
         };
         // Prometheus's `rate` misses a counter's first increase unless the series was exported at 0 before.
@@ -143,10 +162,39 @@ impl Telemetry {
         self.failures.with_label_values(&[reason.label()]).inc();
     }
 
-    pub fn render(&self, load: &GatewayLoad) -> Result<String> {
+    /// `model` must be a name from the configuration or empty, and never a client's own text.
+    pub fn team_usage(&self, team: &str, model: &str) -> TeamUsage {
+        self.teams.usage(team, model)
+    }
+
+    pub fn record_refusal(&self, team: &str, model: &str, refusal: Refusal) {
+        self.teams.record_refusal(team, model, refusal);
+    }
+
+    pub fn gather(&self, load: &GatewayLoad) -> Vec<MetricFamily> {
         self.open.set(load.server_load as i64);
         self.queued.set(load.queued as i64);
         self.engines.set(load.engines as i64);
-        TextEncoder::new().encode_to_string(&self.registry.gather())
+        self.registry.gather()
     }
+
+    /// Of a shared gateway itself: the requests that were refused before they had a backend.
+    pub fn gather_refusals(&self) -> Vec<MetricFamily> {
+        let mut families = self.registry.gather();
+        families
+            .retain(|family| family.name().ends_with("_failures_total") || family.name().ends_with("_refusals_total"));
+        families
+    }
+}
+
+/// The format allows each name once, so families of the same name are joined.
+pub fn render(families: impl IntoIterator<Item = MetricFamily>) -> Result<String> {
+    let mut by_name = BTreeMap::<String, MetricFamily>::new();
+    for mut family in families {
+        match by_name.get_mut(family.name()) {
+            Some(first) => first.mut_metric().extend(family.take_metric()),
+            None => _ = by_name.insert(family.name().to_owned(), family),
+        }
+    }
+    TextEncoder::new().encode_to_string(&Vec::from_iter(by_name.into_values()))
 }

@@ -1,17 +1,22 @@
-//! Who may resume a reply.
+//! What the engine believes only of a gateway: a journal, whose tokens and timings it takes on trust, and a team's name.
 //!
-//! A journal holds tokens and timings that the engine takes on trust, so only a gateway may send one. From any other
-//! caller the header means nothing, and a journal is only bytes after the end of the JSON.
+//! From any other caller those headers mean nothing, and a journal is only bytes after the end of the JSON.
 
 use std::net::SocketAddr;
 
 use axum::extract::{ConnectInfo, Request};
+use inflight_protocol::TEAM_HEADER;
 use inflight_protocol::resuming::{JOURNAL_BYTES_HEADER, KEY_HEADER};
 
 /// How many of the body's last bytes are a journal. `None` unless a gateway asks for a reply that can be resumed.
 pub fn journal_bytes(request: &Request, key: Option<&str>) -> Option<usize> {
     let num_bytes = request.headers().get(JOURNAL_BYTES_HEADER)?.to_str().ok()?.parse().ok()?;
     is_from_gateway(request, key).then_some(num_bytes)
+}
+
+pub fn team(request: &Request, key: Option<&str>) -> Option<String> {
+    let team = request.headers().get(TEAM_HEADER)?.to_str().ok()?;
+    is_from_gateway(request, key).then(|| team.to_owned())
 }
 
 fn is_from_gateway(request: &Request, key: Option<&str>) -> bool {
@@ -45,10 +50,12 @@ mod tests {
         ] {
             let request = Request::builder()
                 .header(JOURNAL_BYTES_HEADER, "7")
+                .header(TEAM_HEADER, "search")
                 .header(KEY_HEADER, sent_key)
                 .extension(ConnectInfo(peer.parse::<SocketAddr>().unwrap()));
-            let found = journal_bytes(&request.body(Default::default()).unwrap(), own_key);
-            assert_eq!(found, expected, "{own_key:?} {sent_key} {peer}");
+            let request = request.body(Default::default()).unwrap();
+            assert_eq!(journal_bytes(&request, own_key), expected, "{own_key:?} {sent_key} {peer}");
+            assert_eq!(team(&request, own_key).as_deref(), expected.and(Some("search")));
         }
     }
 }

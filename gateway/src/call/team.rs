@@ -1,0 +1,29 @@
+//! What a call has for being made on a team's behalf.
+
+use std::sync::Arc;
+
+use axum::{body::Body, response::Response};
+use futures::TryStreamExt;
+
+use super::usage_scanner::UsageScanner;
+use crate::{backend::TeamShare, telemetry::TeamUsage};
+
+pub struct CallTeam {
+    pub share: TeamShare,
+    /// The name that the call's metrics have.
+    pub model: String,
+    pub usage: TeamUsage,
+}
+
+impl CallTeam {
+    /// Counts the reply's tokens as its body passes.
+    pub fn count_tokens_in(self: Arc<Self>, response: Response) -> Response {
+        let mut scanner = UsageScanner::default();
+        let mut count = move |chunk: &[u8]| {
+            let tokens = scanner.scan(chunk);
+            self.usage.prompt_tokens.raise_to(tokens.prompt);
+            self.usage.completion_tokens.raise_to(tokens.completion);
+        };
+        response.map(|body| Body::from_stream(body.into_data_stream().inspect_ok(move |chunk| count(chunk))))
+    }
+}

@@ -1,0 +1,113 @@
+//! A team's `maxRequests`, which holds for all pods together.
+//!
+//! The peers' reports are up to 0.1 s old. By those, a burst would pass the limit, and a team would be refused for calls
+//! that have ended. So a pod asks its peers at each call of a team that has a limit.
+//!
+//! Calls that are being decided at the same moment must not all count each other, or none would be let in. Each has a
+//! [`Stamp`], and counts only those with an earlier one.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use axum::{body::to_bytes, http::Request};
+use futures::future::join_all;
+use parking_lot::Mutex;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use tokio::time::timeout;
+
+use crate::{
+    backend::{OpenCallGuard, OpenCalls},
+    engine_client::EngineClient,
+    peers::Peers,
+};
+
+/// A peer that takes longer is taken to have none of the team's calls.
+const PEER_TIMEOUT: Duration = Duration::from_millis(250);
+
+/// The time in nanoseconds, and then random bits. All pods agree on the order of two, even if their clocks differ.
+pub type Stamp = u128;
+
+#[derive(Default)]
+pub struct TeamLimits(Mutex<HashMap<Arc<str>, Arc<TeamCalls>>>);
+
+struct TeamCalls {
+    admitted: Arc<OpenCalls>,
+    /// It is locked while `admitted` is read or rises, so that a call is always in one of the two.
+    undecided: Mutex<BTreeSet<Stamp>>,
+}
+
+/// Dropping it ends the call's time as undecided, also if the client hangs up.
+struct Undecided<'a>(&'a TeamCalls, Stamp);
+
+impl TeamLimits {
+    /// `None` if the team has `limit` calls open. Calls count without a limit too, since one may be set at any time.
+    pub async fn admit(
+        &self,
+        team: &Arc<str>,
+        limit: Option<u32>,
+        peers: &Peers,
+        client: &EngineClient,
+    ) -> Option<OpenCallGuard> {
+        let calls = self.0.lock().entry(team.clone()).or_insert_with(TeamCalls::new).clone();
+        let Some(limit) = limit.map(|limit| limit as usize) else { return Some(calls.admitted.enter()) };
+        let undecided = Undecided::begin(&calls, limit)?;
+        let stamp = undecided.1;
+
+        let asking = peers.responsive().into_iter().map(|peer| ask_peer(client, peer, team, stamp));
+        let at_peers = join_all(asking).await.into_iter().flatten().fold(0, usize::saturating_add);
+
+        let mut stamps = calls.undecided.lock();
+        stamps.remove(&stamp);
+        let before = calls.count_before(&stamps, stamp).saturating_add(at_peers);
+        (before < limit).then(|| calls.admitted.enter())
+    }
+
+    /// What a peer is told.
+    pub fn count_before(&self, team: &str, stamp: Stamp) -> usize {
+        let Some(calls) = self.0.lock().get(team).cloned() else { return 0 };
+        calls.count_before(&calls.undecided.lock(), stamp)
+    }
+}
+
+impl TeamCalls {
+    fn new() -> Arc<Self> {
+        Arc::new(Self { admitted: Arc::new(OpenCalls::new()), undecided: Mutex::default() })
+    }
+
+    fn count_before(&self, undecided: &BTreeSet<Stamp>, stamp: Stamp) -> usize {
+        self.admitted.count() + undecided.range(..stamp).count()
+    }
+}
+
+impl<'a> Undecided<'a> {
+    /// `None` if this pod alone has reached the limit, so that a flood is refused without a word to the peers.
+    fn begin(calls: &'a TeamCalls, limit: usize) -> Option<Self> {
+        let mut stamps = calls.undecided.lock();
+        if calls.admitted.count() + stamps.len() >= limit {
+            return None;
+        }
+        let nanoseconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+        let stamp = nanoseconds << 32 | Stamp::from(rand::random::<u32>());
+        stamps.insert(stamp);
+        Some(Self(calls, stamp))
+    }
+}
+
+impl Drop for Undecided<'_> {
+    fn drop(&mut self) {
+        self.0.undecided.lock().remove(&self.1);
+    }
+}
+
+async fn ask_peer(client: &EngineClient, peer: SocketAddr, team: &str, stamp: Stamp) -> Option<usize> {
+    let path = format!("/team/{stamp}/{}", utf8_percent_encode(team, NON_ALPHANUMERIC));
+    let asking = async {
+        let response = client.send(peer, Request::get(path).body(Vec::new()).ok()?).await.ok()?;
+        serde_json::from_slice(&to_bytes(response.into_body(), 32).await.ok()?).ok()
+    };
+    timeout(PEER_TIMEOUT, asking).await.ok()?
+}

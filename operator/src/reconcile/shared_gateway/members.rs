@@ -1,0 +1,83 @@
+//! Finds the resources that an InferenceGateway must serve, in the caches.
+
+use inflight_crds::InferenceDeploymentSpec;
+use inflight_protocol::shared_gateway::{BackendConfig, BackendState, GatewayConfig};
+use kube::{ResourceExt, api::DynamicObject, runtime::reflector::ObjectRef};
+use serde::Deserialize;
+
+use crate::{
+    cluster::{Cluster, Parent, named_gateway},
+    reconcile::{
+        desired::{api_keys, own_gateway},
+        plan::Plan,
+        service_target::ServiceTarget,
+    },
+};
+
+pub struct Member {
+    pub name: String,
+    /// Its port has yet to be chosen.
+    pub backend: BackendConfig,
+}
+
+/// Oldest first. One that no longer names the gateway is among them until its Service has moved away.
+pub fn find(cluster: &Cluster, gateway: Parent<'_>, previous: &GatewayConfig) -> Vec<Member> {
+    let mut resources = cluster.resources.state_filter(|resource| {
+        resource.metadata.namespace.as_deref() == Some(gateway.namespace)
+            && resource.metadata.deletion_timestamp.is_none()
+    });
+    resources.sort_by_cached_key(|resource| (resource.creation_timestamp(), resource.name_any()));
+
+    let mut members = Vec::new();
+    for resource in resources {
+        let Some(parent) = Parent::of(&resource.metadata) else { continue };
+        let service = cluster.services.get(&ObjectRef::new(parent.name).within(parent.namespace));
+        let target = service.and_then(|service| ServiceTarget::of(parent, &service));
+        if named_gateway(&resource) != Some(gateway.name)
+            && !target.is_some_and(|it| it.is_shared_gateway(gateway.name))
+        {
+            continue;
+        }
+        // While its spec cannot be read, it stays as it was.
+        if let Some(backend) =
+            backend(cluster, parent, &resource).or_else(|| previous.backends.get(parent.name).cloned())
+        {
+            members.push(Member { name: parent.name.to_owned(), backend });
+        }
+    }
+    members
+}
+
+fn backend(cluster: &Cluster, parent: Parent<'_>, resource: &DynamicObject) -> Option<BackendConfig> {
+    let spec = InferenceDeploymentSpec::deserialize(&resource.data["spec"]).ok()?;
+    let engines = cluster.deployments.get(&ObjectRef::new(parent.name).within(parent.namespace));
+    let plan = engines.filter(|it| parent.owns(&it.metadata)).and_then(|engines| Plan::recorded_on(&engines));
+    // It must agree with the engines on the model's name and the keys, also while a change to those is on trial.
+    let running = plan.map_or_else(|| spec.clone(), |plan| plan.running_spec(&spec));
+    Some(BackendConfig {
+        port: 0,
+        served_name: own_gateway::served_name(&running).to_owned(),
+        adapters: spec.model.adapters.iter().map(|adapter| adapter.name.clone()).collect(),
+        refuses_other_models: own_gateway::has_one_name(&running),
+        has_own_keys: api_keys::are_needed(&running),
+        state: state(&spec, resource),
+        max_requests_per_replica: spec.gateway.max_requests_per_replica.map(i32::unsigned_abs),
+        max_queued: spec.gateway.max_queued.unsigned_abs(),
+        queue_timeout_seconds: spec.gateway.queue_timeout_seconds.unsigned_abs(),
+        hand_over_after_seconds: spec.gateway.hand_over_after_seconds.unsigned_abs(),
+        hand_over_key: Some(parent.uid.to_owned()),
+        engines: Vec::new(),
+    })
+}
+
+fn state(spec: &InferenceDeploymentSpec, resource: &DynamicObject) -> BackendState {
+    let mut conditions = resource.data["status"]["conditions"].as_array().into_iter().flatten();
+    let is_stalled = conditions.any(|condition| condition["type"] == "Stalled" && condition["status"] == "True");
+    if spec.suspend {
+        BackendState::Suspended
+    } else if is_stalled || (spec.autoscaling.is_none() && spec.replicas == 0) {
+        BackendState::Down
+    } else {
+        BackendState::Active
+    }
+}
