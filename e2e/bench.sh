@@ -26,6 +26,8 @@ gpu         -        run_gpu         The CUDA kernels and whole steps, on a GPU:
 policy      -        run_policy      The scaling policy beside the HPA and Knative, simulated: --traces FOLDER [--out FOLDER]
 overhead    cluster  run_on_host     Time that the gateway adds to a request, beside other builds: [NAME=BINARY...]
 streams     cluster  run_on_host     Memory and CPU of a gateway with 5,000 open streams: [NAME=BINARY...]
+models      cluster  run_on_host     Memory of a shared gateway with 200 models and 5,000 open streams, and the time that it adds
+shares      cluster  run_on_host     How teams with shares of 3 and 1 divide a full model, and how long a third waits
 kills       cluster  run_on_host     Streams lost, and their pauses, with an engine killed every 2 s: [--streams N] [--at-once N] [--longest-prompt N]
 journals    cluster  run_on_host     Throughput of an engine whose replies can be resumed, beside that when they cannot
 step        cluster  run_in_cluster  Time from a burst to the full replica count

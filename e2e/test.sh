@@ -18,10 +18,13 @@ cp engine/tests/data/tiny/tokenizer.json "$MODELS/tiny"
 cp -r engine/tests/data/adapters "$MODELS/tiny"
 chmod -R a+rX "$MODELS/tiny"
 start_outside_pod
+# In a subshell, to keep that environment's libraries away from cargo.
+INFLIGHT_PYTHON=$(python_clients && command -v python)
+export INFLIGHT_PYTHON
 # Built out here, since the embedded cluster's network has no route to a registry.
 cargo test --locked --workspace --test cluster --no-run
 if ! e2e/cluster.sh exec cargo test --frozen --workspace --test cluster -- --ignored --test-threads 64 "$@"; then
-  e2e/cluster.sh exec kubectl get inferencedeployments,pods --all-namespaces
+  e2e/cluster.sh exec kubectl get inferencedeployments,inferencegateways,pods --all-namespaces
   e2e/cluster.sh exec kubectl logs --namespace inflight-system deployment/inflight-operator --tail 50
   exit 1
 fi

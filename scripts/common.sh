@@ -37,6 +37,13 @@ conda_tools() {
 
 kubernetes_clients() { conda_tools clients kubernetes-client=1.34.3 kubernetes-helm=4.2.0; }
 
+# Puts a Python with the official clients, and frameworks built on them, on PATH.
+python_clients() {
+  conda_tools python python=3.12 pip
+  python -m pip install --quiet --root-user-action ignore openai==3.76.1 jsonschema==4.25.1 anthropic==2.25.0 \
+    openai-agents==0.30.0 'pydantic-ai-slim[openai,anthropic]==2.85.0' langchain-openai==1.8.11
+}
+
 # debian_tools COMMAND:PACKAGE...: installs the packages whose commands are missing.
 debian_tools() {
   local pair missing=()

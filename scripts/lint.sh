@@ -16,8 +16,8 @@ files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
   files '*.py' | xargs -0 -r ruff check
   files '*.py' | xargs -0 -r ruff format --check
   say mypy
-  # The scripts that make the engine's reference values import torch, which is not installed.
-  files '*.py' ':!engine/tests' | xargs -0 -r mypy --strict
+  # Tests import torch and the API clients, which are not installed here.
+  files '*.py' ':!engine/tests' ':!e2e/tests' | xargs -0 -r mypy --strict
   say helm lint
   helm lint --strict charts/inflight
   scripts/manifest.sh | cmp -s - deploy/inflight.yaml || die "deploy/inflight.yaml is out of date: run 'make crds'"

@@ -19,6 +19,7 @@ mod reconciling;
 mod resuming;
 mod scaling;
 mod serving;
+mod shared_gateway;
 mod trouble;
 mod updates;
 mod validation;

@@ -5,7 +5,10 @@ use inflight_e2e::{Call, Traffic, eventually, kubectl};
 use reqwest::Url;
 use serde_json::{Value, json};
 
-use crate::fixture::{Fixture, scripted};
+use crate::{
+    fixture::{Fixture, scripted},
+    shared_gateway::{SharedGateway, join},
+};
 
 fn dashboard_queries() -> Result<Vec<String>> {
     let dashboard: Value = serde_json::from_str(include_str!("../../../charts/inflight/files/dashboard.json"))?;
@@ -42,8 +45,13 @@ fn adapter_queries() -> Result<Vec<String>> {
 async fn every_query_of_the_dashboard_and_the_adapter_rules_returns_data() -> Result<()> {
     let resource = Fixture::shared("watched").await?;
     kubectl("apply -f e2e/tests/cluster/prometheus.yaml").await?;
-    resource.serve(scripted(json!({"gateway": {"replicas": 1}})), 1).await?;
-    let traffic = Traffic::start(&resource.name).await?;
+    let gateway = SharedGateway::named("watched-shared").await?;
+    let member = resource.neighbor("watched-member").await?;
+    gateway.apply(json!({"replicas": 1})).await?;
+    let serving = resource.serve(scripted(json!({"gateway": {"replicas": 1}})), 1);
+    tokio::try_join!(serving, join(&member, gateway.member("chat", json!({}))))?;
+    let traffic = tokio::try_join!(Traffic::start(&resource.name), Traffic::start(&member.name))?;
+    eventually(async || gateway.ask("", "refused").await).await?;
 
     let queries = [dashboard_queries()?, adapter_queries()?].concat();
     assert!(queries.len() > 20);
@@ -57,7 +65,8 @@ async fn every_query_of_the_dashboard_and_the_adapter_rules_returns_data() -> Re
         })
         .await?;
     }
-    traffic.stop_and_expect_no_failure().await?;
+    tokio::try_join!(traffic.0.stop_and_expect_no_failure(), traffic.1.stop_and_expect_no_failure())?;
+    tokio::try_join!(gateway.finish(), member.finish())?;
     kubectl("delete -f e2e/tests/cluster/prometheus.yaml --wait=false").await?;
     resource.finish().await
 }

@@ -1,4 +1,4 @@
-# A Prometheus that scrapes as the Prometheus Operator would for the chart's two PodMonitors.
+# A Prometheus that scrapes as the Prometheus Operator would for the chart's PodMonitors.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: prometheus}
@@ -30,6 +30,13 @@ data:
           - *namespace
           - *pod
           - {source_labels: [__meta_kubernetes_pod_label_inflight_dev_deployment], target_label: deployment}
+      - job_name: gateways
+        kubernetes_sd_configs: [{role: pod, selectors: [{role: pod, label: inflight.dev/gateway=watched-shared}]}]
+        relabel_configs:
+          - *http
+          - *namespace
+          - *pod
+          - {source_labels: [__meta_kubernetes_pod_label_inflight_dev_gateway], target_label: gateway}
 ---
 apiVersion: v1
 kind: Pod

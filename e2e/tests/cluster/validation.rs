@@ -26,6 +26,8 @@ async fn mistakes_are_refused_at_apply_with_their_cause() {
             "minReplicas is above maxReplicas",
         ),
         ("zero", asleep_with_no_gateway, "only the gateway can wake"),
+        ("joined-to-none", with("gateway", json!({"name": "llm", "enabled": false})), "remove one of the two"),
+        ("far-gateway", with("gateway", json!({"name": "other/llm"})), "spec.gateway.name"),
         ("runtime", with("engine", json!({"runtime": "vllm"})), r#"supported values: "Inflight", "VLLM""#),
         ("flag", json!({"model": {"name": "--help"}, "engine": {"runtime": "VLLM"}}), "starts with '-' as a flag"),
         ("target", with("autoscaling", json!({"maxReplicas": 2, "targetRequests": 0})), "targetRequests"),
@@ -66,9 +68,35 @@ async fn defaults_are_filled_in_but_not_the_delay() -> Result<()> {
 
 #[tokio::test]
 #[ignore = "cluster test, skipped without the cluster: run `make test`"]
-async fn the_definition_and_every_example_pass_a_client_side_apply() -> Result<()> {
-    let applied = kubectl("apply --dry-run=server -o name -f crds/inferencedeployment.yaml -f crds/examples").await?;
+async fn the_definitions_and_every_example_pass_a_client_side_apply() -> Result<()> {
+    let applied = kubectl("apply --dry-run=server -o name -f crds/inferencedeployment.yaml -f crds/inferencegateway.yaml -f deploy/ingress.yaml -f crds/examples").await?;
     let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../crds/examples"))?.count();
-    assert_eq!(applied.lines().count(), 1 + examples, "{applied}");
+    assert_eq!(applied.lines().count(), 3 + examples, "{applied}");
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn a_gateway_needs_no_spec_and_its_mistakes_are_refused_at_apply() -> Result<()> {
+    let dry_run = async |spec: Value| {
+        let kind = json!({"apiVersion": "inflight.dev/v1alpha1", "kind": "InferenceGateway", "metadata": {"name": "llm"}, "spec": spec});
+        run("kubectl apply --dry-run=server -o jsonpath={.spec.replicas} -f -", &kind.to_string()).await
+    };
+    assert_eq!(dry_run(Value::Null).await?, "2");
+    let teams = |teams: Value| json!({"keysSecretRef": {"name": "keys"}, "teams": teams});
+    let route = |to: Value| json!({"routes": [{"model": "chat", "to": to}]});
+    for (spec, cause) in [
+        (json!({"teams": [{"name": "a"}]}), "set keysSecretRef"),
+        (json!({"engineKeySecretRef": {"name": "a", "key": "b"}}), "would open every model"),
+        (teams(json!([{"name": "a"}, {"name": "a"}])), "Duplicate value"),
+        (teams(json!([{"name": "a b"}])), "teams[0].name"),
+        (teams(json!([{"name": "a", "share": 0}])), "teams[0].share"),
+        (route(json!([])), "routes[0].to"),
+        (route(json!([{"name": "a", "weight": 0}])), "weight is above 0"),
+        (route(json!([{"name": "a"}, {"name": "a"}])), "Duplicate value"),
+    ] {
+        let refusal = dry_run(spec).await.expect_err(cause).to_string();
+        assert!(refusal.contains(cause), "{refusal}");
+    }
     Ok(())
 }

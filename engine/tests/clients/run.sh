@@ -8,9 +8,7 @@ INFLIGHT_ENGINE=$(binaries dev)/inflight-engine
 INFLIGHT_OPERATOR=$(binaries dev)/inflight-operator
 export INFLIGHT_ENGINE INFLIGHT_OPERATOR NO_PROXY=127.0.0.1
 
-conda_tools python python=3.12 pip
-python -m pip install --quiet --root-user-action ignore openai==3.76.1 jsonschema==4.25.1 anthropic==2.25.0 \
-  openai-agents==0.30.0 'pydantic-ai-slim[openai,anthropic]==2.85.0' langchain-openai==1.8.11
+python_clients
 
 # Two defaults would leave this machine: the Agents SDK sends traces to OpenAI, and LangChain downloads OpenAI's
 # vocabulary. The engine's tiktoken crate has the same file, which the cache keeps under the hash of its address.

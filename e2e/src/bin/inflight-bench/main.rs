@@ -5,12 +5,14 @@ mod arrivals;
 mod fleet;
 mod measure;
 mod mistakes;
+mod mock_engine;
 mod overhead;
 mod reaction;
 mod replay;
 mod resuming;
 mod routing;
 mod servers;
+mod shared_gateway;
 mod stalls;
 
 use std::num::NonZeroUsize;
@@ -32,6 +34,8 @@ enum Benchmark {
         requests: NonZeroUsize,
     },
     Streams(Builds),
+    Models,
+    Shares,
     Kills(KillOptions),
     Journals,
     ScaleDown,
@@ -58,6 +62,8 @@ async fn main() -> Result<()> {
     match Benchmark::parse() {
         Benchmark::Overhead { builds, requests } => overhead::latency(builds, requests.get()).await,
         Benchmark::Streams(builds) => overhead::memory(builds).await,
+        Benchmark::Models => shared_gateway::many_models().await,
+        Benchmark::Shares => shared_gateway::shares().await,
         Benchmark::Kills(options) => resuming::kills(options).await,
         Benchmark::Journals => resuming::cost().await,
         Benchmark::ScaleDown => resuming::scale_down().await,

@@ -1,42 +1,24 @@
 //! What the gateway costs, in front of a mock engine that takes no time. Other builds can be measured in the same run.
 
 use std::{
-    convert::Infallible,
     net::SocketAddr,
     path::PathBuf,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
-use axum::{
-    Router,
-    body::Body,
-    http::HeaderMap,
-    routing::{get, post},
-    serve::ListenerExt,
-};
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
-use inflight_protocol::{
-    Fingerprint,
-    resuming::{FRAMES_CONTENT_TYPE, Fingerprints, FrameKind, JOURNAL_BYTES_HEADER, Opening},
-};
 use reqwest::Client;
-use serde_json::json;
-use tokio::{net::TcpListener, time::sleep};
 
 use crate::{
     measure::{Times, operator_binary},
+    mock_engine::{self, EVENT, EVENT_GAP, ask, time_request},
     servers::Server,
 };
 
-const EVENT: &str = "data: {\"id\":\"chatcmpl-0123456789abcdef\",\"object\":\"chat.completion.chunk\",\"created\":1,\
-    \"model\":\"chat\",\"choices\":[{\"index\":0,\"delta\":{\"content\":\" word\"},\"finish_reason\":null}]}\n\n";
-const JOURNAL_START_BYTES: usize = 110;
-const JOURNAL_BYTES_PER_TOKEN: usize = 16;
 const STREAMS: usize = 5000;
 /// The most that a gateway may take for them: 250 MB, and 30 for the bodies and journals from which it would resume.
 const MAX_MEGABYTES: f64 = 280.0;
-const EVENT_GAP: Duration = Duration::from_millis(250);
 const EVENTS_PER_STREAM: usize = 80;
 
 #[derive(clap::Args)]
@@ -73,57 +55,10 @@ async fn start_gateway(build: Build, engine: SocketAddr) -> Result<(String, Serv
     Ok((build.name, Server::gateway(&build.binary, &[engine], "").await?))
 }
 
-/// The first event of each reply comes at once. Like our engine, it answers in frames if a gateway asks for them.
-async fn start_mock_engine(events_per_reply: usize) -> Result<SocketAddr> {
-    let fingerprints = Fingerprints { model: Fingerprint::default(), adapter: None };
-    let opening =
-        serde_json::to_vec(&Opening { ticket: u128::MAX, fingerprints, keep_alive_seconds: 0, prompt_tokens: 512 })?;
-    let infer = async move |headers: HeaderMap, _: String| {
-        let is_last = stream::iter(0..events_per_reply).then(move |index| async move {
-            if index > 0 {
-                sleep(EVENT_GAP).await;
-            }
-            index + 1 == events_per_reply
-        });
-        if !headers.contains_key(JOURNAL_BYTES_HEADER) {
-            let events = is_last.map(|_| Ok::<_, Infallible>(EVENT));
-            return ([("content-type", "text/event-stream")], Body::from_stream(events));
-        }
-        let steps = is_last.map(|is_last| {
-            let kind = if is_last { FrameKind::End } else { FrameKind::Step };
-            kind.encode(&[0; JOURNAL_BYTES_PER_TOKEN], EVENT.as_bytes())
-        });
-        let frames = stream::iter([FrameKind::Opening.encode(&[0; JOURNAL_START_BYTES], &opening)]).chain(steps);
-        ([("content-type", FRAMES_CONTENT_TYPE)], Body::from_stream(frames.map(Ok::<_, Infallible>)))
-    };
-    let load = json!({"requests": 0, "fingerprint": fingerprints.model}).to_string();
-    let routes = Router::new().route("/load", get(load)).route("/v1/chat/completions", post(infer));
-    let listener = TcpListener::bind("127.0.0.1:0").await?;
-    let address = listener.local_addr()?;
-    tokio::spawn(axum::serve(listener.tap_io(|stream| drop(stream.set_nodelay(true))), routes).into_future());
-    Ok(address)
-}
-
-/// Sends a prompt of 4 kB that no other index has.
-async fn ask(client: &Client, url: &str, index: usize) -> Result<reqwest::Response> {
-    let body = json!({"stream": true, "messages": [{"role": "user", "content": format!("{index:7} ").repeat(512)}]});
-    Ok(client.post(format!("{url}/v1/chat/completions")).json(&body).send().await?.error_for_status()?)
-}
-
-async fn time_request(client: &Client, url: &str, index: usize, pause: Duration) -> Result<Duration> {
-    // Even a sleep of zero would wait for the timer's next tick.
-    if !pause.is_zero() {
-        sleep(pause).await;
-    }
-    let start = Instant::now();
-    ensure!(ask(client, url, index).await?.text().await? == EVENT, "{url} changed the reply");
-    Ok(start.elapsed())
-}
-
 /// Each request goes directly and then through every gateway, so that the machine's changes of speed hit all alike.
 pub async fn latency(builds: Builds, requests: usize) -> Result<()> {
     let client = Client::builder().no_proxy().build()?;
-    let engine = start_mock_engine(1).await?;
+    let engine = mock_engine::start(1).await?;
     let engine_url = format!("http://{engine}");
     let mut gateways = Vec::new();
     for build in builds.all()? {
@@ -166,13 +101,13 @@ fn print_latencies(pace: &str, direct: &Times, gateways: &[(String, Server)], ro
 
 /// One build after another, since memory does not depend on the machine's speed.
 pub async fn memory(builds: Builds) -> Result<()> {
-    let engine = start_mock_engine(EVENTS_PER_STREAM).await?;
+    let engine = mock_engine::start(EVENTS_PER_STREAM).await?;
     for build in builds.all()? {
         let client = Client::builder().no_proxy().build()?;
         let (name, gateway) = start_gateway(build, engine).await?;
         let url = gateway.url();
         let process = &gateway.process;
-        let opening = stream::iter(0..STREAMS).map(|index| ask(&client, &url, index));
+        let opening = stream::iter(0..STREAMS).map(|index| ask(&client, &url, "chat", index));
         let streams: Vec<_> = opening.buffer_unordered(64).try_collect().await?;
         let open = gateway.endpoint.get("/load").await?["server_load"].take();
 

@@ -12,8 +12,8 @@ use tokio::net::TcpListener;
 
 const ROLES: &str = "\
 Roles, by --model:
-  scripted   The real engine, on a model that only sleeps. It answers as `chat`, and takes the flags of
-             `inflight-engine serve`
+  scripted   The real engine, on a model that only sleeps. It takes the flags of `inflight-engine serve`,
+             and answers as `chat` unless they give it another name
   slow       Never listens, like an engine that is still downloading its model
   outside    Clients that call Services on a test's behalf, and a model hub
   any other  A reporter: GET /load gives what was last sent to POST /load, and GET /args its arguments

@@ -62,8 +62,9 @@ pub async fn serve(listener: TcpListener, signals: Signals) -> Result<()> {
         prefix_caching: true,
         target_step: Duration::from_millis(args.capacity.target_step_ms.into()),
     };
+    let name = args.served_model_name.first().map_or("chat", String::as_str);
     let engine = Engine::start(EngineParts {
-        model_name: "chat".into(),
+        model_name: name.into(),
         executor: Box::new(Sleeper::default()),
         tokenizer: Arc::new(Tokenizer::of_numbers(VOCABULARY)?),
         limits,
@@ -74,7 +75,7 @@ pub async fn serve(listener: TcpListener, signals: Signals) -> Result<()> {
         checkpoint: Default::default(),
         suppressed_tokens: Vec::new(),
         info: ModelInfo {
-            names: vec!["chat".into()],
+            names: vec![name.into()],
             root: "scripted".into(),
             vocab_size: VOCABULARY,
             ..ModelInfo::default()
