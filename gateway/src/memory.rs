@@ -45,6 +45,11 @@ impl MemoryUse {
         self.levels().map(|level| level.used_bytes.load(Relaxed)).sum()
     }
 
+    /// Of the whole that this is a part of, or of this if it is none.
+    pub fn bytes_in_all(&self) -> usize {
+        self.levels().last().map_or(0, |whole| whole.used_bytes.load(Relaxed))
+    }
+
     fn levels(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |level| level.whole.as_deref())
     }

@@ -78,7 +78,13 @@ pub async fn serve(gateway: Arc<Gateway>, clients: TcpListener, peers: TcpListen
         _ = serve_peers => unreachable!("peers are served until this future is dropped"),
     };
     gateway.body_budget.close();
-    tokio::join!(connections.close(deadline), resource_ports.close());
+    let closing =
+        async { tokio::join!(connections.close(gateway.drain.timed_out.cancelled()), resource_ports.close()) };
+    tokio::select! {
+        _ = closing => {}
+        // The deadline cancels `timed_out`, but only while something waits for it.
+        () = deadline.then(|()| pending()) => {}
+    }
 }
 
 async fn drain(gateway: &Gateway, deadline: impl Future<Output = ()>) {

@@ -73,6 +73,9 @@ pub struct GatewayLoad {
     /// With a file of adapters, the version of the list in it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub adapter_list_version: Option<u32>,
+    /// A route has just passed the resource over for having no engine.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub wants_engine: bool,
 }
 
 /// Any server's `/load` as it is read. vLLM gives only the count.
@@ -91,6 +94,8 @@ pub struct Load {
     pub queued: u32,
     /// What a gateway knew to be on the engines at that instant.
     pub on_engines: Option<u32>,
+    /// A gateway holds nothing, but would have had a call if there had been an engine.
+    pub wants_engine: bool,
     pub key_changes: Option<u32>,
     pub adapter_list_version: Option<u32>,
     pub adapter_changes: Option<u32>,
@@ -110,6 +115,7 @@ struct ReportedLoad {
     draining: Option<bool>,
     queued: Option<u32>,
     on_engines: Option<u32>,
+    wants_engine: Option<bool>,
     key_changes: Option<u32>,
     adapter_list_version: Option<u32>,
     adapter_changes: Option<u32>,
@@ -131,6 +137,7 @@ impl TryFrom<ReportedLoad> for Load {
             draining: reply.draining.unwrap_or_default(),
             queued: reply.queued.unwrap_or_default(),
             on_engines: reply.on_engines,
+            wants_engine: reply.wants_engine.unwrap_or_default(),
             key_changes: reply.key_changes,
             adapter_list_version: reply.adapter_list_version,
             adapter_changes: reply.adapter_changes,
@@ -186,11 +193,13 @@ mod tests {
             draining: true,
             key_changes: Some(5),
             adapter_list_version: Some(6),
+            wants_engine: true,
         };
         let expected = Load {
             requests: 4,
             queued: 2,
             on_engines: Some(3),
+            wants_engine: true,
             key_changes: Some(5),
             adapter_list_version: Some(6),
             request_seconds_total: Some(7.5),

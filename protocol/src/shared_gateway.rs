@@ -70,7 +70,7 @@ pub enum BackendState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Target {
     pub backend: String,
-    /// The name by which its engines know the model.
+    /// What its engines are sent as `model`. They take an empty one for their own, whatever they call that.
     pub model: String,
     /// Above 0.
     pub weight: u32,
@@ -122,4 +122,11 @@ pub struct KeyReport {
     pub shared_by: Vec<Vec<String>>,
     /// A key for the engines has been asked for, and its file has none.
     pub lacks_engine_key: bool,
+}
+
+impl KeyReport {
+    /// Whether a Secret is missing or empty, so that calls fail whatever their key.
+    pub fn lacks_keys(&self) -> bool {
+        self.teams.is_empty() || self.lacks_engine_key
+    }
 }

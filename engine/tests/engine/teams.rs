@@ -22,7 +22,7 @@ async fn shared_gateway(engines: &[&Client]) -> (Client, TempDir) {
         "max_queued": 9, "queue_timeout_seconds": 60, "hand_over_after_seconds": 5, "hand_over_key": "sesame",
     });
     let config =
-        json!({"backends": {"m": backend}, "models": {"public": [{"backend": "m", "model": model, "weight": 1}]}});
+        json!({"backends": {"m": backend}, "models": {"public": [{"backend": "m", "model": "", "weight": 1}]}});
     let folder = tempfile::tempdir().unwrap();
     let (file, teams) = (folder.path().join("config.json"), folder.path().join("teams"));
     fs::write(&file, config.to_string()).unwrap();
@@ -87,6 +87,7 @@ async fn each_token_counts_once_with_or_without_usage_and_across_a_hand_over() {
         eventually("three tokens", async || tokens("completion").await == 3.0).await;
         engines[1 - first].script.resume();
         engines[first].script.fail();
+        engines[first].script.resume();
     };
     let reading = async { send(&gateway, "a", "/v1/completions", &streamed).await.text().await.unwrap() };
     let (text, ()) = tokio::join!(reading, fail_in_mid_reply);

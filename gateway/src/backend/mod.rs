@@ -38,6 +38,8 @@ use tokio::{
 
 use crate::{memory::MemoryUse, telemetry::Telemetry};
 
+/// Many polls, so that one failure moves no conversation to another side of its route.
+const ENGINE_GONE_AFTER: Duration = Duration::from_secs(1);
 /// Long enough for several of the operator's readings.
 const ENGINE_WANTED_FOR: Duration = Duration::from_secs(2);
 
@@ -117,7 +119,12 @@ impl Backend {
         self.queue.num_usable_engines() > 0
     }
 
-    /// Makes `/load` show one held call for a moment, so that the operator starts an engine.
+    /// The same, but an engine still counts that has just failed a call, and is back after its next poll.
+    pub fn has_engine_lately(&self) -> bool {
+        self.queue.last_serving_at().is_some_and(|at| at.elapsed() < ENGINE_GONE_AFTER)
+    }
+
+    /// Makes `/load` say so for a moment, at which the operator starts one.
     pub fn ask_for_engine(&self) {
         *self.engine_wanted_at.lock() = Some(Instant::now());
     }
@@ -184,10 +191,10 @@ impl Backend {
     pub fn load(&self, draining: bool) -> GatewayLoad {
         let open = self.open_calls.read();
         let counts = self.queue.counts();
-        let is_engine_wanted = counts.usable_engines == 0
+        let wants_engine = counts.usable_engines == 0
             && self.engine_wanted_at.lock().is_some_and(|wanted_at| wanted_at.elapsed() < ENGINE_WANTED_FOR);
         GatewayLoad {
-            queued: counts.queued_sequences.max(is_engine_wanted.into()),
+            queued: counts.queued_sequences,
             on_engines: counts.sequences_on_engines,
             engines: counts.usable_engines,
             server_load: open.count,
@@ -195,6 +202,7 @@ impl Backend {
             draining,
             key_changes: None,
             adapter_list_version: self.settings().adapters.file_version(),
+            wants_engine,
         }
     }
 }

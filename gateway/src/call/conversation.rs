@@ -13,8 +13,8 @@ const MAX_PARTS: usize = 256;
 pub struct Conversation {
     /// The same in every turn.
     pub hash: u64,
-    /// It is past its first turn.
-    pub has_reply: bool,
+    /// The assistant's messages so far.
+    pub num_replies: usize,
 }
 
 #[derive(Deserialize)]
@@ -35,7 +35,7 @@ impl Conversation {
         }
         Some(Self {
             hash: finalize_u64(&hasher),
-            has_reply: messages.iter().any(|message| message.is_from("assistant")),
+            num_replies: messages.iter().filter(|message| message.is_from("assistant")).count(),
         })
     }
 }
@@ -69,8 +69,8 @@ mod tests {
             of(&format!(r#"{{"system": "9:00", "messages": [{{"role": "user", "content": {marked}}}]}}"#)).unwrap();
         let turns = r#"[{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yes?"}]"#;
         let later = of(&format!(r#"{{"system": "9:05", "messages": {turns}}}"#));
-        assert!(!first.has_reply);
-        assert_eq!(later, Some(Conversation { hash: first.hash, has_reply: true }));
+        assert_eq!(first.num_replies, 0);
+        assert_eq!(later, Some(Conversation { hash: first.hash, num_replies: 1 }));
 
         for other in [
             format!(r#"{{"user": "b", "messages": {turns}}}"#),

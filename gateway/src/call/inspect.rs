@@ -5,7 +5,7 @@
 //! Every value is first taken as raw JSON, which borrows from the body. A list is counted before it is built, and a
 //! value's type or size is checked before it is parsed.
 
-use std::{ops::Range, sync::Arc};
+use std::{collections::HashMap, ops::Range, sync::Arc};
 
 use axum::body::Bytes;
 use inflight_protocol::{
@@ -13,6 +13,7 @@ use inflight_protocol::{
     lenient::Lenient,
     limits::{MAX_CHOICES_PER_CALL, MAX_CHOICES_PER_PROMPT},
 };
+use parking_lot::Mutex;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use tokio::{sync::Semaphore, task::spawn_blocking};
@@ -24,6 +25,7 @@ use super::{
 };
 use crate::{
     backend::RoutingRequest,
+    keys::Identity,
     prefix::{self, Message},
 };
 
@@ -83,21 +85,26 @@ struct MessageFields<'a> {
 /// Runs [`inspect_body`] where it delays nothing else.
 pub struct Inspector {
     blocking_threads: Arc<Semaphore>,
+    /// By team. Each has only a few bodies in line for the threads, so that its flood delays no other team.
+    places_in_line: Mutex<HashMap<String, Arc<Semaphore>>>,
 }
 
 impl Inspector {
     pub fn new() -> Self {
-        Self { blocking_threads: Arc::new(Semaphore::new(MAX_BLOCKING_THREADS)) }
+        Self { blocking_threads: Arc::new(Semaphore::new(MAX_BLOCKING_THREADS)), places_in_line: Mutex::default() }
     }
 
     /// A call that is cancelled while it waits for a thread is never parsed.
-    pub async fn inspect(&self, body: &Bytes, format: WireFormat, api_key: &str) -> Inspection {
+    pub async fn inspect(&self, body: &Bytes, format: WireFormat, caller: &Identity) -> Inspection {
         if body.len() <= MAX_INLINE_BODY_BYTES {
-            return inspect_body(body, format, api_key);
+            return inspect_body(body, format, &caller.key);
         }
+        let new_line = || Arc::new(Semaphore::new(MAX_BLOCKING_THREADS));
+        let places = self.places_in_line.lock().entry(caller.team.to_string()).or_insert_with(new_line).clone();
+        let _place = places.acquire().await;
         let permit = self.blocking_threads.clone().acquire_owned().await;
         let body = body.clone();
-        let api_key = api_key.to_owned();
+        let api_key = caller.key.clone();
         let inspecting = spawn_blocking(move || {
             let _permit = permit;
             inspect_body(&body, format, &api_key)
@@ -337,11 +344,19 @@ mod tests {
         let small = Bytes::from(batch(1, 2));
         let large = Bytes::from(batch(1, 2) + &" ".repeat(MAX_INLINE_BODY_BYTES));
         let busy = inspector.blocking_threads.acquire_many(MAX_BLOCKING_THREADS as u32).await.unwrap();
-        assert_eq!(inspector.inspect(&small, WireFormat::OpenAi, "").now_or_never().unwrap().routing.sequences, 2);
-        assert!(inspector.inspect(&large, WireFormat::OpenAi, "").now_or_never().is_none());
+        assert_eq!(
+            inspector
+                .inspect(&small, WireFormat::OpenAi, &Identity::default())
+                .now_or_never()
+                .unwrap()
+                .routing
+                .sequences,
+            2
+        );
+        assert!(inspector.inspect(&large, WireFormat::OpenAi, &Identity::default()).now_or_never().is_none());
         assert!(large.is_unique());
 
         drop(busy);
-        assert_eq!(inspector.inspect(&large, WireFormat::OpenAi, "").await.routing.sequences, 2);
+        assert_eq!(inspector.inspect(&large, WireFormat::OpenAi, &Identity::default()).await.routing.sequences, 2);
     }
 }

@@ -97,9 +97,10 @@ impl Call {
             gateway: gateway.clone(),
             backend: backend.clone(),
             position: QueuePosition::new(priority, request.arrived_at),
+            // It may have waited on another side of a route.
+            queue_time_left: queue_timeout.saturating_sub(request.received_at.elapsed()),
             request,
             routing,
-            queue_time_left: queue_timeout,
             slot: SharedSlot::default(),
             silence_limits: SilenceLimits { with_other_engine: STALE_AFTER, without_other_engine: queue_timeout },
             num_failed_attempts: 0,
@@ -109,9 +110,9 @@ impl Call {
         }
     }
 
-    /// It is empty while the call is held.
-    pub fn slot(&self) -> SharedSlot {
-        self.slot.clone()
+    /// Lets the owner of `slot` see whether the call is held, which is when that is empty.
+    pub fn sharing_slot(self, slot: SharedSlot) -> Self {
+        Self { slot, ..self }
     }
 
     /// The call stays counted in `open` until an engine has ended its reply.

@@ -64,8 +64,9 @@ type ClientSender = mpsc::Sender<Result<Bytes, Interruption>>;
 enum Interruption {
     #[error("the client hung up")]
     ClientGone,
+    /// Boxed, because each reply's channel keeps room for 32 of these.
     #[error("{}", .0.message)]
-    ReplyFailed(ApiError),
+    ReplyFailed(Box<ApiError>),
     #[error("the gateway shut down before the reply was complete")]
     DrainTimedOut,
 }
@@ -139,7 +140,7 @@ async fn read_to_end(
                 }
             }
             () = client.closed() => return Err(Interruption::ClientGone),
-            read = body.read_chunk(), if has_room => read.map_err(Interruption::ReplyFailed)?,
+            read = body.read_chunk(), if has_room => read.map_err(|error| Interruption::ReplyFailed(error.into()))?,
             () = &mut drain_timed_out => return Err(Interruption::DrainTimedOut),
         }
     }
@@ -150,7 +151,7 @@ async fn read_to_end(
 fn chunk_for(interruption: Interruption, body: &mut ReplyBody) -> Result<Bytes, Interruption> {
     let Some(events) = body.events.take() else { return Err(interruption) };
     let error = match interruption {
-        Interruption::ReplyFailed(error) => error,
+        Interruption::ReplyFailed(error) => *error,
         Interruption::DrainTimedOut | Interruption::ClientGone => ApiError::unavailable(interruption.to_string()),
     };
     Ok(events.finish_with_error(&error.into_detail()).into())

@@ -1,18 +1,21 @@
 //! What a call has for being made on a team's behalf.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::{body::Body, response::Response};
 use futures::TryStreamExt;
 
 use super::usage_scanner::UsageScanner;
-use crate::{backend::TeamShare, telemetry::TeamUsage};
+use crate::{
+    backend::TeamShare,
+    telemetry::{Refusal, TeamUsage},
+};
 
 pub struct CallTeam {
     pub share: TeamShare,
-    /// The name that the call's metrics have.
-    pub model: String,
     pub usage: TeamUsage,
+    /// It counts only if no other side of a route answers the call.
+    pub refusal: OnceLock<Refusal>,
 }
 
 impl CallTeam {

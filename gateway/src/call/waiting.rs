@@ -61,20 +61,20 @@ impl Call {
         self.request.team.as_ref().map(|team| team.share.clone()).unwrap_or_default()
     }
 
-    fn count_refusal(&self, refusal: Refusal) {
+    fn note_refusal(&self, refusal: Refusal) {
         if let Some(team) = &self.request.team {
-            self.backend.telemetry.record_refusal(&team.share.name, &team.model, refusal);
+            let _ = team.refusal.set(refusal);
         }
     }
 
     fn queue_full(&self) -> ApiError {
-        self.count_refusal(Refusal::QueueFull);
+        self.note_refusal(Refusal::QueueFull);
         refuse_queue_full(&self.backend)
     }
 
     pub(super) fn time_out(&self, cause: &'static str) -> ApiError {
         self.count_failed_call(FailureReason::QueueTimeout);
-        self.count_refusal(Refusal::QueueTimeout);
+        self.note_refusal(Refusal::QueueTimeout);
         let limit = self.backend.settings().queue_timeout;
         ApiError::unavailable(format!("{cause} within {limit:?} (gateway.queueTimeoutSeconds)")).because(cause)
     }

@@ -16,6 +16,7 @@ pub enum Keys {
 }
 
 /// A caller that is let in. Each field is empty if the gateway has no such thing.
+#[derive(Default)]
 pub struct Identity {
     pub key: String,
     pub team: Arc<str>,

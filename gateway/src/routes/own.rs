@@ -36,8 +36,7 @@ pub async fn answer(
     }
 
     let open = open.unwrap_or_else(|| port.count_call());
-    let key = identity.map(|identity| identity.key).unwrap_or_default();
-    let inspection = gateway.inspector.inspect(&request.body, request.format(), &key).await;
+    let inspection = gateway.inspector.inspect(&request.body, request.format(), &identity.unwrap_or_default()).await;
     if let Some(model) = &inspection.model {
         backend.check_model(model)?;
     }

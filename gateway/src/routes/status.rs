@@ -39,6 +39,7 @@ fn total_load(gateway: &Gateway) -> GatewayLoad {
         draining: gateway.is_draining(),
         key_changes: None,
         adapter_list_version: None,
+        wants_engine: false,
     }
 }
 

@@ -23,7 +23,7 @@ pub struct Member {
 #[derive(Clone)]
 pub struct Side {
     pub backend: Arc<Backend>,
-    /// The name that its engines know.
+    /// What its engines are sent as `model`.
     pub model: String,
     pub weight: u32,
 }
@@ -70,11 +70,17 @@ impl Catalog {
         self.models.get(model).filter(|_| self.is_listed_for(team, model)).map(Vec::as_slice)
     }
 
-    /// For a request to a resource's own Service. If the name leads elsewhere, the team's right to it is for that place.
+    /// For a request to a resource's own Service.
     pub fn may_use_on(&self, team: &str, model: &str, backend: &Backend) -> bool {
-        let leads_here = |sides: &Vec<Side>| sides.iter().any(|side| side.backend.name == backend.name);
-        self.team(team).models.is_none()
-            || (self.is_listed_for(team, model) && self.models.get(model).is_none_or(leads_here))
+        if self.team(team).models.is_none() {
+            return true;
+        }
+        // The team's right to a name is for the place where that leads. One that leads nowhere must be this backend's.
+        let is_backends = match self.models.get(model) {
+            Some(sides) => sides.iter().any(|side| side.backend.name == backend.name),
+            None => backend.model_names().iter().any(|name| name == model),
+        };
+        is_backends && self.is_listed_for(team, model)
     }
 
     /// All that the team can use now, or wake.

@@ -3,8 +3,8 @@
 //! A conversation's hash puts the sides in an order, the same at every pod, in which each comes first as often as its
 //! weight says. That is weighted rendezvous hashing. The call takes the first side that is in the best state.
 //!
-//! Where a conversation was answered is remembered too, so that it stays there when the weights change, or when the
-//! side that it would have had comes back.
+//! Where each turn was answered is remembered too, and the next goes there. So a conversation stays when the weights
+//! change, or when the side that it would have had comes back.
 
 use inflight_protocol::shared_gateway::BackendState;
 use parking_lot::Mutex;
@@ -15,6 +15,9 @@ use crate::{
     call::Conversation,
     prefix::{PrefixAffinity, PrefixHash, finalize_u64},
 };
+
+/// A response's reasoning and each of its calls count as a reply.
+const MAX_REPLIES_IN_A_TURN: usize = 32;
 
 /// From the best to the worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,7 +31,7 @@ enum Availability {
 fn availability(side: &Side) -> Availability {
     match side.backend.settings().state {
         BackendState::Suspended => Availability::Suspended,
-        _ if side.backend.has_usable_engine() => Availability::Serving,
+        _ if side.backend.has_engine_lately() => Availability::Serving,
         BackendState::Active => Availability::Starting,
         BackendState::Down => Availability::Down,
     }
@@ -44,17 +47,19 @@ pub struct Split<'a> {
 
 impl<'a> Split<'a> {
     /// `sides` must not be empty. A call that is no conversation is placed at random.
-    pub fn new(sides: &[Side], conversation: Option<Conversation>, placements: &'a Mutex<Placements>) -> Self {
+    pub fn new(
+        sides: &[Side],
+        team: &str,
+        conversation: Option<Conversation>,
+        placements: &'a Mutex<Placements>,
+    ) -> Self {
         let mut sides = sides.to_vec();
-        if sides.len() == 1 {
-            return Self { sides, conversation: None, placements };
-        }
+        let conversation = conversation.filter(|_| sides.len() > 1);
+        let conversation = conversation.map(|it| Conversation { hash: hash_with(it.hash, team.as_bytes()), ..it });
         let hash = conversation.map_or_else(rand::random, |conversation| conversation.hash);
         sides.sort_by(|one, other| score(hash, one).total_cmp(&score(hash, other)));
-        // A first turn may look just like that of an earlier conversation, and must follow today's weights.
-        if conversation.is_some_and(|conversation| conversation.has_reply) {
-            let placements = placements.lock();
-            sides.sort_by_key(|side| !placements.contains(&as_prefix(hash), side_id(side)));
+        if let Some(index) = conversation.and_then(|it| side_of_last_turn(&sides, it, &placements.lock())) {
+            sides[..=index].rotate_right(1);
         }
         Self { sides, conversation, placements }
     }
@@ -67,9 +72,9 @@ impl<'a> Split<'a> {
     /// The same, and a side that is passed over asks for an engine. Otherwise one that is at zero would never wake.
     pub fn choose(&self) -> Side {
         let chosen = self.preferred();
-        let first = &self.sides[0].backend;
-        if chosen.backend.name != first.name {
-            first.ask_for_engine();
+        let first = &self.sides[0];
+        if chosen.backend.name != first.backend.name && availability(first) != Availability::Suspended {
+            first.backend.ask_for_engine();
         }
         chosen
     }
@@ -95,24 +100,35 @@ impl<'a> Split<'a> {
 
     pub fn record_answer(&self, side: &Side) {
         if let Some(conversation) = self.conversation {
-            self.placements.lock().record_own(&[as_prefix(conversation.hash)], side_id(side));
+            self.placements.lock().record_own(&[as_prefix(conversation)], side_id(side));
         }
     }
 }
 
 /// The lowest wins. It is drawn from an exponential distribution whose rate is the weight.
 fn score(conversation: u64, side: &Side) -> f64 {
-    let mut hasher = blake3::Hasher::new();
-    hasher.update(&conversation.to_le_bytes()).update(side.backend.name.as_bytes());
-    let uniform = (finalize_u64(&hasher) as f64 + 1.0) / u64::MAX as f64;
+    let uniform = (hash_with(conversation, side.backend.name.as_bytes()) as f64 + 1.0) / u64::MAX as f64;
     -uniform.ln() / f64::from(side.weight)
 }
 
-/// Conversations and sides are kept with the placements of prefixes on engines, which the pods exchange.
-fn as_prefix(conversation: u64) -> PrefixHash {
-    PrefixHash { hash: conversation, affinity: PrefixAffinity::Conversation }
+/// Its index in `sides`.
+fn side_of_last_turn(sides: &[Side], conversation: Conversation, placements: &Placements) -> Option<usize> {
+    let mut earlier_turns = (0..conversation.num_replies).rev().take(MAX_REPLIES_IN_A_TURN);
+    earlier_turns.find_map(|num_replies| {
+        let turn = as_prefix(Conversation { num_replies, ..conversation });
+        sides.iter().position(|side| placements.contains(&turn, side_id(side)))
+    })
+}
+
+/// Turns and their sides are kept with the placements of prefixes on engines, which the pods exchange.
+fn as_prefix(turn: Conversation) -> PrefixHash {
+    PrefixHash { hash: hash_with(turn.hash, &turn.num_replies.to_le_bytes()), affinity: PrefixAffinity::Conversation }
 }
 
 fn side_id(side: &Side) -> u64 {
-    finalize_u64(blake3::Hasher::new().update(side.backend.name.as_bytes()))
+    hash_with(0, side.backend.name.as_bytes())
+}
+
+fn hash_with(hash: u64, more: &[u8]) -> u64 {
+    finalize_u64(blake3::Hasher::new().update(&hash.to_le_bytes()).update(more))
 }

@@ -10,7 +10,7 @@ use std::{
     collections::{BTreeSet, HashMap},
     net::SocketAddr,
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use axum::{body::to_bytes, http::Request};
@@ -28,11 +28,15 @@ use crate::{
 /// A peer that takes longer is taken to have none of the team's calls.
 const PEER_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// The time in nanoseconds, and then random bits. All pods agree on the order of two, even if their clocks differ.
+/// A Lamport clock in the high half, and random bits in the low one to break ties.
 pub type Stamp = u128;
 
 #[derive(Default)]
-pub struct TeamLimits(Mutex<HashMap<Arc<str>, Arc<TeamCalls>>>);
+pub struct TeamLimits {
+    teams: Mutex<HashMap<Arc<str>, Arc<TeamCalls>>>,
+    /// Given here, or asked about by a peer. A call that the peer was not told of must not get an earlier one.
+    latest_stamp: Mutex<Stamp>,
+}
 
 struct TeamCalls {
     admitted: Arc<OpenCalls>,
@@ -52,9 +56,9 @@ impl TeamLimits {
         peers: &Peers,
         client: &EngineClient,
     ) -> Option<OpenCallGuard> {
-        let calls = self.0.lock().entry(team.clone()).or_insert_with(TeamCalls::new).clone();
+        let calls = self.teams.lock().entry(team.clone()).or_insert_with(TeamCalls::new).clone();
         let Some(limit) = limit.map(|limit| limit as usize) else { return Some(calls.admitted.enter()) };
-        let undecided = Undecided::begin(&calls, limit)?;
+        let undecided = self.begin(&calls, limit)?;
         let stamp = undecided.1;
 
         let asking = peers.responsive().into_iter().map(|peer| ask_peer(client, peer, team, stamp));
@@ -68,8 +72,22 @@ impl TeamLimits {
 
     /// What a peer is told.
     pub fn count_before(&self, team: &str, stamp: Stamp) -> usize {
-        let Some(calls) = self.0.lock().get(team).cloned() else { return 0 };
+        let mut latest = self.latest_stamp.lock();
+        *latest = stamp.max(*latest);
+        let Some(calls) = self.teams.lock().get(team).cloned() else { return 0 };
         calls.count_before(&calls.undecided.lock(), stamp)
+    }
+
+    /// `None` if this pod alone has reached the limit, so that a flood is refused without a word to the peers.
+    fn begin<'a>(&self, calls: &'a TeamCalls, limit: usize) -> Option<Undecided<'a>> {
+        let mut latest = self.latest_stamp.lock();
+        let mut stamps = calls.undecided.lock();
+        if calls.admitted.count() + stamps.len() >= limit {
+            return None;
+        }
+        *latest = ((*latest >> 64) + 1) << 64 | Stamp::from(rand::random::<u64>());
+        stamps.insert(*latest);
+        Some(Undecided(calls, *latest))
     }
 }
 
@@ -80,20 +98,6 @@ impl TeamCalls {
 
     fn count_before(&self, undecided: &BTreeSet<Stamp>, stamp: Stamp) -> usize {
         self.admitted.count() + undecided.range(..stamp).count()
-    }
-}
-
-impl<'a> Undecided<'a> {
-    /// `None` if this pod alone has reached the limit, so that a flood is refused without a word to the peers.
-    fn begin(calls: &'a TeamCalls, limit: usize) -> Option<Self> {
-        let mut stamps = calls.undecided.lock();
-        if calls.admitted.count() + stamps.len() >= limit {
-            return None;
-        }
-        let nanoseconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        let stamp = nanoseconds << 32 | Stamp::from(rand::random::<u32>());
-        stamps.insert(stamp);
-        Some(Self(calls, stamp))
     }
 }
 

@@ -52,11 +52,16 @@ impl TeamMetrics {
         // From 4 ms to 17 minutes. They are few, since there is a set for each team and model.
         let edges = exponential_buckets(0.004, 4.0, 10)?;
         Ok(Self {
-            requests: counters!("team_requests_total", "Requests within the team's limits.", labels, registry)?,
-            open: gauges!("team_open_requests", "Those of them that are open, held or not.", labels, registry)?,
-            prompt_tokens: counters!("team_prompt_tokens_total", "Tokens of their prompts.", labels, registry)?,
-            completion_tokens: counters!("team_completion_tokens_total", "Tokens of their replies.", labels, registry)?,
-            queue_seconds: histograms!("team_queue_seconds", "Their wait for an engine.", labels, edges, registry)?,
+            requests: counters!(
+                "team_requests_total",
+                "Requests that have had a reply, or the start of one.",
+                labels,
+                registry
+            )?,
+            open: gauges!("team_open_requests", "Requests that are open, held or not.", labels, registry)?,
+            prompt_tokens: counters!("team_prompt_tokens_total", "Tokens of prompts.", labels, registry)?,
+            completion_tokens: counters!("team_completion_tokens_total", "Tokens of replies.", labels, registry)?,
+            queue_seconds: histograms!("team_queue_seconds", "The wait for an engine.", labels, edges, registry)?,
             refusals: counters!(
                 "team_refusals_total",
                 "Requests that the gateway refused.",
@@ -68,10 +73,10 @@ impl TeamMetrics {
 
     pub fn usage(&self, team: &str, model: &str) -> TeamUsage {
         let labels = &[team, model];
-        self.requests.with_label_values(labels).inc();
         let open = self.open.with_label_values(labels);
         open.inc();
         TeamUsage {
+            requests: self.requests.with_label_values(labels),
             open,
             prompt_tokens: TokenCount::new(self.prompt_tokens.with_label_values(labels)),
             completion_tokens: TokenCount::new(self.completion_tokens.with_label_values(labels)),
@@ -86,6 +91,7 @@ impl TeamMetrics {
 
 /// What one call adds to its team's metrics. The call counts as open until this is dropped.
 pub struct TeamUsage {
+    requests: IntCounter,
     open: IntGauge,
     pub prompt_tokens: TokenCount,
     pub completion_tokens: TokenCount,
@@ -93,6 +99,10 @@ pub struct TeamUsage {
 }
 
 impl TeamUsage {
+    pub fn record_request(&self) {
+        self.requests.inc();
+    }
+
     pub fn record_wait(&self, waited: Duration) {
         self.queue_seconds.observe(waited.as_secs_f64());
     }

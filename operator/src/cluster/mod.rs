@@ -11,7 +11,7 @@ use std::{future::ready, sync::Arc};
 
 use anyhow::Result;
 use futures::{Stream, StreamExt, stream};
-use inflight_crds::{DEPLOYMENT_LABEL, api_resource};
+use inflight_crds::{DEPLOYMENT_LABEL, GATEWAY_LABEL, api_resource};
 use inflight_protocol::AdapterReports;
 use k8s_openapi::api::{
     apps::v1::Deployment,
@@ -23,7 +23,11 @@ use k8s_openapi::api::{
 use kube::{
     Api, Client,
     api::{DynamicObject, ListParams},
-    runtime::{WatchStreamExt, reflector::Store, watcher::Config},
+    runtime::{
+        WatchStreamExt,
+        reflector::{ObjectRef, Store},
+        watcher::Config,
+    },
 };
 use tokio::sync::broadcast::{self, error::RecvError};
 use tracing::warn;
@@ -187,9 +191,13 @@ impl Cluster {
         let parent_ref = parent_ref(parent.namespace, parent.name);
         let mut pod_set = self.pods.pod_set(&parent_ref);
         let resource = self.resources.get(&parent_ref);
-        let gateway = resource.as_deref().and_then(named_gateway);
+        let service = self.services.get(&ObjectRef::new(parent.name).within(parent.namespace));
+        let selected =
+            service.as_ref().and_then(|service| service.spec.as_ref()?.selector.as_ref()?.get(GATEWAY_LABEL));
+        let named = resource.as_deref().and_then(named_gateway);
+        let gateways = Vec::from_iter(named.into_iter().chain(selected.map(String::as_str)));
         let shared_pods = self.shared_pods.in_namespace(parent.namespace);
-        pod_set.gateways.extend(shared_pods.iter().filter_map(|pod| pod.as_gateway_of(parent.name, gateway)));
+        pod_set.gateways.extend(shared_pods.iter().filter_map(|pod| pod.as_gateway_of(parent.name, &gateways)));
         pod_set
     }
 

@@ -128,9 +128,12 @@ impl PodSet {
         // An engine's own `waiting` includes requests that only wait for the current step to end.
         let beyond_slots =
             |load: &Load| u64::from(load.capacity.map_or(0, |slots| load.requests.saturating_sub(slots)));
+        // It counts as one call that waits, though another side of its route has answered it.
+        let wanted = u64::from(self.gateways.iter().filter_map(PolledPod::load).any(|load| load.wants_engine));
+        let held = self.queued().max(wanted);
         Sample {
-            requests: self.on_engines() + self.queued(),
-            waiting: self.engine_loads().map(beyond_slots).sum::<u64>() + self.queued(),
+            requests: self.on_engines() + held,
+            waiting: self.engine_loads().map(beyond_slots).sum::<u64>() + held,
             starting_pods: count(&self.engines, PolledPod::is_starting),
             pod_start: self.pod_start(),
             active: false,
@@ -245,6 +248,16 @@ mod tests {
             PodSet { engines: vec![polled(Load { requests, ..Load::default() })], gateways }.sample().requests
         };
         assert_eq!([1, 2, 5, 9].map(total), [5, 6, 6, 9]);
+    }
+
+    #[test]
+    fn a_wish_for_an_engine_is_one_request_and_nothing_that_is_held() {
+        let polled = |_| PolledPod {
+            pod: Arc::default(),
+            reading: Reading::Fresh(Load { wants_engine: true, ..Load::default() }),
+        };
+        let pod_set = PodSet { engines: Vec::new(), gateways: (0..2).map(polled).collect() };
+        assert_eq!((pod_set.sample().requests, pod_set.queued()), (1, 0));
     }
 
     #[test]

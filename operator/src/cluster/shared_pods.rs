@@ -53,10 +53,10 @@ impl SharedPod {
         self.report()?.backends.get(resource)
     }
 
-    /// As one of a resource's gateways, if it is that. A pod that has not reported is taken to be one if it is of the
-    /// gateway that the resource names, so that its load is unknown and not zero.
-    pub fn as_gateway_of(&self, resource: &str, named_gateway: Option<&str>) -> Option<PolledPod> {
-        let is_expected = self.takes_traffic() && named_gateway.is_some_and(|gateway| self.is_of(gateway));
+    /// As one of a resource's gateways, if it is that. A pod that has not reported is taken to be one if it is of
+    /// one of `expected_gateways`, so that its load is unknown and not zero.
+    pub fn as_gateway_of(&self, resource: &str, expected_gateways: &[&str]) -> Option<PolledPod> {
+        let is_expected = self.takes_traffic() && expected_gateways.iter().any(|gateway| self.is_of(gateway));
         let reading = match &self.reading {
             Reading::Fresh(_) => Reading::Fresh(self.backend(resource)?.load),
             Reading::Pending if is_expected => Reading::Pending,
@@ -158,7 +158,12 @@ async fn poll(
 
 fn changed_resources(gateway: &ParentRef, previous: &SharedLoad<Load>, latest: &SharedLoad<Load>) -> Vec<ParentRef> {
     let namespace = gateway.namespace.as_deref().unwrap_or_default();
-    let backends = latest.backends.iter().filter(|&(name, load)| previous.backends.get(name) != Some(load));
+    // The rest changes with the engines' own load, which is announced anyway.
+    let urgent = |backend: &BackendLoad<Load>| (backend.port, backend.load.queued, backend.load.wants_engine);
+    let backends = latest
+        .backends
+        .iter()
+        .filter(|&(name, backend)| previous.backends.get(name).map(urgent) != Some(urgent(backend)));
     let mut changed = Vec::from_iter(backends.map(|(name, _)| parent_ref(namespace, name)));
     if latest.config_version != previous.config_version || latest.keys != previous.keys {
         changed.push(gateway.clone());

@@ -48,15 +48,20 @@ impl Children {
             return engines;
         }
 
-        let target = self.converge_service(pass, spec).await;
-        let Ok(target) = target else { return engines.and(target.map(drop)) };
         let engine_service = self.converge_engine_service(pass, spec).await;
-        let gateway = self.converge_own_gateway(pass, spec, &target, findings).await;
+        let target = match self.converge_service(pass, spec, engine_service.is_ok()).await {
+            Ok(target) => target,
+            Err(problem) => return engines.and(Err(problem)),
+        };
+        let gateway = match engine_service {
+            Ok(()) => self.converge_own_gateway(pass, spec, &target, findings).await,
+            Err(problem) => Err(problem),
+        };
         let budget =
             self.engine_budget.ensure(pass, &cluster.budgets, desired::budget(parent, Component::Engine)).await;
         let own_pods = pass.pod_set.engines.iter().chain(pass.pod_set.own_gateways());
         self.key_sync.spread_changes(pass, own_pods.collect()).await;
-        engines.and(engine_service).and(gateway).and(budget).and(adapters)
+        engines.and(gateway).and(budget).and(adapters)
     }
 
     pub fn service_target(&self, pass: &Pass<'_>) -> Option<ServiceTarget> {
@@ -66,14 +71,18 @@ impl Children {
         ServiceTarget::of(pass.parent, &*self.service.newest(pass, pass.parent.name, &pass.cluster.services)?)
     }
 
+    /// A gateway cannot find the engines without their Service, so until that exists the Service goes to none that is new.
     async fn converge_service(
         &mut self,
         pass: &Pass<'_>,
         spec: &InferenceDeploymentSpec,
+        has_engine_service: bool,
     ) -> Result<ServiceTarget, Problem> {
         let Pass { cluster, parent, .. } = *pass;
-        let shared_pods = spec.gateway.name.as_ref().map(|gateway| cluster.shared_pods(parent.namespace, gateway));
-        let shared_pods = shared_pods.unwrap_or_default();
+        let shared_pods = match &spec.gateway.name {
+            Some(gateway) if has_engine_service => cluster.shared_pods(parent.namespace, gateway),
+            _ => Vec::new(),
+        };
         let target = ServiceTarget::next(self.service_target(pass), parent, spec, &pass.pod_set, &shared_pods);
         self.service.ensure(pass, &cluster.services, desired::service(parent, &spec.service, &target)).await?;
         self.service_target = Some(target.clone());
@@ -102,11 +111,10 @@ impl Children {
         findings: &Findings<'_>,
     ) -> Result<(), Problem> {
         let live = self.gateway.deployment(pass);
-        let is_wanted = spec.gateway.enabled && spec.gateway.name.is_none();
-        // One that is no longer wanted stays until the Service has moved.
-        let is_in_use = *target == ServiceTarget::OwnGateway && live.is_some();
-        if !is_wanted && !is_in_use {
-            return self.gateway.remove(pass).await;
+        if !spec.gateway.enabled || spec.gateway.name.is_some() {
+            // Until the Service has moved it stays as it is, with the keys that it has.
+            let is_in_use = *target == ServiceTarget::OwnGateway && live.is_some() && !spec.suspend;
+            return if is_in_use { Ok(()) } else { self.gateway.remove(pass).await };
         }
         // It must agree with the engines on the model's name and the keys, also while a change to those is on trial.
         let running = self.engines.plan(pass).map_or_else(|| spec.clone(), |plan| plan.running_spec(spec));

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use inflight_crds::{GATEWAY_LABEL, InferenceDeploymentSpec, PORT};
+use inflight_protocol::shared_gateway::KeyReport;
 use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::util::intstr::IntOrString};
 
 use crate::cluster::{Component, Kind, Parent, PodSet, PolledPod, SharedPod};
@@ -46,6 +47,8 @@ impl ServiceTarget {
         if let Some(gateway) = &spec.gateway.name {
             return match port_at_every_pod(shared_pods, parent.name) {
                 Some(port) => Self::Shared { gateway: gateway.clone(), port },
+                // Only engines that have been serving without a gateway go on doing so.
+                None if current == Some(Self::Engines) && !Self::Engines.has_ready_pod(pod_set) => Self::OwnGateway,
                 None => current.unwrap_or(Self::OwnGateway),
             };
         }
@@ -91,9 +94,13 @@ impl ServiceTarget {
     }
 }
 
-/// The resource's port, if there are ready pods and all listen on it.
+/// The resource's port, if there are ready pods, and all listen on it and let someone in.
 fn port_at_every_pod(shared_pods: &[SharedPod], resource: &str) -> Option<u16> {
-    let mut ports = shared_pods.iter().filter(|pod| pod.takes_traffic()).map(|pod| pod.backend(resource)?.port);
+    let port_at = |pod: &SharedPod| {
+        let lacks_keys = pod.report()?.keys.as_ref().is_some_and(KeyReport::lacks_keys);
+        pod.backend(resource).filter(|_| !lacks_keys)?.port
+    };
+    let mut ports = shared_pods.iter().filter(|pod| pod.takes_traffic()).map(port_at);
     let first = ports.next()?;
     if ports.all(|port| port == first) { first } else { None }
 }
@@ -131,7 +138,7 @@ mod tests {
         let shared_pods = Vec::from_iter(ports.iter().map(shared_pod));
         let polled =
             |target: ServiceTarget| PolledPod { pod: ready_pod(target.selector(CHAT)), reading: Reading::Pending };
-        let mut gateways = Vec::from_iter(shared_pods.iter().filter_map(|pod| pod.as_gateway_of("chat", None)));
+        let mut gateways = Vec::from_iter(shared_pods.iter().filter_map(|pod| pod.as_gateway_of("chat", &[])));
         gateways.extend(has_own_pod.then(|| polled(OwnGateway)));
         let pod_set = PodSet { engines: vec![polled(Engines)], gateways };
         let spec = from_value(json!({"model": {"name": "m"}, "gateway": gateway})).unwrap();

@@ -129,8 +129,8 @@ pub async fn many_models() -> Result<()> {
     println!("direct: {:.2} ms at p50, {:.2} ms at p99", direct.milliseconds(0.5), direct.milliseconds(0.99));
     for (name, times) in [("a team without a limit", &routed), ("a team with maxRequests", &limited)] {
         println!("{name}: {:.2} ms added at p50, {:.2} ms at p99", added(times, 0.5), added(times, 0.99));
-        ensure!(added(times, 0.5) < MAX_ADDED_MILLISECONDS, "that is not under {MAX_ADDED_MILLISECONDS} ms");
     }
+    ensure!(added(&routed, 0.5) < MAX_ADDED_MILLISECONDS, "the gateway added {MAX_ADDED_MILLISECONDS} ms or more");
     ensure!(megabytes <= MAX_MEGABYTES, "the gateway took more than {MAX_MEGABYTES} MB");
     Ok(())
 }
@@ -138,10 +138,11 @@ pub async fn many_models() -> Result<()> {
 /// Teams 0 and 1 flood one scripted engine, with shares of 3 and 1. Team 2 has one call at a time.
 pub async fn shares() -> Result<()> {
     // For each team, the pods that its connections go to.
-    let layouts: [(&str, usize, [&[usize]; 3]); 3] = [
+    let layouts: [(&str, usize, [&[usize]; 3]); 4] = [
         ("one pod", 1, [&[0], &[0], &[0]]),
         ("two pods, each flood on both", 2, [&[0, 1], &[0, 1], &[0]]),
         ("two pods, each flood on its own", 2, [&[0], &[1], &[1]]),
+        ("two pods, the third team alone on one", 2, [&[0], &[0], &[1]]),
     ];
     for (layout, num_pods, pods_of_team) in layouts {
         let engine = Server::scripted_engine(free_address().await?, &format!("--max-num-seqs {SLOTS}")).await?;

@@ -17,10 +17,13 @@ async fn a_missing_secret_lets_no_one_in_and_a_key_in_two_teams_locks_out_only_i
     let resource = Fixture::shared("keyed").await?;
     let gateway = SharedGateway::named("locks").await?;
     gateway.apply(json!({"replicas": 1, "keysSecretRef": {"name": "locks"}, "teams": [{"name": "Search"}]})).await?;
-    join(&resource, gateway.member("chat", json!({}))).await?;
+    resource.serve(scripted(json!({"gateway": {"replicas": 1}})), 1).await?;
+    resource.edit(json!({"gateway": {"name": "locks"}})).await?;
     assert!(gateway.wait_for_condition("Stalled", "NoKeys").await?.message.contains("Secret locks"));
     wait_for_status(&gateway, "", "chat", 401).await?;
-    assert_eq!(ask_service("keyed", "", "chat").await?.status, 401);
+    // It keeps its own gateway meanwhile.
+    resource.wait_for_condition("Joined", "Joining").await?;
+    resource.answers().await?;
 
     gateway.save_keys(json!({"search": "one\ntwice", "support": "two\r\ntwice\r\n"})).await?;
     let message = gateway.wait_for_condition("KeysValid", "KeyInTwoTeams").await?.message;
@@ -29,6 +32,13 @@ async fn a_missing_secret_lets_no_one_in_and_a_key_in_two_teams_locks_out_only_i
     for (key, status) in [("one", 200), ("two", 200), ("twice", 401)] {
         assert_eq!(gateway.ask(key, "chat").await?.status, status, "{key}");
     }
+
+    resource.wait_for_condition("Joined", "Joined").await?;
+    eventually(async || {
+        ensure!(ask_service("keyed", "", "chat").await?.status == 401, "its Service needs no key");
+        Ok(())
+    })
+    .await?;
 
     // Without its gateway the model is closed, and not open to all.
     gateway.finish().await?;

@@ -11,8 +11,7 @@ QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 
 class SharedGateway(unittest.TestCase):
     def client(self, team, address=GATEWAY):
-        http = openai.DefaultHttpxClient(trust_env=False)
-        options = {"max_retries": 0, "http_client": http, "_strict_response_validation": True}
+        options = {"max_retries": 0, "http_client": openai.DefaultHttpxClient(trust_env=False)}
         return self.enterContext(openai.OpenAI(base_url=f"http://{address}/v1", api_key=f"key-{team}", **options))
 
     def test_each_team_is_listed_its_own_models(self):

@@ -24,6 +24,8 @@ pub struct EngineState {
     /// If so, the reply to the current poll may be from before the failure, and proves nothing.
     failed_during_poll: bool,
     last_answered_at: Option<Instant>,
+    /// When it last answered a poll without draining.
+    pub last_serving_at: Option<Instant>,
     capacity: Option<u32>,
 
     /// This gateway's calls, exact at every instant.
@@ -50,6 +52,7 @@ impl EngineState {
             is_healthy: false,
             failed_during_poll: false,
             last_answered_at: None,
+            last_serving_at: None,
             capacity: None,
             own_calls: 0,
             own_calls_during_poll: 0,
@@ -143,5 +146,6 @@ impl EngineState {
         self.fingerprint = load.fingerprint;
         self.is_healthy = !load.draining && !self.failed_during_poll;
         self.last_answered_at = Some(now);
+        self.last_serving_at = (!load.draining).then_some(now);
     }
 }

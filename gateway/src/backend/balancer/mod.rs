@@ -188,6 +188,11 @@ impl Balancer {
         self.engines.values().filter(|engine| engine.is_usable()).count()
     }
 
+    /// Of the engines that are ready.
+    pub fn last_serving_at(&self) -> Option<Instant> {
+        self.engines.values().filter(|engine| engine.is_ready).filter_map(|engine| engine.last_serving_at).max()
+    }
+
     pub fn total_load(&self) -> u32 {
         self.engines.values().map(EngineState::load).fold(0, u32::saturating_add)
     }

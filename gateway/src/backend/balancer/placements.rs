@@ -66,7 +66,9 @@ impl Placements {
     /// Returns whether the current generation lacked it.
     fn insert(&mut self, placement: u64) -> bool {
         if self.current_generation.len() >= self.per_generation {
-            self.previous_generation = std::mem::take(&mut self.current_generation);
+            // The table is used again, since growing one holds up every call.
+            std::mem::swap(&mut self.previous_generation, &mut self.current_generation);
+            self.current_generation.clear();
         }
         self.current_generation.insert(placement)
     }

@@ -59,17 +59,17 @@ impl<Call> Lines<Call> {
         self.0.get_mut(team)?.held.remove(&position)
     }
 
-    /// The lines that hold a call, beginning with the one whose turn it is. A reply that has begun has had its turn.
+    /// The lines that hold a call, beginning with the one whose turn it is.
     pub fn in_order(&self) -> Vec<(&Arc<str>, &Line<Call>)> {
-        let key = |line: &Line<Call>| line.held.keys().next().map(|&first| (!first.is_at_front(), line.lead, first));
+        let key = |line: &Line<Call>| (line.lead, line.held.keys().next().copied());
         let mut lines = Vec::from_iter(self.0.iter().filter(|(_, line)| !line.held.is_empty()));
         lines.sort_by(|(_, one), (_, other)| key(one).partial_cmp(&key(other)).unwrap_or(Ordering::Equal));
         lines
     }
 
-    /// The line that is the longest for its share, if that is longer than this team's.
+    /// The line that is the longest for its share, if that is longer than this team's. A line's first call does not count.
     pub fn longer_than(&mut self, team: &str) -> Option<&mut Line<Call>> {
-        let length = |line: &Line<Call>| line.held.len() as f64 / f64::from(line.share);
+        let length = |line: &Line<Call>| line.held.len().saturating_sub(1) as f64 / f64::from(line.share);
         let own_length = self.0.get(team).map_or(0.0, length);
         let longest = self.0.values_mut().max_by(|one, other| length(one).total_cmp(&length(other)))?;
         (length(longest) > own_length).then_some(longest)

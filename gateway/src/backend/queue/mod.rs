@@ -143,6 +143,10 @@ impl Queue {
         self.state.lock().balancer.usable_engines()
     }
 
+    pub fn last_serving_at(&self) -> Option<Instant> {
+        self.state.lock().balancer.last_serving_at()
+    }
+
     pub fn counts(&self) -> QueueCounts {
         let state = self.state.lock();
         let held = state.lines.iter().flat_map(|(_, line)| line.held.values());
@@ -218,8 +222,12 @@ impl State {
     }
 
     fn assign_next_call(&mut self) -> Option<(Arc<str>, QueuePosition, RoutingDecision)> {
-        for (team, line) in self.lines.in_order() {
-            for (&position, call) in &line.held {
+        let lines = self.lines.in_order();
+        // A reply that has begun has had its turn, and goes before every line.
+        let begun = lines.iter().map(|&(team, line)| (team, line.held.range(..QueuePosition::after_front())));
+        let others = lines.iter().map(|&(team, line)| (team, line.held.range(QueuePosition::after_front()..)));
+        for (team, calls) in begun.chain(others) {
+            for (&position, call) in calls {
                 if self.peers.go_first(team, position) {
                     break;
                 }
@@ -255,16 +263,21 @@ impl State {
 }
 
 impl QueuePosition {
-    /// A priority that no client can ask for.
+    /// No client can ask for this priority, or for the next.
     const FRONT: i64 = i64::MIN;
 
     pub fn new(priority: i64, arrived_at: Instant) -> Self {
-        Self { priority: priority.max(Self::FRONT + 1), arrived_at, tie_breaker: rand::random() }
+        Self { priority: priority.max(Self::FRONT + 2), arrived_at, tie_breaker: rand::random() }
     }
 
     /// For a call whose reply has begun, and so has had its turn.
     pub fn move_to_front(&mut self) {
         self.priority = Self::FRONT;
+    }
+
+    /// It is after every call at the front, and before every other.
+    fn after_front() -> Self {
+        Self { priority: Self::FRONT + 1, arrived_at: Instant::now(), tie_breaker: 0 }
     }
 
     fn is_at_front(self) -> bool {

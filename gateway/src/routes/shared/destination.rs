@@ -83,10 +83,11 @@ fn on_backend(
     let settings = backend.settings();
     let served_name = settings.served_model_name.as_deref().unwrap_or_default();
     let asked = inspection.model.as_deref().unwrap_or(served_name);
-    // A route that the gateway does not know may pay no heed to `model`.
-    let concerns_base = request.kind == RequestKind::Other;
-    let may_use = |model| catalog.may_use_on(team, model, backend);
-    if !may_use(asked) || (concerns_base && !may_use(served_name)) || backend.check_model(asked).is_err() {
+    if !request.is_repeatable() && catalog.team(team).models.is_some() {
+        let message = "this request may change an engine, which a team that is limited to some models may not do";
+        return Err((Refusal::BadRequest, ApiError::status(StatusCode::FORBIDDEN, message)));
+    }
+    if !catalog.may_use_on(team, asked, backend) || backend.check_model(asked).is_err() {
         return Err((Refusal::UnknownModel, unknown_model(asked)));
     }
     let model = if settings.adapters.contains(asked) { asked } else { served_name };

@@ -34,11 +34,11 @@ pub async fn answer(
     let is_inference = classified.kind == RequestKind::Inference;
     let open = is_inference.then(|| port.count_call());
     let request = BufferedRequest::read(request, classified.kind, &gateway.body_budget, Caller::Authorized).await?;
-    let inspection = gateway.inspector.inspect(&request.body, request.format(), &identity.key).await;
+    let inspection = gateway.inspector.inspect(&request.body, request.format(), &identity).await;
 
     // The catalog is not kept, or a held call would keep every backend alive.
     let destination = destination::find(port, &shared.catalog(), team, &request, &inspection)?;
-    let split = Split::new(&destination.sides, inspection.conversation, &gateway.backends.placements);
+    let split = Split::new(&destination.sides, team, inspection.conversation, &gateway.backends.placements);
     let side = split.preferred();
     // A gateway without keys cannot tell a wrong one, but a request with none at all must wake nothing.
     let has_key = presented_keys(&request.head.headers).next().is_some();
@@ -47,6 +47,7 @@ pub async fn answer(
         return Ok(cors::allow_any_origin(unauthorized()));
     }
     if !is_inference {
+        let _memory = team_call::reserve_memory(&side.backend, team, &request)?;
         let request = team_call::with_model_of_side(request.clone(), &inspection, &side);
         let answering = not_inference::answer(gateway, &side.backend, &request, &classified, Caller::Authorized);
         if let Some(response) = answering.await? {

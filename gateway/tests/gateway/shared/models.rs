@@ -142,3 +142,14 @@ async fn without_keys_everyone_is_let_in_but_a_call_with_no_key_wakes_no_model_t
     let keyless = gateway.request("POST", "/v1/completions").json(&json!({"model": "locked"}));
     assert_eq!(keyless.send().await.unwrap().status(), 401);
 }
+
+#[tokio::test]
+async fn a_drain_that_runs_out_of_time_ends_a_request_on_a_resources_port() {
+    let mut engines = Engines::start(1, 1).await;
+    let config = config(json!({"chat": backend("chat", &engines)}), &[], json!({}));
+    let gateway = SharedGateway::with_flags(&config, &["--shutdown-timeout=2"]).await;
+    let client = send_to(&format!("{}/tokenize", gateway.url_of("chat").await), "a", "{}");
+    let _unanswered = engines.next_request().await;
+    gateway.stop.cancel();
+    assert_eq!(status_of(client).await, 503);
+}

@@ -72,8 +72,10 @@ async fn a_side_without_an_engine_gets_no_call_but_asks_for_one_and_takes_no_con
     let none = Engines::start(0, 0).await;
     canary.gateway.configure(&split([&canary.sides[0], &none], [1, 1_000_000])).await;
     assert_eq!(count_new(&canary.models_of(0..10, 0).await), 0);
-    canary.gateway.wait_until_held("v2", 1).await;
-    canary.gateway.wait_until_held("v2", 0).await;
+    for wants_engine in [json!(true), Value::Null] {
+        wait_until(async || canary.gateway.report().await["backends"]["v2"]["load"]["wants_engine"] == wants_engine)
+            .await;
+    }
 
     canary.gateway.configure(&split([&canary.sides[0], &canary.sides[1]], [1, 1_000_000])).await;
     assert_eq!(count_new(&canary.models_of(0..10, 1).await), 0);
@@ -93,6 +95,21 @@ async fn a_held_call_avoids_a_side_that_is_down_and_goes_to_whichever_serves_fir
 }
 
 #[tokio::test]
+async fn one_failed_attempt_moves_no_conversation_and_one_that_has_moved_does_not_go_back() {
+    let mut canary = Canary::start([1, 1_000_000]).await;
+    let client = canary.gateway.send("a", turn(0, 0));
+    canary.sides[1].next_request().await.answer(StatusCode::INTERNAL_SERVER_ERROR, "once");
+    canary.gateway.wait_for_load("engines", 2).await;
+    answered_by(&mut canary.sides[1], client).await;
+
+    let none = Engines::start(0, 0).await;
+    canary.gateway.configure(&split([&canary.sides[0], &none], [1, 1_000_000])).await;
+    assert_eq!(canary.models_of(0..1, 1).await, ["old"]);
+    canary.gateway.configure(&split([&canary.sides[0], &canary.sides[1]], [1, 1_000_000])).await;
+    assert_eq!(canary.models_of(0..1, 2).await, ["old"]);
+}
+
+#[tokio::test]
 async fn a_call_that_one_side_fails_goes_to_the_other_unless_it_is_the_calls_own_fault() {
     let Canary { gateway, sides: [mut old, mut new] } = Canary::start([1, 1_000_000]).await;
     let client = gateway.send("a", turn(0, 0));
@@ -105,4 +122,7 @@ async fn a_call_that_one_side_fails_goes_to_the_other_unless_it_is_the_calls_own
         }
     });
     assert_eq!(answered_by(&mut old, gateway.send("a", turn(1, 0))).await["model"], "old");
+    for (deployment, count) in [(r#"deployment="v1""#, 1), (r#"deployment="v2""#, 1)] {
+        assert_has_line(&gateway.metrics().await, "team_requests_total", &[deployment], count);
+    }
 }

@@ -39,10 +39,15 @@ async fn an_engine_is_told_the_real_team_and_is_sent_its_own_key_in_place_of_the
     wait_until(async || gateway.report().await["keys"]["lacks_engine_key"] == false).await;
 
     let request = gateway.request("POST", "/v1/messages").header("x-api-key", "key-a").json(&json!({"model": "chat"}));
-    let _client = tokio::spawn(request.header("x-inflight-team", "b").header("connection", "x-inflight-team").send());
+    let client = tokio::spawn(request.header("x-inflight-team", "b").header("connection", "x-inflight-team").send());
     let received = engines.next_request().await;
     assert_eq!((team_of(&received), received.headers["authorization"].to_str().unwrap()), ("a".into(), "Bearer inner"));
     assert!(!format!("{:?}", received.headers).contains("key-a"));
+
+    received.answer(StatusCode::UNAUTHORIZED, "");
+    let response = client.await.unwrap().unwrap();
+    assert_eq!(response.status(), 502);
+    assert!(response.text().await.unwrap().contains("engineKeySecretRef"));
 }
 
 #[tokio::test]
@@ -50,7 +55,7 @@ async fn a_team_is_held_to_its_models_on_a_resources_own_port_too() {
     let mut engines = Engines::start(1, 8).await;
     let mut backends = json!({"chat": backend("chat", &engines), "twin": backend("chat", &engines)});
     backends["chat"]["adapters"] = json!(["sql"]);
-    let teams = json!({"a": {"models": ["chat"]}, "b": {"models": ["sql"]}, "c": {"models": []}});
+    let teams = json!({"a": {"models": ["chat", "gone"]}, "b": {"models": ["sql"]}, "c": {"models": []}});
     let gateway = SharedGateway::start(&config(backends, &[("chat", &[("chat", 1)])], teams)).await;
     let own = gateway.url_of("chat").await;
     for url in [&format!("http://{}", gateway.address), &own] {
@@ -69,7 +74,8 @@ async fn a_team_is_held_to_its_models_on_a_resources_own_port_too() {
         (format!("{own}/v1/completions"), "b", "{}", 404),
         (format!("{own}/v1/completions"), "a", "\u{feff}{\"model\": \"sql\"}", 404),
         (format!("{own}/v1/completions"), "a", r#"{"model": "chat", "model": "sql"}"#, 400),
-        (format!("{own}/v1/unload_lora_adapter"), "b", r#"{"model": "sql"}"#, 404),
+        (format!("{own}/v1/unload_lora_adapter"), "b", r#"{"model": "sql"}"#, 403),
+        (format!("{own}/v1/completions"), "a", r#"{"model": "gone"}"#, 404),
         (format!("{own}/tokenize"), "nobody", "{}", 401),
         (format!("{twin}/v1/completions"), "a", r#"{"model": "chat"}"#, 404),
     ] {
@@ -157,19 +163,17 @@ async fn shares_hold_between_teams_whose_calls_wait_at_different_pods() {
 async fn a_team_that_fills_the_queue_makes_room_for_another() {
     let mut backends = json!({"chat": backend("chat", &Engines::start(0, 0).await)});
     backends["chat"]["max_queued"] = 4.into();
-    let gateway = SharedGateway::start(&config(backends, &[], json!({}))).await;
+    let gateway = SharedGateway::start(&config(backends, &[], json!({"a": {"share": 100}}))).await;
     let mut of_a = Vec::new();
     for count in 1..=4 {
         of_a.push(gateway.ask("a", "chat"));
         gateway.wait_until_held("chat", count).await;
     }
-    let mut of_b = Vec::new();
-    for _ in 0..2 {
-        of_b.push(gateway.ask("b", "chat"));
-        assert!(refusal_message(of_a.pop().unwrap().await.unwrap()).await.contains("the queue is full"));
-    }
-    assert_eq!(status_of(gateway.ask("b", "chat")).await, 503);
-    assert!(!of_a.iter().chain(&of_b).any(JoinHandle::is_finished));
+    let of_b = gateway.ask("b", "chat");
+    assert!(refusal_message(of_a.pop().unwrap().await.unwrap()).await.contains("the queue is full"));
+    assert_eq!([status_of(gateway.ask("a", "chat")).await, status_of(gateway.ask("b", "chat")).await], [503, 503]);
+    assert!(!of_b.is_finished() && !of_a.iter().any(JoinHandle::is_finished));
+    assert_has_line(&gateway.metrics().await, "team_refusals_total", &[r#"team="a""#, "queue_full"], 2);
 }
 
 #[tokio::test]
@@ -182,7 +186,7 @@ async fn requests_tokens_waits_and_refusals_are_counted_by_team_and_model_and_no
             .next_request()
             .await
             .answer(StatusCode::OK, r#"{"usage": {"prompt_tokens": 7, "completion_tokens": 2}}"#);
-        drop(client);
+        assert_eq!(status_of(client).await, 200);
     }
     assert_eq!([status_of(gateway.ask("b", "chat")).await, status_of(gateway.ask("b", "made-up")).await], [429, 404]);
     gateway.wait_for_load("server_load", 0).await;

@@ -78,8 +78,12 @@ impl PlanInputs<'_> {
     }
 
     /// The fewest pods that an autoscaled resource may have. Without a ready gateway nothing could wake it from zero.
+    ///
+    /// A shared gateway's member is not reached without it, so a pod would only take a device.
     pub fn floor(&self) -> i32 {
         let minimum = self.spec.autoscaling.as_ref().map_or(0, |autoscaling| autoscaling.min_replicas);
-        if self.pod_set.gateways.iter().any(PolledPod::takes_traffic) { minimum } else { minimum.max(1) }
+        let may_be_at_zero =
+            self.spec.gateway.name.is_some() || self.pod_set.gateways.iter().any(PolledPod::takes_traffic);
+        if may_be_at_zero { minimum } else { minimum.max(1) }
     }
 }

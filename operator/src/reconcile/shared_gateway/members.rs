@@ -1,10 +1,11 @@
 //! Finds the resources that an InferenceGateway must serve, in the caches.
 
-use inflight_crds::InferenceDeploymentSpec;
+use inflight_crds::{InferenceDeploymentSpec, Runtime};
 use inflight_protocol::shared_gateway::{BackendConfig, BackendState, GatewayConfig};
 use kube::{ResourceExt, api::DynamicObject, runtime::reflector::ObjectRef};
 use serde::Deserialize;
 
+use super::names_in_args;
 use crate::{
     cluster::{Cluster, Parent, named_gateway},
     reconcile::{
@@ -18,6 +19,24 @@ pub struct Member {
     pub name: String,
     /// Its port has yet to be chosen.
     pub backend: BackendConfig,
+    /// Further names of the base model.
+    pub aliases: Vec<String>,
+    /// Whether its engines take an empty `model` for their own on every route.
+    pub takes_empty_model: bool,
+}
+
+impl Member {
+    /// What its engines are sent as `model` for a request to a route of this name.
+    pub fn model_for_route(&self, route: &str) -> String {
+        if self.backend.adapters.iter().any(|adapter| adapter == route) {
+            route.to_owned()
+        } else if self.takes_empty_model {
+            // While an update changes the served name, old and new engines know no name in common.
+            String::new()
+        } else {
+            self.backend.served_name.clone()
+        }
+    }
 }
 
 /// Oldest first. One that no longer names the gateway is among them until its Service has moved away.
@@ -32,32 +51,36 @@ pub fn find(cluster: &Cluster, gateway: Parent<'_>, previous: &GatewayConfig) ->
     for resource in resources {
         let Some(parent) = Parent::of(&resource.metadata) else { continue };
         let service = cluster.services.get(&ObjectRef::new(parent.name).within(parent.namespace));
-        let target = service.and_then(|service| ServiceTarget::of(parent, &service));
+        let target =
+            service.filter(|it| parent.owns(&it.metadata)).and_then(|service| ServiceTarget::of(parent, &service));
         if named_gateway(&resource) != Some(gateway.name)
             && !target.is_some_and(|it| it.is_shared_gateway(gateway.name))
         {
             continue;
         }
         // While its spec cannot be read, it stays as it was.
-        if let Some(backend) =
-            backend(cluster, parent, &resource).or_else(|| previous.backends.get(parent.name).cloned())
-        {
-            members.push(Member { name: parent.name.to_owned(), backend });
-        }
+        let as_before = || {
+            let backend = previous.backends.get(parent.name)?.clone();
+            Some(Member { name: parent.name.to_owned(), backend, aliases: Vec::new(), takes_empty_model: false })
+        };
+        members.extend(member(cluster, parent, &resource).or_else(as_before));
     }
     members
 }
 
-fn backend(cluster: &Cluster, parent: Parent<'_>, resource: &DynamicObject) -> Option<BackendConfig> {
+fn member(cluster: &Cluster, parent: Parent<'_>, resource: &DynamicObject) -> Option<Member> {
     let spec = InferenceDeploymentSpec::deserialize(&resource.data["spec"]).ok()?;
     let engines = cluster.deployments.get(&ObjectRef::new(parent.name).within(parent.namespace));
     let plan = engines.filter(|it| parent.owns(&it.metadata)).and_then(|engines| Plan::recorded_on(&engines));
     // It must agree with the engines on the model's name and the keys, also while a change to those is on trial.
     let running = plan.map_or_else(|| spec.clone(), |plan| plan.running_spec(&spec));
-    Some(BackendConfig {
+    let mut served_names = names_in_args::served_names(&running.engine.args).into_iter();
+    let mut adapters = names_in_args::adapters(&running.engine.args);
+    adapters.extend(spec.model.adapters.iter().map(|adapter| adapter.name.clone()));
+    let backend = BackendConfig {
         port: 0,
-        served_name: own_gateway::served_name(&running).to_owned(),
-        adapters: spec.model.adapters.iter().map(|adapter| adapter.name.clone()).collect(),
+        served_name: served_names.next().unwrap_or_else(|| own_gateway::served_name(&running).to_owned()),
+        adapters,
         refuses_other_models: own_gateway::has_one_name(&running),
         has_own_keys: api_keys::are_needed(&running),
         state: state(&spec, resource),
@@ -67,7 +90,9 @@ fn backend(cluster: &Cluster, parent: Parent<'_>, resource: &DynamicObject) -> O
         hand_over_after_seconds: spec.gateway.hand_over_after_seconds.unsigned_abs(),
         hand_over_key: Some(parent.uid.to_owned()),
         engines: Vec::new(),
-    })
+    };
+    let takes_empty_model = running.engine.runtime == Runtime::Inflight;
+    Some(Member { name: parent.name.to_owned(), backend, aliases: served_names.collect(), takes_empty_model })
 }
 
 fn state(spec: &InferenceDeploymentSpec, resource: &DynamicObject) -> BackendState {

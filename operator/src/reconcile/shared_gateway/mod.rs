@@ -7,12 +7,14 @@
 //! Each member's own pass moves its Service here, once every pod reports that it listens for it.
 
 mod members;
+mod names_in_args;
 mod resolution;
 mod status;
 
 use std::{collections::HashMap, sync::Arc};
 
 use inflight_crds::{InferenceGatewaySpec, InferenceGatewayStatus};
+use inflight_protocol::shared_gateway::KeyReport;
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use kube::{ResourceExt, api::DynamicObject, runtime::reflector::ObjectRef};
 use parking_lot::Mutex;
@@ -186,7 +188,7 @@ impl GatewayState {
         let mut behind = Vec::new();
         for pod in pods.iter().filter(|pod| pod.takes_traffic()) {
             let Some(report) = pod.report() else { continue };
-            let lacks_keys = report.keys.as_ref().is_some_and(|keys| keys.teams.is_empty() || keys.lacks_engine_key);
+            let lacks_keys = report.keys.as_ref().is_some_and(KeyReport::lacks_keys);
             if report.config_version != version || lacks_keys {
                 behind.push(pod.pod.name_any());
             }

@@ -35,7 +35,7 @@ impl Resolution {
         let mut resolution = Self { has_engine_key: spec.engine_key_secret_ref.is_some(), ..Self::default() };
         resolution.add_backends(&members, previous);
         for route in &spec.routes {
-            resolution.add_route(route);
+            resolution.add_route(route, &members);
         }
         resolution.add_members_names(&members, previous);
         for team in &spec.teams {
@@ -70,7 +70,7 @@ impl Resolution {
     fn add_backends(&mut self, members: &[Member], previous: &GatewayConfig) {
         // Those of members that have just left too, since their Services may still lead there.
         let mut taken: HashSet<u16> = previous.backends.values().map(|backend| backend.port).collect();
-        for Member { name, backend } in members {
+        for Member { name, backend, .. } in members {
             let first_choice = version_of(name) as usize % MEMBER_PORTS.len();
             let mut choices = MEMBER_PORTS.cycle().skip(first_choice).take(MEMBER_PORTS.len());
             let kept = previous.backends.get(name).map(|earlier| earlier.port);
@@ -81,13 +81,13 @@ impl Resolution {
     }
 
     /// A route that leads to no member is left out, and so takes its name from no resource.
-    fn add_route(&mut self, route: &Route) {
+    fn add_route(&mut self, route: &Route, members: &[Member]) {
         let mut targets = Vec::new();
         for to in &route.to {
-            match self.config.backends.get(&to.name) {
+            match members.iter().find(|member| member.name == to.name) {
                 Some(_) if to.weight == 0 => {}
-                Some(backend) => {
-                    let model = backend.served_name.clone();
+                Some(member) => {
+                    let model = member.model_for_route(&route.model);
                     targets.push(Target { backend: to.name.clone(), model, weight: to.weight.unsigned_abs() });
                 }
                 None => {
@@ -108,8 +108,8 @@ impl Resolution {
 
     fn add_members_names(&mut self, members: &[Member], previous: &GatewayConfig) {
         let mut claims = BTreeMap::<&String, Vec<&String>>::new();
-        for Member { name, backend } in members {
-            for model in [&backend.served_name].into_iter().chain(&backend.adapters) {
+        for Member { name, backend, aliases, .. } in members {
+            for model in [&backend.served_name].into_iter().chain(aliases).chain(&backend.adapters) {
                 claims.entry(model).or_default().push(name);
             }
         }
@@ -176,7 +176,12 @@ mod tests {
                 "port": 0, "served_name": models[0], "adapters": models[1..],
                 "max_queued": 1, "queue_timeout_seconds": 1, "hand_over_after_seconds": 1,
             });
-            Member { name: name.into(), backend: from_value(backend).unwrap() }
+            Member {
+                name: name.into(),
+                backend: from_value(backend).unwrap(),
+                aliases: Vec::new(),
+                takes_empty_model: true,
+            }
         };
         Resolution::new(&from_value(spec).unwrap(), members.iter().map(member).collect(), &previous.config)
     }
@@ -225,6 +230,13 @@ mod tests {
                 (vec!["v1"], vec!["RouteTargetNotFound"])
             );
         }
+    }
+
+    #[test]
+    fn a_route_leads_to_a_sides_adapter_of_its_name_and_otherwise_to_its_base() {
+        let members = [("v1", &["base"][..]), ("v2", &["other", "chat"])];
+        let resolution = resolve(route(json!([{"name": "v1"}, {"name": "v2"}])), &members, &Resolution::default());
+        assert_eq!(Vec::from_iter(resolution.config.models["chat"].iter().map(|target| &target.model)), ["", "chat"]);
     }
 
     #[test]

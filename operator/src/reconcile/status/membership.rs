@@ -39,7 +39,7 @@ impl Membership {
             }
             MembershipState::Joining => {
                 let message =
-                    format!("not every pod of gateway {gateway} serves it yet: see `kubectl describe igw {gateway}`");
+                    format!("gateway {gateway} is not ready for it yet: see `kubectl describe igw {gateway}`");
                 ConditionState::new(false, "Joining", message)
             }
             MembershipState::Joined(MemberNotes { name_conflict: Some(conflict), .. }) => ConditionState::new(
