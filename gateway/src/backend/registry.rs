@@ -13,8 +13,8 @@ use crate::telemetry::Telemetry;
 
 /// Two generations take under 5 MB.
 const PLACEMENTS_OF_ONE_BACKEND: usize = 100_000;
-/// And these under 20 MB, however many backends there are.
-const PLACEMENTS_OF_MANY_BACKENDS: usize = 800_000;
+/// And these under 10 MB, however many backends there are.
+const PLACEMENTS_OF_MANY_BACKENDS: usize = 400_000;
 
 pub struct Backends {
     /// A backend lives while it is in the configuration or has a call.

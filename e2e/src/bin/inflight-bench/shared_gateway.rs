@@ -3,6 +3,7 @@
 use std::{
     fs,
     net::SocketAddr,
+    process::Command,
     time::{Duration, Instant},
 };
 
@@ -14,7 +15,10 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use reqwest::{Client, header::HeaderMap};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::time::sleep;
+use tokio::{
+    runtime::{Builder, Handle},
+    time::sleep,
+};
 
 use crate::{
     measure::{Times, operator_binary, words},
@@ -26,7 +30,8 @@ const MODELS: usize = 200;
 const TEAMS: usize = 10;
 const STREAMS: usize = 5000;
 const EVENTS_PER_STREAM: usize = 120;
-const TIMED_REQUESTS: usize = 2000;
+/// Well within the 30 s that a stream lasts.
+const TIMING: Duration = Duration::from_secs(15);
 const MAX_MEGABYTES: f64 = 300.0;
 const MAX_ADDED_MILLISECONDS: f64 = 1.0;
 
@@ -85,29 +90,49 @@ fn client_of(team: usize) -> Result<Client> {
     Ok(Client::builder().no_proxy().default_headers(key).build()?)
 }
 
+/// For the streams' clients and engines. They stand for other machines, so their threads give way to all others.
+fn background_runtime() -> Result<Handle> {
+    let lower_priority = || {
+        // On Linux a thread has a priority of its own. This link is PID/task/TID.
+        let thread = fs::read_link("/proc/thread-self").unwrap_or_default();
+        let _ = Command::new("renice").args(["-n", "15", "-p"]).args(thread.file_name()).output();
+    };
+    let runtime = Builder::new_multi_thread().enable_all().on_thread_start(lower_priority).build()?;
+    Ok(Box::leak(Box::new(runtime)).handle().clone())
+}
+
+/// Evenly over the teams, and over every model but the timed one.
+async fn open_streams(url: String) -> Result<Vec<reqwest::Response>> {
+    let clients = (0..TEAMS).map(client_of).collect::<Result<Vec<_>>>()?;
+    let open = |index: usize| {
+        let (client, url) = (clients[index % TEAMS].clone(), url.clone());
+        async move { ask(&client, &url, &format!("model-{}", 1 + index % (MODELS - 1)), index).await }
+    };
+    stream::iter(0..STREAMS).map(open).buffer_unordered(64).try_collect().await
+}
+
 /// One pod has all the streams. A second one is its peer, and is asked at each call of the team that has a limit.
 pub async fn many_models() -> Result<()> {
+    let load = background_runtime()?;
     let timed_engine = mock_engine::start(1).await?;
     let mut models = vec![("chat".to_owned(), timed_engine)];
     for index in 1..MODELS {
-        models.push((format!("model-{index}"), mock_engine::start(EVENTS_PER_STREAM).await?));
+        models.push((format!("model-{index}"), load.spawn(mock_engine::start(EVENTS_PER_STREAM)).await??));
     }
     let files = GatewayFiles::new(&models, json!({"1": {"max_requests": STREAMS}}))?;
     let pods = files.start_pods(2, MODELS).await?;
     let (pod, url) = (&pods[0], pods[0].url());
-    let clients = (0..TEAMS).map(client_of).collect::<Result<Vec<_>>>()?;
 
-    let opening = stream::iter(0..STREAMS)
-        .map(|index| ask(&clients[index % TEAMS], &url, &models[1 + index % (MODELS - 1)].0, index));
-    let streams: Vec<_> = opening.buffer_unordered(64).try_collect().await?;
+    let streams = load.spawn(open_streams(url.clone())).await??;
     let start = Instant::now();
     let cpu_before = pod.process.cpu_seconds()?;
-    let reading = Vec::from_iter(streams.into_iter().map(|stream| tokio::spawn(stream.text())));
+    let reading = Vec::from_iter(streams.into_iter().map(|stream| load.spawn(stream.text())));
 
+    let clients = [client_of(0)?, client_of(1)?];
     let routes =
         [(&clients[0], format!("http://{timed_engine}")), (&clients[0], url.clone()), (&clients[1], url.clone())];
     let mut times = [Vec::new(), Vec::new(), Vec::new()];
-    for index in 0..TIMED_REQUESTS {
+    for index in (0..).take_while(|_| start.elapsed() < TIMING) {
         for ((client, url), times) in routes.iter().zip(&mut times) {
             times.push(time_request(client, url, index, Duration::from_millis(1)).await?);
         }
