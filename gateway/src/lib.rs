@@ -17,6 +17,7 @@
 
 mod backend;
 mod call;
+mod conversation;
 mod discovery;
 mod engine_client;
 mod events;
@@ -26,6 +27,7 @@ mod memory;
 mod options;
 mod peers;
 mod prefix;
+mod raw_json;
 mod resource_port;
 mod routes;
 mod server;

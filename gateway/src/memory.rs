@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 pub struct MemoryUse {
     /// Its parts' bytes included.
     used_bytes: AtomicUsize,
-    whole: Option<Arc<MemoryUse>>,
+    parent: Option<Arc<MemoryUse>>,
     parts: Mutex<HashMap<String, Weak<MemoryUse>>>,
 }
 
@@ -35,7 +35,7 @@ impl MemoryUse {
             return part;
         }
         parts.retain(|_, part| part.strong_count() > 0);
-        let part = Arc::new(Self { whole: Some(self.clone()), ..Self::default() });
+        let part = Arc::new(Self { parent: Some(self.clone()), ..Self::default() });
         parts.insert(name.to_owned(), Arc::downgrade(&part));
         part
     }
@@ -45,13 +45,13 @@ impl MemoryUse {
         self.levels().map(|level| level.used_bytes.load(Relaxed)).sum()
     }
 
-    /// Of the whole that this is a part of, or of this if it is none.
+    /// The bytes in use at the root of the tree.
     pub fn bytes_in_all(&self) -> usize {
-        self.levels().last().map_or(0, |whole| whole.used_bytes.load(Relaxed))
+        self.levels().last().map_or(0, |root| root.used_bytes.load(Relaxed))
     }
 
     fn levels(&self) -> impl Iterator<Item = &Self> {
-        std::iter::successors(Some(self), |level| level.whole.as_deref())
+        std::iter::successors(Some(self), |level| level.parent.as_deref())
     }
 }
 

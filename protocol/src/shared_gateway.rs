@@ -35,6 +35,12 @@ pub struct BackendConfig {
     pub served_name: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub adapters: Vec<String>,
+    /// Further names of the base model.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub aliases: Vec<String>,
+    /// Whether the engines take an empty `model` for their own, in every API.
+    #[serde(default)]
+    pub takes_empty_model: bool,
     /// Whether the engines are known to answer to no other name.
     #[serde(default)]
     pub refuses_other_models: bool,
@@ -124,9 +130,9 @@ pub struct KeyReport {
     pub lacks_engine_key: bool,
 }
 
-impl KeyReport {
-    /// Whether a Secret is missing or empty, so that calls fail whatever their key.
+impl<L> SharedLoad<L> {
+    /// Whether a Secret that the gateway was given is missing or empty.
     pub fn lacks_keys(&self) -> bool {
-        self.teams.is_empty() || self.lacks_engine_key
+        self.keys.as_ref().is_some_and(|keys| keys.teams.is_empty() || keys.lacks_engine_key)
     }
 }

@@ -121,10 +121,10 @@ impl Backend {
 
     /// The same, but an engine still counts that has just failed a call, and is back after its next poll.
     pub fn has_engine_lately(&self) -> bool {
-        self.queue.last_serving_at().is_some_and(|at| at.elapsed() < ENGINE_GONE_AFTER)
+        self.has_usable_engine() || self.queue.last_serving_at().is_some_and(|at| at.elapsed() < ENGINE_GONE_AFTER)
     }
 
-    /// Makes `/load` say so for a moment, at which the operator starts one.
+    /// Sets `wants_engine` in `/load` for a moment, which makes the operator start a pod.
     pub fn ask_for_engine(&self) {
         *self.engine_wanted_at.lock() = Some(Instant::now());
     }

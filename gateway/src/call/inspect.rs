@@ -18,15 +18,13 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use tokio::{sync::Semaphore, task::spawn_blocking};
 
-use super::{
-    body_edits::BodyLayout,
-    conversation::Conversation,
-    raw_json::{count_items, parse_object},
-};
+use super::body_edits::BodyLayout;
 use crate::{
     backend::RoutingRequest,
+    conversation::Conversation,
     keys::Identity,
     prefix::{self, Message},
+    raw_json::{count_items, parse_object},
 };
 
 /// A larger body is parsed on a blocking thread, so that it delays no stream.
@@ -85,7 +83,7 @@ struct MessageFields<'a> {
 /// Runs [`inspect_body`] where it delays nothing else.
 pub struct Inspector {
     blocking_threads: Arc<Semaphore>,
-    /// By team. Each has only a few bodies in line for the threads, so that its flood delays no other team.
+    /// By team. Each has only a few bodies in line for the threads, so that another's need not wait for all of its flood.
     places_in_line: Mutex<HashMap<String, Arc<Semaphore>>>,
 }
 

@@ -11,7 +11,6 @@
 mod attempt;
 mod begun;
 mod body_edits;
-mod conversation;
 mod departure;
 mod frames;
 mod headers;
@@ -19,7 +18,6 @@ mod inspect;
 mod journal;
 mod pass_through;
 mod progress;
-mod raw_json;
 mod relay;
 mod reply;
 mod reply_buffer;
@@ -35,7 +33,6 @@ use std::{sync::Arc, time::Duration};
 use attempt::{Attempt, AttemptError};
 use axum::response::Response;
 use begun::Begun;
-pub use conversation::Conversation;
 use futures::StreamExt;
 use inflight_protocol::STALE_AFTER;
 use inflight_serving::ApiError;
@@ -47,7 +44,7 @@ pub use relay::{OpenCounts, SharedSlot};
 use reply::Reply;
 pub use reply::is_server_fault;
 pub use request::{BufferedRequest, CLIENT_TIMEOUT, RequestKind};
-pub use team::CallTeam;
+pub use team::TeamContext;
 pub use waiting::refuse_queue_full;
 
 use crate::{

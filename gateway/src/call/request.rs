@@ -13,7 +13,7 @@ use axum::{
 use inflight_protocol::WireFormat;
 use inflight_serving::{ApiError, BodyBudget, Caller};
 
-use super::{body_edits::BodyEdits, team::CallTeam};
+use super::{body_edits::BodyEdits, team::TeamContext};
 
 /// For a client's headers, its body, its silence between requests, and a reply that it leaves unread.
 pub const CLIENT_TIMEOUT: Duration = Duration::from_secs(75);
@@ -43,7 +43,7 @@ pub struct BufferedRequest {
     pub received_at: Instant,
     /// Only a shared gateway sets these two.
     pub edits: BodyEdits,
-    pub team: Option<Arc<CallTeam>>,
+    pub team: Option<Arc<TeamContext>>,
 }
 
 impl BufferedRequest {

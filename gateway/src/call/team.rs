@@ -1,4 +1,4 @@
-//! What a call has for being made on a team's behalf.
+//! A call's team: its share, its usage counters, and why it was refused.
 
 use std::sync::{Arc, OnceLock};
 
@@ -11,14 +11,14 @@ use crate::{
     telemetry::{Refusal, TeamUsage},
 };
 
-pub struct CallTeam {
+pub struct TeamContext {
     pub share: TeamShare,
     pub usage: TeamUsage,
     /// It counts only if no other side of a route answers the call.
     pub refusal: OnceLock<Refusal>,
 }
 
-impl CallTeam {
+impl TeamContext {
     /// Counts the reply's tokens as its body passes.
     pub fn count_tokens_in(self: Arc<Self>, response: Response) -> Response {
         let mut scanner = UsageScanner::default();

@@ -42,7 +42,7 @@ pub fn for_clients(port: Port) -> Router {
 pub fn for_peers(gateway: &Arc<Gateway>) -> Router {
     Router::new()
         .route("/peer/{after}", get(peer_report))
-        .route("/team/{stamp}/{team}", get(team_calls))
+        .route("/team/{stamp}/{team}", get(team_open_count))
         .with_state(gateway.clone())
 }
 
@@ -50,7 +50,10 @@ async fn peer_report(State(gateway): State<Arc<Gateway>>, Path(after): Path<u64>
     Json(gateway.peers.report(after))
 }
 
-async fn team_calls(State(gateway): State<Arc<Gateway>>, Path((stamp, team)): Path<(Stamp, String)>) -> Json<usize> {
+async fn team_open_count(
+    State(gateway): State<Arc<Gateway>>,
+    Path((stamp, team)): Path<(Stamp, String)>,
+) -> Json<usize> {
     Json(match &gateway.role {
         Role::Own(_) => 0,
         Role::Shared(shared) => shared.team_limits.count_before(&team, stamp),

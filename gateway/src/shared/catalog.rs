@@ -75,12 +75,12 @@ impl Catalog {
         if self.team(team).models.is_none() {
             return true;
         }
-        // The team's right to a name is for the place where that leads. One that leads nowhere must be this backend's.
-        let is_backends = match self.models.get(model) {
+        // A name in the catalog must lead to this backend. Any other must be its served name or one of its adapters.
+        let belongs_to_backend = match self.models.get(model) {
             Some(sides) => sides.iter().any(|side| side.backend.name == backend.name),
             None => backend.model_names().iter().any(|name| name == model),
         };
-        is_backends && self.is_listed_for(team, model)
+        belongs_to_backend && self.is_listed_for(team, model)
     }
 
     /// All that the team can use now, or wake.

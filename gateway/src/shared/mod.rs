@@ -1,4 +1,4 @@
-//! What a gateway has for being shared by many resources and teams.
+//! State that only a shared gateway has.
 //!
 //! ```text
 //! the operator's file -> catalog: which names there are, where each leads, and who may use it

@@ -12,11 +12,11 @@ use parking_lot::Mutex;
 use super::Side;
 use crate::{
     backend::Placements,
-    call::Conversation,
+    conversation::Conversation,
     prefix::{PrefixAffinity, PrefixHash, finalize_u64},
 };
 
-/// A response's reasoning and each of its calls count as a reply.
+/// How far back to look for the previous turn. In the Responses API a turn's reasoning and each tool call count as a reply.
 const MAX_REPLIES_IN_A_TURN: usize = 32;
 
 /// From the best to the worst.
@@ -54,12 +54,16 @@ impl<'a> Split<'a> {
         placements: &'a Mutex<Placements>,
     ) -> Self {
         let mut sides = sides.to_vec();
-        let conversation = conversation.filter(|_| sides.len() > 1);
+        // Teams whose conversations begin alike are placed apart.
         let conversation = conversation.map(|it| Conversation { hash: hash_with(it.hash, team.as_bytes()), ..it });
         let hash = conversation.map_or_else(rand::random, |conversation| conversation.hash);
         sides.sort_by(|one, other| score(hash, one).total_cmp(&score(hash, other)));
-        if let Some(index) = conversation.and_then(|it| side_of_last_turn(&sides, it, &placements.lock())) {
-            sides[..=index].rotate_right(1);
+        if sides.len() > 1
+            && let Some(conversation) = conversation
+            && let Some(index) = side_of_last_turn(&sides, conversation, &placements.lock())
+        {
+            let last_side = sides.remove(index);
+            sides.insert(0, last_side);
         }
         Self { sides, conversation, placements }
     }
@@ -98,6 +102,7 @@ impl<'a> Split<'a> {
         has_other
     }
 
+    /// Also where there is only one side, since a canary may be added before the next turn.
     pub fn record_answer(&self, side: &Side) {
         if let Some(conversation) = self.conversation {
             self.placements.lock().record_own(&[as_prefix(conversation)], side_id(side));

@@ -33,19 +33,20 @@ pub type Stamp = u128;
 
 #[derive(Default)]
 pub struct TeamLimits {
-    teams: Mutex<HashMap<Arc<str>, Arc<TeamCalls>>>,
-    /// Given here, or asked about by a peer. A call that the peer was not told of must not get an earlier one.
+    teams: Mutex<HashMap<Arc<str>, Arc<TeamAdmission>>>,
+    /// The highest issued here or seen from a peer. New ones exceed it, so a call that a peer did not count is ordered
+    /// after that peer's call.
     latest_stamp: Mutex<Stamp>,
 }
 
-struct TeamCalls {
+struct TeamAdmission {
     admitted: Arc<OpenCalls>,
     /// It is locked while `admitted` is read or rises, so that a call is always in one of the two.
     undecided: Mutex<BTreeSet<Stamp>>,
 }
 
 /// Dropping it ends the call's time as undecided, also if the client hangs up.
-struct Undecided<'a>(&'a TeamCalls, Stamp);
+struct Undecided<'a>(&'a TeamAdmission, Stamp);
 
 impl TeamLimits {
     /// `None` if the team has `limit` calls open. Calls count without a limit too, since one may be set at any time.
@@ -56,7 +57,7 @@ impl TeamLimits {
         peers: &Peers,
         client: &EngineClient,
     ) -> Option<OpenCallGuard> {
-        let calls = self.teams.lock().entry(team.clone()).or_insert_with(TeamCalls::new).clone();
+        let calls = self.teams.lock().entry(team.clone()).or_insert_with(TeamAdmission::new).clone();
         let Some(limit) = limit.map(|limit| limit as usize) else { return Some(calls.admitted.enter()) };
         let undecided = self.begin(&calls, limit)?;
         let stamp = undecided.1;
@@ -67,7 +68,7 @@ impl TeamLimits {
         let mut stamps = calls.undecided.lock();
         stamps.remove(&stamp);
         let before = calls.count_before(&stamps, stamp).saturating_add(at_peers);
-        (before < limit).then(|| calls.admitted.enter())
+        if before < limit { Some(calls.admitted.enter()) } else { None }
     }
 
     /// What a peer is told.
@@ -79,7 +80,7 @@ impl TeamLimits {
     }
 
     /// `None` if this pod alone has reached the limit, so that a flood is refused without a word to the peers.
-    fn begin<'a>(&self, calls: &'a TeamCalls, limit: usize) -> Option<Undecided<'a>> {
+    fn begin<'a>(&self, calls: &'a TeamAdmission, limit: usize) -> Option<Undecided<'a>> {
         let mut latest = self.latest_stamp.lock();
         let mut stamps = calls.undecided.lock();
         if calls.admitted.count() + stamps.len() >= limit {
@@ -91,7 +92,7 @@ impl TeamLimits {
     }
 }
 
-impl TeamCalls {
+impl TeamAdmission {
     fn new() -> Arc<Self> {
         Arc::new(Self { admitted: Arc::new(OpenCalls::new()), undecided: Mutex::default() })
     }

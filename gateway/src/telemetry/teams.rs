@@ -14,7 +14,7 @@ use prometheus::{
 /// Why the gateway did not send a team's request to an engine.
 #[derive(Clone, Copy)]
 pub enum Refusal {
-    /// The body names no model, or cannot be read.
+    /// The body names no model or cannot be read, or the path is not for this team.
     BadRequest,
     /// Or one that the team may not use.
     UnknownModel,

@@ -83,6 +83,11 @@ pub fn is_ready(pod: &Pod) -> bool {
     readiness(pod).is_some()
 }
 
+/// Whether a Service sends it requests.
+pub fn takes_traffic(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.is_none() && is_ready(pod)
+}
+
 pub fn is_canary(pod: &Pod) -> bool {
     pod.labels().contains_key(CANARY_LABEL)
 }

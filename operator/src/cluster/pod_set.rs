@@ -11,7 +11,7 @@ use kube::ResourceExt;
 
 use super::{
     identity::Component,
-    pod::{address, has_finished, is_canary, is_ready, start_time},
+    pod::{address, has_finished, is_canary, is_ready, start_time, takes_traffic},
 };
 use crate::load::Reading;
 
@@ -37,9 +37,8 @@ impl PolledPod {
         self.pod.labels().contains_key(GATEWAY_LABEL) && Component::of(&self.pod.metadata) == Some(Component::Gateway)
     }
 
-    /// Whether a Service sends it requests.
     pub fn takes_traffic(&self) -> bool {
-        !self.is_terminating() && is_ready(&self.pod)
+        takes_traffic(&self.pod)
     }
 
     /// Why the pod is silent, if it is: it takes traffic, and has given no valid count for some time.

@@ -19,7 +19,7 @@ use tokio::{
 
 use super::{
     identity::{ParentRef, parent_ref, parent_ref_of},
-    pod::{address, has_finished, is_ready},
+    pod::{address, has_finished, is_ready, takes_traffic},
     pod_set::PolledPod,
 };
 use crate::load::Reading;
@@ -39,7 +39,7 @@ impl SharedPod {
     }
 
     pub fn takes_traffic(&self) -> bool {
-        self.pod.metadata.deletion_timestamp.is_none() && is_ready(&self.pod)
+        takes_traffic(&self.pod)
     }
 
     pub fn report(&self) -> Option<&SharedLoad<Load>> {

@@ -11,6 +11,7 @@ use super::{
     gateway::Gateway,
     key_sync::KeySync,
     pass::Pass,
+    plan::spec_for_gateway,
     problem::Problem,
     service_target::ServiceTarget,
     writers::Conflict,
@@ -71,7 +72,7 @@ impl Children {
         ServiceTarget::of(pass.parent, &*self.service.newest(pass, pass.parent.name, &pass.cluster.services)?)
     }
 
-    /// A gateway cannot find the engines without their Service, so until that exists the Service goes to none that is new.
+    /// It does not move to a shared gateway until `NAME-engine` exists, since gateways find engines through that.
     async fn converge_service(
         &mut self,
         pass: &Pass<'_>,
@@ -116,8 +117,7 @@ impl Children {
             let is_in_use = *target == ServiceTarget::OwnGateway && live.is_some() && !spec.suspend;
             return if is_in_use { Ok(()) } else { self.gateway.remove(pass).await };
         }
-        // It must agree with the engines on the model's name and the keys, also while a change to those is on trial.
-        let running = self.engines.plan(pass).map_or_else(|| spec.clone(), |plan| plan.running_spec(spec));
+        let running = spec_for_gateway(spec, self.engines.plan(pass).as_ref());
         let has_autoscaler = matches!(findings.writers.conflict, Some(Conflict::OnGateway(_)));
         let replicas =
             if spec.suspend { 0 } else { self.gateway.replicas(pass, spec.gateway.replicas, has_autoscaler) };

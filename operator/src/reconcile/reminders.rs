@@ -33,7 +33,8 @@ impl Reminders {
 
     fn take_due(&mut self, version: u32, behind: Vec<String>, now: Duration) -> Vec<String> {
         let mut before = std::mem::take(&mut self.by_pod);
-        if std::mem::replace(&mut self.version, version) != version {
+        if self.version != version {
+            self.version = version;
             before.clear();
         }
         let mut due = Vec::new();

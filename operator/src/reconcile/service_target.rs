@@ -1,12 +1,17 @@
 //! Where a resource's Service leads. Pure.
 //!
-//! It moves only to pods that are ready, so no change of `spec.gateway` drops a request. It never falls back from a
-//! shared gateway that the spec names, since that would let everyone past the teams' keys and limits.
+//! | The spec asks for | The Service leads to it | Until then |
+//! |---|---|---|
+//! | A shared gateway | Once every ready pod of that has its keys, and listens for the resource | It stays. If it is new, or on engines of which none is ready, it leads nowhere |
+//! | Its own gateway | Once one of its pods is ready | It stays on a shared gateway that serves it, or else leads to the engines |
+//! | No gateway | Once an engine is ready, or none is wanted | It stays on a gateway that serves it |
+//!
+//! So no change of `spec.gateway` drops a request. It never falls back from a shared gateway that the spec names, since
+//! that would let everyone past the teams' keys and limits.
 
 use std::collections::BTreeMap;
 
 use inflight_crds::{GATEWAY_LABEL, InferenceDeploymentSpec, PORT};
-use inflight_protocol::shared_gateway::KeyReport;
 use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::util::intstr::IntOrString};
 
 use crate::cluster::{Component, Kind, Parent, PodSet, PolledPod, SharedPod};
@@ -47,7 +52,7 @@ impl ServiceTarget {
         if let Some(gateway) = &spec.gateway.name {
             return match port_at_every_pod(shared_pods, parent.name) {
                 Some(port) => Self::Shared { gateway: gateway.clone(), port },
-                // Only engines that have been serving without a gateway go on doing so.
+                // Closing the Service drops nothing now, and a new engine must not be reached without the gateway's keys.
                 None if current == Some(Self::Engines) && !Self::Engines.has_ready_pod(pod_set) => Self::OwnGateway,
                 None => current.unwrap_or(Self::OwnGateway),
             };
@@ -94,12 +99,9 @@ impl ServiceTarget {
     }
 }
 
-/// The resource's port, if there are ready pods, and all listen on it and let someone in.
+/// The resource's port, if there are ready pods, and all listen on it and have their keys.
 fn port_at_every_pod(shared_pods: &[SharedPod], resource: &str) -> Option<u16> {
-    let port_at = |pod: &SharedPod| {
-        let lacks_keys = pod.report()?.keys.as_ref().is_some_and(KeyReport::lacks_keys);
-        pod.backend(resource).filter(|_| !lacks_keys)?.port
-    };
+    let port_at = |pod: &SharedPod| if pod.report()?.lacks_keys() { None } else { pod.backend(resource)?.port };
     let mut ports = shared_pods.iter().filter(|pod| pod.takes_traffic()).map(port_at);
     let first = ports.next()?;
     if ports.all(|port| port == first) { first } else { None }

@@ -67,7 +67,8 @@ impl<Call> Lines<Call> {
         lines
     }
 
-    /// The line that is the longest for its share, if that is longer than this team's. A line's first call does not count.
+    /// The line that is the longest for its share, if that is longer than this team's. A line's first call does not count, so
+    /// that no team loses its only held call.
     pub fn longer_than(&mut self, team: &str) -> Option<&mut Line<Call>> {
         let length = |line: &Line<Call>| line.held.len().saturating_sub(1) as f64 / f64::from(line.share);
         let own_length = self.0.get(team).map_or(0.0, length);
@@ -87,7 +88,7 @@ impl<Call> Lines<Call> {
         self.0.get(team).map_or(0.0, |line| line.lead)
     }
 
-    /// Lowers every lead by that of the last among these teams.
+    /// Subtracts the least lead among these teams from every lead.
     pub fn measure_from<'a>(&mut self, waiting_teams: impl Iterator<Item = &'a str>) {
         let Some(least) = waiting_teams.map(|team| self.lead(team)).min_by(f64::total_cmp) else { return };
         for line in self.0.values_mut() {

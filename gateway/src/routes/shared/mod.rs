@@ -1,15 +1,16 @@
 //! A request to a shared gateway, from a caller whose key is valid.
 //!
 //! ```text
-//! its body -> destination: which sides, if the team may -> the team's limit -> team_call: a call on one side
+//! its body -> destination: which sides, if the team may -> the team's limit -> routed_call: a call on one side
 //! ```
 
 mod destination;
-mod team_call;
+mod on_side;
+mod routed_call;
 
 use axum::{extract::Request, http::StatusCode, response::Response};
 use inflight_serving::{ApiError, Caller, presented_keys, unauthorized};
-use team_call::TeamCall;
+use routed_call::RoutedCall;
 
 use super::{Port, cors, kind::Classified, models, not_inference};
 use crate::{
@@ -47,8 +48,8 @@ pub async fn answer(
         return Ok(cors::allow_any_origin(unauthorized()));
     }
     if !is_inference {
-        let _memory = team_call::reserve_memory(&side.backend, team, &request)?;
-        let request = team_call::with_model_of_side(request.clone(), &inspection, &side);
+        let _memory = on_side::reserve_memory(&side.backend, team, &request)?;
+        let request = on_side::with_model_of_side(request.clone(), &inspection, &side);
         let answering = not_inference::answer(gateway, &side.backend, &request, &classified, Caller::Authorized);
         if let Some(response) = answering.await? {
             return Ok(response);
@@ -64,7 +65,7 @@ pub async fn answer(
     let mut open = open.unwrap_or_else(|| port.count_call());
     open.add(in_team);
     let share = shared.catalog().team_share(team);
-    TeamCall { gateway, share, model: destination.model, request, inspection, open }.run(split).await
+    RoutedCall { gateway, share, model: destination.model, request, inspection, open }.run(split).await
 }
 
 /// `None` unless it asks which models there are, and no engine can say that for this team.

@@ -126,3 +126,14 @@ async fn a_call_that_one_side_fails_goes_to_the_other_unless_it_is_the_calls_own
         assert_has_line(&gateway.metrics().await, "team_requests_total", &[deployment], count);
     }
 }
+
+#[tokio::test]
+async fn conversations_from_before_the_canary_stay_where_they_were() {
+    let mut canary = Canary::start([1, 1]).await;
+    let mut only_old = split([&canary.sides[0], &canary.sides[1]], [1, 1]);
+    only_old["models"]["chat"].as_array_mut().unwrap().pop();
+    canary.gateway.configure(&only_old).await;
+    canary.models_of(0..10, 0).await;
+    canary.gateway.configure(&split([&canary.sides[0], &canary.sides[1]], [1, 1_000_000])).await;
+    assert_eq!(count_new(&canary.models_of(0..10, 1).await), 0);
+}

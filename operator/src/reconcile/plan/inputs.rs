@@ -79,7 +79,7 @@ impl PlanInputs<'_> {
 
     /// The fewest pods that an autoscaled resource may have. Without a ready gateway nothing could wake it from zero.
     ///
-    /// A shared gateway's member is not reached without it, so a pod would only take a device.
+    /// A member of a shared gateway may stay at zero while that is down: no request could reach its pod.
     pub fn floor(&self) -> i32 {
         let minimum = self.spec.autoscaling.as_ref().map_or(0, |autoscaling| autoscaling.min_replicas);
         let may_be_at_zero =

@@ -37,7 +37,7 @@ pub use self::{
     inputs::{CanaryRefusal, Notice, PlanInputs},
     neighbors::Neighbors,
     pods::Rollout,
-    record::Plan,
+    record::{Plan, spec_for_gateway},
 };
 use super::diagnosis::PodFailure;
 

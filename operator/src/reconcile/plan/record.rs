@@ -209,6 +209,11 @@ impl PodSpecFields {
     }
 }
 
+/// A gateway must agree with the engines on the model's name and the keys, also while a change to those is on trial.
+pub fn spec_for_gateway(spec: &InferenceDeploymentSpec, plan: Option<&Plan>) -> InferenceDeploymentSpec {
+    plan.map_or_else(|| spec.clone(), |plan| plan.running_spec(spec))
+}
+
 /// One pod even at `minReplicas: 0`, to show that the model loads.
 pub fn initial_replicas(spec: &InferenceDeploymentSpec) -> i32 {
     spec.autoscaling.as_ref().map_or(spec.replicas, |autoscaling| autoscaling.min_replicas.max(1))

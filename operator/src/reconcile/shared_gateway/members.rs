@@ -10,7 +10,7 @@ use crate::{
     cluster::{Cluster, Parent, named_gateway},
     reconcile::{
         desired::{api_keys, own_gateway},
-        plan::Plan,
+        plan::{Plan, spec_for_gateway},
         service_target::ServiceTarget,
     },
 };
@@ -19,10 +19,6 @@ pub struct Member {
     pub name: String,
     /// Its port has yet to be chosen.
     pub backend: BackendConfig,
-    /// Further names of the base model.
-    pub aliases: Vec<String>,
-    /// Whether its engines take an empty `model` for their own on every route.
-    pub takes_empty_model: bool,
 }
 
 impl Member {
@@ -30,7 +26,7 @@ impl Member {
     pub fn model_for_route(&self, route: &str) -> String {
         if self.backend.adapters.iter().any(|adapter| adapter == route) {
             route.to_owned()
-        } else if self.takes_empty_model {
+        } else if self.backend.takes_empty_model {
             // While an update changes the served name, old and new engines know no name in common.
             String::new()
         } else {
@@ -59,28 +55,29 @@ pub fn find(cluster: &Cluster, gateway: Parent<'_>, previous: &GatewayConfig) ->
             continue;
         }
         // While its spec cannot be read, it stays as it was.
-        let as_before = || {
-            let backend = previous.backends.get(parent.name)?.clone();
-            Some(Member { name: parent.name.to_owned(), backend, aliases: Vec::new(), takes_empty_model: false })
-        };
-        members.extend(member(cluster, parent, &resource).or_else(as_before));
+        if let Some(backend) =
+            backend(cluster, parent, &resource).or_else(|| previous.backends.get(parent.name).cloned())
+        {
+            members.push(Member { name: parent.name.to_owned(), backend });
+        }
     }
     members
 }
 
-fn member(cluster: &Cluster, parent: Parent<'_>, resource: &DynamicObject) -> Option<Member> {
+fn backend(cluster: &Cluster, parent: Parent<'_>, resource: &DynamicObject) -> Option<BackendConfig> {
     let spec = InferenceDeploymentSpec::deserialize(&resource.data["spec"]).ok()?;
     let engines = cluster.deployments.get(&ObjectRef::new(parent.name).within(parent.namespace));
     let plan = engines.filter(|it| parent.owns(&it.metadata)).and_then(|engines| Plan::recorded_on(&engines));
-    // It must agree with the engines on the model's name and the keys, also while a change to those is on trial.
-    let running = plan.map_or_else(|| spec.clone(), |plan| plan.running_spec(&spec));
+    let running = spec_for_gateway(&spec, plan.as_ref());
     let mut served_names = names_in_args::served_names(&running.engine.args).into_iter();
     let mut adapters = names_in_args::adapters(&running.engine.args);
     adapters.extend(spec.model.adapters.iter().map(|adapter| adapter.name.clone()));
-    let backend = BackendConfig {
+    Some(BackendConfig {
         port: 0,
         served_name: served_names.next().unwrap_or_else(|| own_gateway::served_name(&running).to_owned()),
         adapters,
+        aliases: served_names.collect(),
+        takes_empty_model: running.engine.runtime == Runtime::Inflight,
         refuses_other_models: own_gateway::has_one_name(&running),
         has_own_keys: api_keys::are_needed(&running),
         state: state(&spec, resource),
@@ -90,9 +87,7 @@ fn member(cluster: &Cluster, parent: Parent<'_>, resource: &DynamicObject) -> Op
         hand_over_after_seconds: spec.gateway.hand_over_after_seconds.unsigned_abs(),
         hand_over_key: Some(parent.uid.to_owned()),
         engines: Vec::new(),
-    };
-    let takes_empty_model = running.engine.runtime == Runtime::Inflight;
-    Some(Member { name: parent.name.to_owned(), backend, aliases: served_names.collect(), takes_empty_model })
+    })
 }
 
 fn state(spec: &InferenceDeploymentSpec, resource: &DynamicObject) -> BackendState {

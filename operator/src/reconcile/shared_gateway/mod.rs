@@ -14,7 +14,6 @@ mod status;
 use std::{collections::HashMap, sync::Arc};
 
 use inflight_crds::{InferenceGatewaySpec, InferenceGatewayStatus};
-use inflight_protocol::shared_gateway::KeyReport;
 use k8s_openapi::api::core::v1::{ConfigMap, Service};
 use kube::{ResourceExt, api::DynamicObject, runtime::reflector::ObjectRef};
 use parking_lot::Mutex;
@@ -166,7 +165,7 @@ impl GatewayState {
         pods: &[SharedPod],
     ) -> Result<(), Problem> {
         let Pass { cluster, parent, .. } = *pass;
-        // First, since an InferenceDeployment of the same name has it, and would need the other names too.
+        // The Service comes first: if an InferenceDeployment has this name, nothing else must be created.
         let service = self.service.ensure(pass, &cluster.services, desired::service(parent, spec)).await;
         if matches!(service, Err(Problem::NameTaken { .. } | Problem::ApiError { .. })) {
             return service;
@@ -188,8 +187,7 @@ impl GatewayState {
         let mut behind = Vec::new();
         for pod in pods.iter().filter(|pod| pod.takes_traffic()) {
             let Some(report) = pod.report() else { continue };
-            let lacks_keys = report.keys.as_ref().is_some_and(KeyReport::lacks_keys);
-            if report.config_version != version || lacks_keys {
+            if report.config_version != version || report.lacks_keys() {
                 behind.push(pod.pod.name_any());
             }
         }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use inflight_crds::{InferenceGatewaySpec, Route, Team};
-use inflight_protocol::shared_gateway::{GatewayConfig, Target, TeamConfig};
+use inflight_protocol::shared_gateway::{BackendConfig, GatewayConfig, Target, TeamConfig};
 
 use super::members::Member;
 use crate::reconcile::{desired::version_of, status::MemberNotes};
@@ -66,17 +66,15 @@ impl Resolution {
         with_keys.map(|(name, _)| name)
     }
 
-    /// A member keeps its port. A new one's follows from its name, so it is the same again if the configuration is lost.
+    /// A member keeps its port.
     fn add_backends(&mut self, members: &[Member], previous: &GatewayConfig) {
         // Those of members that have just left too, since their Services may still lead there.
         let mut taken: HashSet<u16> = previous.backends.values().map(|backend| backend.port).collect();
-        for Member { name, backend, .. } in members {
-            let first_choice = version_of(name) as usize % MEMBER_PORTS.len();
-            let mut choices = MEMBER_PORTS.cycle().skip(first_choice).take(MEMBER_PORTS.len());
+        for Member { name, backend } in members {
             let kept = previous.backends.get(name).map(|earlier| earlier.port);
-            if let Some(port) = kept.or_else(|| choices.find(|&port| taken.insert(port))) {
-                self.config.backends.entry(name.clone()).or_insert(backend.clone()).port = port;
-            }
+            let Some(port) = kept.or_else(|| free_port(name, &taken)) else { continue };
+            taken.insert(port);
+            self.config.backends.insert(name.clone(), BackendConfig { port, ..backend.clone() });
         }
     }
 
@@ -108,8 +106,8 @@ impl Resolution {
 
     fn add_members_names(&mut self, members: &[Member], previous: &GatewayConfig) {
         let mut claims = BTreeMap::<&String, Vec<&String>>::new();
-        for Member { name, backend, aliases, .. } in members {
-            for model in [&backend.served_name].into_iter().chain(aliases).chain(&backend.adapters) {
+        for Member { name, backend } in members {
+            for model in [&backend.served_name].into_iter().chain(&backend.aliases).chain(&backend.adapters) {
                 claims.entry(model).or_default().push(name);
             }
         }
@@ -128,6 +126,7 @@ impl Resolution {
                 let mut targets = previous.models.get(model).into_iter().flatten();
                 targets.find(|target| target.backend == *claimant).map(|target| target.weight)
             };
+            // `max_by_key` returns the last of equals, so in reverse the oldest wins a tie.
             let Some(&winner) = claimants.iter().rev().max_by_key(|claimant| earlier_weight(claimant)) else {
                 continue;
             };
@@ -163,6 +162,12 @@ impl Resolution {
     }
 }
 
+/// The search begins at a port that follows from the name, so a member gets the same again if the configuration is lost.
+fn free_port(member: &str, taken: &HashSet<u16>) -> Option<u16> {
+    let first_choice = version_of(member) as usize % MEMBER_PORTS.len();
+    MEMBER_PORTS.cycle().skip(first_choice).take(MEMBER_PORTS.len()).find(|port| !taken.contains(port))
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, from_value, json};
@@ -173,15 +178,10 @@ mod tests {
     fn resolve(spec: Value, members: &[(&str, &[&str])], previous: &Resolution) -> Resolution {
         let member = |&(name, models): &(&str, &[&str])| {
             let backend = json!({
-                "port": 0, "served_name": models[0], "adapters": models[1..],
+                "port": 0, "served_name": models[0], "adapters": models[1..], "takes_empty_model": true,
                 "max_queued": 1, "queue_timeout_seconds": 1, "hand_over_after_seconds": 1,
             });
-            Member {
-                name: name.into(),
-                backend: from_value(backend).unwrap(),
-                aliases: Vec::new(),
-                takes_empty_model: true,
-            }
+            Member { name: name.into(), backend: from_value(backend).unwrap() }
         };
         Resolution::new(&from_value(spec).unwrap(), members.iter().map(member).collect(), &previous.config)
     }

@@ -10,21 +10,16 @@ use inflight_protocol::shared_gateway::BackendState;
 use inflight_serving::ApiError;
 use tokio::time::sleep;
 
+use super::on_side::{reserve_memory, with_model_of_side};
 use crate::{
     Gateway,
-    backend::{Backend, POLL_INTERVAL, TeamShare},
-    call::{BufferedRequest, Call, CallTeam, Inspection, OpenCounts, SharedSlot, is_server_fault},
-    memory::Reservation,
+    backend::{POLL_INTERVAL, TeamShare},
+    call::{BufferedRequest, Call, Inspection, OpenCounts, SharedSlot, TeamContext, is_server_fault},
     shared::{Side, Split},
     telemetry::{FailureReason, Refusal},
 };
 
-/// For all bodies that have arrived. It leaves an eighth of the bodies' budget to those that are still arriving.
-const MAX_KEPT_BYTES: usize = 448 << 20;
-/// What a call takes beside its body: its connection's buffers, and its own state.
-const CALL_BYTES: usize = 32 << 10;
-
-pub struct TeamCall<'a> {
+pub struct RoutedCall<'a> {
     pub gateway: &'a Arc<Gateway>,
     pub share: TeamShare,
     /// For the metrics.
@@ -34,13 +29,13 @@ pub struct TeamCall<'a> {
     pub open: OpenCounts,
 }
 
-impl TeamCall<'_> {
+impl RoutedCall<'_> {
     pub async fn run(self, mut split: Split<'_>) -> Result<Response, ApiError> {
         loop {
             let side = split.choose();
             let telemetry = &side.backend.telemetry;
             let usage = telemetry.team_usage(&self.share.name, &self.model);
-            let team = Arc::new(CallTeam { share: self.share.clone(), usage, refusal: OnceLock::new() });
+            let team = Arc::new(TeamContext { share: self.share.clone(), usage, refusal: OnceLock::new() });
             let slot = SharedSlot::default();
             let outcome = tokio::select! {
                 biased;
@@ -60,14 +55,19 @@ impl TeamCall<'_> {
         }
     }
 
-    async fn run_on(&self, side: &Side, team: &Arc<CallTeam>, slot: SharedSlot) -> Result<Response, ApiError> {
+    async fn run_on(&self, side: &Side, team: &Arc<TeamContext>, slot: SharedSlot) -> Result<Response, ApiError> {
         let backend = &side.backend;
         if backend.settings().state == BackendState::Suspended {
             let _ = team.refusal.set(Refusal::Suspended);
             return Err(ApiError::unavailable("the model is suspended (spec.suspend)"));
         }
-        let _memory = reserve_memory(backend, &self.share.name, &self.request)
-            .inspect_err(|_| _ = team.refusal.set(Refusal::QueueFull))?;
+        let _memory = match reserve_memory(backend, &self.share.name, &self.request) {
+            Ok(memory) => memory,
+            Err(error) => {
+                let _ = team.refusal.set(Refusal::QueueFull);
+                return Err(error);
+            }
+        };
         let mut open = self.open.clone();
         open.add(backend.open_calls.enter());
 
@@ -83,7 +83,7 @@ impl TeamCall<'_> {
         Ok(response)
     }
 
-    fn request_for(&self, side: &Side, team: &Arc<CallTeam>) -> BufferedRequest {
+    fn request_for(&self, side: &Side, team: &Arc<TeamContext>) -> BufferedRequest {
         let mut request = with_model_of_side(self.request.clone(), &self.inspection, side);
         if let Some(layout) = &self.inspection.layout
             && !self.share.name.is_empty()
@@ -95,27 +95,6 @@ impl TeamCall<'_> {
         request.team = Some(team.clone());
         request
     }
-}
-
-/// For the time until the reply begins. A body that is kept after that counts with the journals.
-pub fn reserve_memory(backend: &Backend, team: &str, request: &BufferedRequest) -> Result<Reservation, ApiError> {
-    let mut memory = Reservation::empty(&backend.memory.waiting_calls.part(team));
-    let limit = MAX_KEPT_BYTES.saturating_sub(backend.memory.journals.bytes_in_all());
-    if !memory.try_resize(request.body.len() + CALL_BYTES, limit) {
-        backend.telemetry.record_failure(FailureReason::QueueFull);
-        return Err(ApiError::unavailable("the requests that wait for this model have used up their share of memory"));
-    }
-    Ok(memory)
-}
-
-/// Gives the request the name that this side's engines know.
-pub fn with_model_of_side(mut request: BufferedRequest, inspection: &Inspection, side: &Side) -> BufferedRequest {
-    if let Some(layout) = &inspection.layout
-        && inspection.model.as_ref().is_some_and(|asked| *asked != side.model)
-    {
-        request.edits.set_model(layout, &side.model);
-    }
-    request
 }
 
 async fn wait_for_better_side(split: &Split<'_>, side: &Side, slot: SharedSlot) {

@@ -3,8 +3,10 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::raw_json::{count_items, parse_object};
-use crate::prefix::{Message, finalize_u64};
+use crate::{
+    prefix::{Message, finalize_u64},
+    raw_json::{count_items, parse_object},
+};
 
 /// The text of a longer list of parts is not looked for, since the list would take several times its size to build.
 const MAX_PARTS: usize = 256;
