@@ -37,6 +37,10 @@ impl Services {
         self.0.get(&format!("{deployment}-engine")).cloned().unwrap_or_default()
     }
 
+    pub fn has_engine_service(&self, deployment: &str) -> bool {
+        self.0.contains_key(&format!("{deployment}-engine"))
+    }
+
     pub fn peers(&self, service: &str) -> Vec<SocketAddr> {
         self.0.get(service).into_iter().flatten().map(|pod| SocketAddr::new(pod.address.ip(), PEER_PORT)).collect()
     }

@@ -19,6 +19,7 @@ use crate::backend::{Backends, LineReport, POLL_INTERVAL, QueueReport};
 pub const PEER_PORT: u16 = 8001;
 /// No call waits for a peer that has been silent for longer.
 const MAX_SILENCE: Duration = Duration::from_secs(1);
+const TIME_TO_FIND_PEERS: Duration = Duration::from_secs(3);
 
 /// The body of `GET /peer/{after}`. Gateways of different releases meet in an upgrade, so fields may only be added.
 #[derive(Default, Serialize, Deserialize)]
@@ -32,6 +33,9 @@ pub struct PeerReport {
     /// Of a shared gateway, by backend.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     queues: BTreeMap<String, QueueReport>,
+    /// A shared gateway has read every Secret that it was given.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    has_keys: bool,
     /// Its own placements, but for the first `after`.
     placements: Vec<u64>,
     /// The `after` for the next poll.
@@ -39,20 +43,33 @@ pub struct PeerReport {
 }
 
 pub struct Peers {
-    pub instance: u64,
+    instance: u64,
+    started_at: Instant,
     backends: Arc<Backends>,
     pollers: Mutex<HashMap<SocketAddr, PeerPoller>>,
 }
 
 struct PeerPoller {
     /// It stays `None` for this process itself.
-    heard_at: Arc<Mutex<Option<Instant>>>,
+    last_answer: Arc<Mutex<Option<Answer>>>,
     _task: AbortOnDropHandle<()>,
+}
+
+#[derive(Clone, Copy)]
+struct Answer {
+    at: Instant,
+    has_keys: bool,
+}
+
+impl PeerPoller {
+    fn recent_answer(&self) -> Option<Answer> {
+        self.last_answer.lock().filter(|answer| answer.at.elapsed() < MAX_SILENCE)
+    }
 }
 
 impl Peers {
     pub fn new(backends: Arc<Backends>) -> Self {
-        Self { instance: rand::random(), backends, pollers: Mutex::default() }
+        Self { instance: rand::random(), started_at: Instant::now(), backends, pollers: Mutex::default() }
     }
 
     /// This gateway may be among them.
@@ -61,20 +78,26 @@ impl Peers {
         pollers.retain(|address, _| addresses.contains(address));
         for &address in addresses {
             pollers.entry(address).or_insert_with(|| {
-                let heard_at = Arc::<Mutex<_>>::default();
-                let polling = poll(address, self.instance, self.backends.clone(), heard_at.clone());
-                PeerPoller { heard_at, _task: AbortOnDropHandle::new(tokio::spawn(polling)) }
+                let last_answer = Arc::<Mutex<_>>::default();
+                let polling = poll(address, self.instance, self.backends.clone(), last_answer.clone());
+                PeerPoller { last_answer, _task: AbortOnDropHandle::new(tokio::spawn(polling)) }
             });
         }
     }
 
     /// The other pods that have answered lately.
     pub fn responsive(&self) -> Vec<SocketAddr> {
-        let is_responsive = |poller: &PeerPoller| poller.heard_at.lock().is_some_and(|at| at.elapsed() < MAX_SILENCE);
-        self.pollers.lock().iter().filter(|(_, poller)| is_responsive(poller)).map(|(&address, _)| address).collect()
+        let pollers = self.pollers.lock();
+        pollers.iter().filter(|(_, poller)| poller.recent_answer().is_some()).map(|(&address, _)| address).collect()
     }
 
-    pub fn report(&self, after: u64) -> PeerReport {
+    /// Whether one of them has keys, or it is too soon to tell.
+    pub fn may_have_keys(&self) -> bool {
+        let has_keys = |poller: &PeerPoller| poller.recent_answer().is_some_and(|answer| answer.has_keys);
+        self.started_at.elapsed() < TIME_TO_FIND_PEERS || self.pollers.lock().values().any(has_keys)
+    }
+
+    pub fn report(&self, after: u64, has_keys: bool) -> PeerReport {
         let mut queues = BTreeMap::new();
         for backend in self.backends.all() {
             if let Some(queue) = backend.queue.report() {
@@ -88,20 +111,26 @@ impl Peers {
             oldest_held_ms: only_line.oldest_held_ms,
             priority: only_line.priority,
             queues,
+            has_keys,
             placements: placements.own_after(after),
             next: placements.own_total(),
         }
     }
 }
 
-async fn poll(address: SocketAddr, own_instance: u64, backends: Arc<Backends>, heard_at: Arc<Mutex<Option<Instant>>>) {
+async fn poll(
+    address: SocketAddr,
+    own_instance: u64,
+    backends: Arc<Backends>,
+    last_answer: Arc<Mutex<Option<Answer>>>,
+) {
     let mut probe = Probe::new(address);
     let mut after = 0;
     loop {
         if let Ok(report) = probe.get::<PeerReport>(&format!("/peer/{after}")).await {
             after = report.next;
             if report.instance != own_instance {
-                *heard_at.lock() = Some(Instant::now());
+                *last_answer.lock() = Some(Answer { at: Instant::now(), has_keys: report.has_keys });
                 apply(report, &backends);
             }
         }

@@ -113,6 +113,9 @@ pub struct SharedLoad<L> {
 pub struct BackendLoad<L> {
     /// `None` unless the backend is in the configuration and the pod listens on its port.
     pub port: Option<u16>,
+    /// Its engines answered the last request of a team with 401.
+    #[serde(default)]
+    pub refuses_key: bool,
     pub load: L,
 }
 
@@ -131,8 +134,14 @@ pub struct KeyReport {
 }
 
 impl<L> SharedLoad<L> {
-    /// Whether a Secret that the gateway was given is missing or empty.
     pub fn lacks_keys(&self) -> bool {
-        self.keys.as_ref().is_some_and(|keys| keys.teams.is_empty() || keys.lacks_engine_key)
+        self.keys.as_ref().is_some_and(|keys| !keys.is_complete())
+    }
+}
+
+impl KeyReport {
+    /// False if a Secret that the gateway was given is missing or empty.
+    pub fn is_complete(&self) -> bool {
+        !self.teams.is_empty() && !self.lacks_engine_key
     }
 }

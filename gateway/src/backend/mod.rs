@@ -15,7 +15,11 @@ mod registry;
 mod settings;
 mod status;
 
-use std::{future::pending, sync::Arc, time::Duration};
+use std::{
+    future::pending,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use balancer::Balancer;
 pub use balancer::{Placements, RoutedBy, RoutingDecision, RoutingRequest};
@@ -66,6 +70,10 @@ pub struct Backend {
     pollers: Mutex<Pollers>,
     /// When a route last passed it over for having no engine.
     engine_wanted_at: Mutex<Option<Instant>>,
+    /// Its resource is gone, and has not just left the gateway.
+    pub is_deleted: AtomicBool,
+    /// Its engines answered the last request of a team with 401.
+    pub refuses_key: AtomicBool,
 }
 
 /// Each has a limit of its own, where it is used.
@@ -97,6 +105,8 @@ impl Backend {
             pollers: Mutex::new(Pollers::new(settings.subscribe())),
             settings,
             engine_wanted_at: Mutex::new(None),
+            is_deleted: AtomicBool::new(false),
+            refuses_key: AtomicBool::new(false),
         }
     }
 

@@ -10,7 +10,7 @@ use axum::{
     body::{Body, Bytes},
     response::Response,
 };
-use futures::stream;
+use futures::{StreamExt, stream};
 use inflight_serving::ApiError;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -58,15 +58,15 @@ impl SharedSlot {
     }
 }
 
-type ClientSender = mpsc::Sender<Result<Bytes, Interruption>>;
+/// Its items are boxed, because a channel keeps room for 64 of them whatever its capacity.
+type ClientSender = mpsc::Sender<Box<Result<Bytes, Interruption>>>;
 
 #[derive(Debug, thiserror::Error)]
 enum Interruption {
     #[error("the client hung up")]
     ClientGone,
-    /// Boxed, because each reply's channel keeps room for 32 of these.
     #[error("{}", .0.message)]
-    ReplyFailed(Box<ApiError>),
+    ReplyFailed(ApiError),
     #[error("the gateway shut down before the reply was complete")]
     DrainTimedOut,
 }
@@ -81,7 +81,7 @@ pub fn relay(reply: Reply, share: LoadShare, gateway: &Arc<Gateway>, backend: &A
         // It takes a task, since hyper does not poll a body while its client is not reading.
         let (client, mut chunks) = mpsc::channel(1);
         tokio::spawn(forward(body, share, client, gateway.clone(), backend.clone()));
-        Body::from_stream(stream::poll_fn(move |context| chunks.poll_recv(context)))
+        Body::from_stream(stream::poll_fn(move |context| chunks.poll_recv(context)).map(|chunk| *chunk))
     };
     let mut response = Response::new(client_body);
     *response.status_mut() = status;
@@ -111,7 +111,7 @@ async fn forward(
         }
     };
     for chunk in iter::from_fn(|| body.buffer.pop()).map(Ok).chain(last_chunk) {
-        if client.send(chunk).await.is_err() {
+        if client.send(Box::new(chunk)).await.is_err() {
             return;
         }
     }
@@ -136,11 +136,11 @@ async fn read_to_end(
             biased;
             Ok(permit) = client.reserve(), if !body.buffer.is_empty() => {
                 if let Some(chunk) = body.buffer.pop() {
-                    permit.send(Ok(chunk));
+                    permit.send(Box::new(Ok(chunk)));
                 }
             }
             () = client.closed() => return Err(Interruption::ClientGone),
-            read = body.read_chunk(), if has_room => read.map_err(|error| Interruption::ReplyFailed(error.into()))?,
+            read = body.read_chunk(), if has_room => read.map_err(Interruption::ReplyFailed)?,
             () = &mut drain_timed_out => return Err(Interruption::DrainTimedOut),
         }
     }
@@ -151,7 +151,7 @@ async fn read_to_end(
 fn chunk_for(interruption: Interruption, body: &mut ReplyBody) -> Result<Bytes, Interruption> {
     let Some(events) = body.events.take() else { return Err(interruption) };
     let error = match interruption {
-        Interruption::ReplyFailed(error) => *error,
+        Interruption::ReplyFailed(error) => error,
         Interruption::DrainTimedOut | Interruption::ClientGone => ApiError::unavailable(interruption.to_string()),
     };
     Ok(events.finish_with_error(&error.into_detail()).into())

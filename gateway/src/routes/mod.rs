@@ -47,7 +47,8 @@ pub fn for_peers(gateway: &Arc<Gateway>) -> Router {
 }
 
 async fn peer_report(State(gateway): State<Arc<Gateway>>, Path(after): Path<u64>) -> Json<PeerReport> {
-    Json(gateway.peers.report(after))
+    let has_keys = gateway.keys.report().is_some_and(|keys| keys.is_complete());
+    Json(gateway.peers.report(after, has_keys))
 }
 
 async fn team_open_count(

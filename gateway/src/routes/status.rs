@@ -1,6 +1,9 @@
 //! Probes, `/load` and `/metrics`. On a resource's port they describe that backend, and on a shared gateway's main port all.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use axum::{Json, extract::State, response::Response};
 use inflight_protocol::{
@@ -15,6 +18,10 @@ use crate::{Gateway, backend::Backend, gateway::Role, telemetry};
 pub async fn ready(State(port): State<Arc<Port>>) -> Result<(), ApiError> {
     if port.gateway.is_draining() {
         return Err(ApiError::unavailable("this gateway is shutting down"));
+    }
+    // A rollout then keeps the pods that work, if the spec has come to name a Secret that is not there.
+    if port.gateway.keys.report().is_some_and(|keys| !keys.is_complete()) && port.gateway.peers.may_have_keys() {
+        return Err(ApiError::unavailable("this pod lacks keys that another has"));
     }
     Ok(())
 }
@@ -52,7 +59,14 @@ pub async fn shared_load(State(port): State<Arc<Port>>) -> Json<SharedLoad<Gatew
     let mut backends = BTreeMap::new();
     for backend in gateway.backends.all() {
         let port = catalog.members.get(&backend.name).and_then(|member| member.open_port.get().copied());
-        backends.insert(backend.name.clone(), BackendLoad { port, load: backend.load(gateway.is_draining()) });
+        backends.insert(
+            backend.name.clone(),
+            BackendLoad {
+                port,
+                refuses_key: backend.refuses_key.load(Relaxed),
+                load: backend.load(gateway.is_draining()),
+            },
+        );
     }
     Json(SharedLoad { config_version: catalog.version, keys: gateway.keys.report(), backends })
 }

@@ -9,7 +9,10 @@ mod catalog;
 mod split;
 mod team_limits;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use anyhow::Result;
 pub use catalog::{Catalog, Member, Side};
@@ -66,6 +69,9 @@ impl Shared {
             }
         }
         *self.catalog.write() = Arc::new(Catalog::new(config, members));
+        if let Some(services) = &*services {
+            self.mark_deleted(services, backends);
+        }
         Ok(new_members)
     }
 
@@ -74,6 +80,17 @@ impl Shared {
         for backend in backends.all() {
             backend.set_engines(&latest.engines(&backend.name));
         }
+        self.mark_deleted(&latest, backends);
         *services = Some(latest);
+    }
+
+    /// A resource that has only left keeps the Service of its engines, and may still start one for the calls held here.
+    fn mark_deleted(&self, services: &Services, backends: &Backends) {
+        let catalog = self.catalog();
+        for backend in backends.all() {
+            let is_deleted =
+                !catalog.members.contains_key(&backend.name) && !services.has_engine_service(&backend.name);
+            backend.is_deleted.store(is_deleted, Relaxed);
+        }
     }
 }

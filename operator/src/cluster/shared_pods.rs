@@ -19,7 +19,7 @@ use tokio::{
 
 use super::{
     identity::{ParentRef, parent_ref, parent_ref_of},
-    pod::{address, has_finished, is_ready, takes_traffic},
+    pod::{address, has_finished, takes_traffic},
     pod_set::PolledPod,
 };
 use crate::load::Reading;
@@ -40,6 +40,10 @@ impl SharedPod {
 
     pub fn takes_traffic(&self) -> bool {
         takes_traffic(&self.pod)
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.pod.metadata.deletion_timestamp.is_some()
     }
 
     pub fn report(&self) -> Option<&SharedLoad<Load>> {
@@ -87,7 +91,7 @@ pub struct SharedPods {
 
 struct FollowedPod {
     pod: Arc<Pod>,
-    /// From the time that the pod is first ready. Dropping it ends the polling.
+    /// Also while the pod is not ready, since its report may say why. Dropping it ends the polling.
     reading: Option<watch::Receiver<SharedReading>>,
 }
 
@@ -104,7 +108,7 @@ impl SharedPods {
             let (Some(uid), Some(gateway)) = (pod.uid(), parent_ref_of(&pod.metadata)) else { continue };
             let same_server = before.remove(&uid).filter(|earlier| address(&earlier.pod) == address(&pod));
             let mut reading = same_server.and_then(|earlier| earlier.reading);
-            if let (None, Some(address), true) = (&reading, address(&pod), is_ready(&pod)) {
+            if let (None, Some(address)) = (&reading, address(&pod)) {
                 let sender = watch::Sender::new(Reading::Pending);
                 reading = Some(sender.subscribe());
                 tokio::spawn(poll(address, gateway, sender, self.changes.clone()));

@@ -133,7 +133,8 @@ mod tests {
     /// Of a resource with a ready engine. Each of the shared gateway's pods has this port open for it, or none.
     fn next(current: Option<ServiceTarget>, gateway: Value, has_own_pod: bool, ports: &[Option<u16>]) -> ServiceTarget {
         let shared_pod = |&port: &Option<u16>| {
-            let backends = [("chat".to_owned(), BackendLoad { port, load: Load::default() })].into();
+            let backends =
+                [("chat".to_owned(), BackendLoad { port, refuses_key: false, load: Load::default() })].into();
             let reading = Reading::Fresh(Arc::new(SharedLoad { backends, ..SharedLoad::default() }));
             SharedPod { pod: ready_pod(shared().selector(CHAT)), reading }
         };

@@ -40,6 +40,11 @@ async fn a_missing_secret_lets_no_one_in_and_a_key_in_two_teams_locks_out_only_i
     })
     .await?;
 
+    // The pod that works stays.
+    gateway.apply(json!({"replicas": 1, "keysSecretRef": {"name": "typo"}})).await?;
+    assert!(gateway.wait_for_condition("Stalled", "NoKeys").await?.message.contains("Secret typo"));
+    assert_eq!(gateway.ask("one", "chat").await?.status, 200);
+
     // Without its gateway the model is closed, and not open to all.
     gateway.finish().await?;
     assert_eq!(resource.wait_for_condition("Ready", "GatewayNotFound").await?.status, "False");
@@ -74,6 +79,13 @@ async fn a_name_that_is_taken_a_route_to_nothing_and_another_namespace_take_no_r
     gateway.wait_until_settled().await?;
     second.wait_for_condition("Joined", "Joined").await?;
     assert_eq!(gateway.ask("", "chat").await?.status, 200);
+
+    let held = ask_service("claimer", "", "chat");
+    let delete = async {
+        inflight_e2e::kubectl_shows("get idep claimer -o jsonpath={.status.requests}", "1").await?;
+        kubectl("delete idep claimer").await
+    };
+    assert!(tokio::try_join!(held, delete)?.0.body.contains("has been deleted"));
 
     let namesake = SharedGateway { name: "holder" };
     namesake.apply(json!({})).await?;

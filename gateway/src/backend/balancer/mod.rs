@@ -188,6 +188,11 @@ impl Balancer {
         self.engines.values().filter(|engine| engine.is_usable()).count()
     }
 
+    /// Whether there are none at all, not even one that is starting.
+    pub fn is_empty(&self) -> bool {
+        self.engines.is_empty()
+    }
+
     /// Of the engines that are ready.
     pub fn last_serving_at(&self) -> Option<Instant> {
         self.engines.values().filter(|engine| engine.is_ready).filter_map(|engine| engine.last_serving_at).max()

@@ -143,6 +143,10 @@ impl Queue {
         self.state.lock().balancer.usable_engines()
     }
 
+    pub fn has_no_engine_pod(&self) -> bool {
+        self.state.lock().balancer.is_empty()
+    }
+
     pub fn last_serving_at(&self) -> Option<Instant> {
         self.state.lock().balancer.last_serving_at()
     }

@@ -50,12 +50,14 @@ fn by_model(
     request: &BufferedRequest,
     inspection: &Inspection,
 ) -> Result<Destination, (Refusal, ApiError)> {
-    if !matches!(request.kind, RequestKind::Inference | RequestKind::Tokenizer) || !request.has_json_body() {
+    if request.kind == RequestKind::Other {
+        let message = "no such method and path: correct them, or send this request to the model's own Service";
+        return Err((Refusal::BadRequest, ApiError::status(StatusCode::NOT_FOUND, message)));
+    }
+    if !request.has_json_body() {
         let message =
-            "a shared gateway routes by the `model` in a JSON body: send this request to the model's own Service";
-        let status =
-            if request.kind == RequestKind::Inference { StatusCode::BAD_REQUEST } else { StatusCode::NOT_FOUND };
-        return Err((Refusal::BadRequest, ApiError::status(status, message)));
+            "a shared gateway goes by the `model` in a JSON body: send this request to the model's own Service";
+        return Err((Refusal::BadRequest, ApiError::status(StatusCode::BAD_REQUEST, message)));
     }
     if inspection.layout.is_none() {
         return Err(unreadable_body());

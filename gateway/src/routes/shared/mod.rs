@@ -7,6 +7,7 @@
 mod destination;
 mod on_side;
 mod routed_call;
+mod stopped;
 
 use axum::{extract::Request, http::StatusCode, response::Response};
 use inflight_serving::{ApiError, Caller, presented_keys, unauthorized};

@@ -2,15 +2,17 @@
 
 use std::{
     future::pending,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
 };
 
 use axum::{http::StatusCode, response::Response};
-use inflight_protocol::shared_gateway::BackendState;
 use inflight_serving::ApiError;
 use tokio::time::sleep;
 
-use super::on_side::{reserve_memory, with_model_of_side};
+use super::{
+    on_side::{reserve_memory, with_model_of_side},
+    stopped::Stopped,
+};
 use crate::{
     Gateway,
     backend::{POLL_INTERVAL, TeamShare},
@@ -57,9 +59,8 @@ impl RoutedCall<'_> {
 
     async fn run_on(&self, side: &Side, team: &Arc<TeamContext>, slot: SharedSlot) -> Result<Response, ApiError> {
         let backend = &side.backend;
-        if backend.settings().state == BackendState::Suspended {
-            let _ = team.refusal.set(Refusal::Suspended);
-            return Err(ApiError::unavailable("the model is suspended (spec.suspend)"));
+        if let Some(stopped) = Stopped::of(backend) {
+            return Err(stopped.refuse(team));
         }
         let _memory = match reserve_memory(backend, &self.share.name, &self.request) {
             Ok(memory) => memory,
@@ -73,11 +74,18 @@ impl RoutedCall<'_> {
 
         let inspection = Inspection { model: Some(side.model.clone()), ..self.inspection.clone() };
         let call = Call::new(self.gateway, backend, self.request_for(side, team), inspection);
-        let response = call.sharing_slot(slot).run(open).await?;
-        // The gateway has accepted the caller's key, so this is not the caller's to mend.
-        if response.status() == StatusCode::UNAUTHORIZED && !self.share.name.is_empty() {
+        let response = tokio::select! {
+            biased;
+            response = call.sharing_slot(slot.clone()).run(open) => response?,
+            stopped = Stopped::while_held(backend, slot) => return Err(stopped.refuse(team)),
+        };
+        // The gateway has accepted the caller's key, so a 401 is not the caller's to mend.
+        let refuses_key = response.status() == StatusCode::UNAUTHORIZED && !self.share.name.is_empty();
+        backend.refuses_key.store(refuses_key, Relaxed);
+        if refuses_key {
             backend.telemetry.record_failure(FailureReason::EnginesFailed);
-            let message = "the model's engines refuse the key that the gateway sends them (engineKeySecretRef)";
+            let message =
+                "the model's engines refuse the key that they are sent: set engineKeySecretRef to one of theirs";
             return Err(ApiError::status(StatusCode::BAD_GATEWAY, message));
         }
         Ok(response)

@@ -153,3 +153,14 @@ async fn a_drain_that_runs_out_of_time_ends_a_request_on_a_resources_port() {
     gateway.stop.cancel();
     assert_eq!(status_of(client).await, 503);
 }
+
+#[tokio::test]
+async fn a_call_that_is_held_at_zero_ends_when_its_model_is_suspended() {
+    let mut backends = json!({"chat": backend("chat", &Engines::start(0, 0).await)});
+    let gateway = SharedGateway::start(&config(backends.clone(), &[], json!({}))).await;
+    let held = gateway.ask("a", "chat");
+    gateway.wait_until_held("chat", 1).await;
+    backends["chat"]["state"] = "suspended".into();
+    gateway.configure(&config(backends, &[], json!({}))).await;
+    assert!(refusal_message(held.await.unwrap()).await.contains("suspended"));
+}

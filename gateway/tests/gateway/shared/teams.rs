@@ -48,6 +48,7 @@ async fn an_engine_is_told_the_real_team_and_is_sent_its_own_key_in_place_of_the
     let response = client.await.unwrap().unwrap();
     assert_eq!(response.status(), 502);
     assert!(response.text().await.unwrap().contains("engineKeySecretRef"));
+    assert_eq!(gateway.report().await["backends"]["chat"]["refuses_key"], true);
 }
 
 #[tokio::test]
@@ -205,4 +206,16 @@ async fn requests_tokens_waits_and_refusals_are_counted_by_team_and_model_and_no
     assert_has_line(&metrics, "team_refusals_total", &[r#"team="b""#, r#"model="""#, "unknown_model"], 1);
     assert_eq!(metrics.matches("# TYPE inflight_gateway_team_refusals_total").count(), 1);
     assert!(!metrics.contains("made-up") && !metrics.contains("key-"));
+}
+
+#[tokio::test]
+async fn a_pod_without_keys_is_not_ready_while_another_has_them() {
+    let [working, keyless] = SharedGateway::pair(&one_model(&Engines::start(0, 0).await, json!({}))).await;
+    fs::remove_dir_all(keyless.file("teams")).unwrap();
+    wait_until(async || keyless.get("/ready").await.status() == 503).await;
+    // Past the time that it takes to find its peers.
+    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+    assert_eq!([working.get("/ready").await.status(), keyless.get("/ready").await.status()], [200, 503]);
+    fs::remove_dir_all(working.file("teams")).unwrap();
+    wait_until(async || keyless.get("/ready").await.status() == 200).await;
 }

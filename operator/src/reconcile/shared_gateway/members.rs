@@ -47,8 +47,11 @@ pub fn find(cluster: &Cluster, gateway: Parent<'_>, previous: &GatewayConfig) ->
     for resource in resources {
         let Some(parent) = Parent::of(&resource.metadata) else { continue };
         let service = cluster.services.get(&ObjectRef::new(parent.name).within(parent.namespace));
-        let target =
-            service.filter(|it| parent.owns(&it.metadata)).and_then(|service| ServiceTarget::of(parent, &service));
+        // Its status says NameTaken.
+        if service.as_ref().is_some_and(|service| !parent.owns(&service.metadata)) {
+            continue;
+        }
+        let target = service.and_then(|service| ServiceTarget::of(parent, &service));
         if named_gateway(&resource) != Some(gateway.name)
             && !target.is_some_and(|it| it.is_shared_gateway(gateway.name))
         {

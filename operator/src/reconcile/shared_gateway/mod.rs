@@ -185,7 +185,7 @@ impl GatewayState {
     /// A pod without keys is refreshed too, since a Secret is often created just after its gateway.
     async fn refresh_pods(&mut self, pass: &Pass<'_>, version: u32, pods: &[SharedPod]) {
         let mut behind = Vec::new();
-        for pod in pods.iter().filter(|pod| pod.takes_traffic()) {
+        for pod in pods.iter().filter(|pod| !pod.is_terminating()) {
             let Some(report) = pod.report() else { continue };
             if report.config_version != version || report.lacks_keys() {
                 behind.push(pod.pod.name_any());

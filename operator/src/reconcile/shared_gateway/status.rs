@@ -1,6 +1,8 @@
 //! The status of an InferenceGateway. Pure.
 
-use inflight_crds::{InferenceGatewaySpec, InferenceGatewayStatus, PORT};
+use std::collections::BTreeSet;
+
+use inflight_crds::{InferenceGatewaySpec, InferenceGatewayStatus, PORT, SecretKey};
 use inflight_protocol::shared_gateway::KeyReport;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
@@ -69,7 +71,9 @@ impl GatewayStatusInputs<'_> {
             let starting = ConditionState::new(false, "NoReadyPod", "no pod serves yet");
             return self.failures().first().map_or(starting, Into::into);
         }
-        self.no_keys().unwrap_or_else(|| ConditionState::new(true, "Serving", format!("{num_serving} pods are ready")))
+        let serving = ConditionState::new(true, "Serving", format!("{num_serving} pods are ready"));
+        let lets_no_one_in = self.keys().is_some_and(|keys| keys.teams.is_empty());
+        self.missing_secret().filter(|_| lets_no_one_in).unwrap_or(serving)
     }
 
     fn progress(&self, ready: &ConditionState, was_settled: bool) -> Progress {
@@ -77,7 +81,7 @@ impl GatewayStatusInputs<'_> {
             return Progress::after_problem(problem, was_settled, self.is_spec_new);
         }
         let lasting_failure = self.failures().iter().find(|failure| failure.is_lasting).map(Into::into);
-        if let Some(cause) = lasting_failure.or_else(|| self.no_keys()).filter(|_| !self.is_spec_new) {
+        if let Some(cause) = lasting_failure.or_else(|| self.missing_secret()).filter(|_| !self.is_spec_new) {
             return Progress::Stalled(cause);
         }
         let version = self.resolution.config.version;
@@ -115,8 +119,12 @@ impl GatewayStatusInputs<'_> {
                 format!("spec.teams lists {}, and the Secret has no key in an entry of just that name", team.name);
             mistakes.push(("TeamWithoutKeys", message));
         }
-        if keys.lacks_engine_key {
-            mistakes.push(("NoEngineKey", "the Secret of engineKeySecretRef is missing, or has no such key".into()));
+        let reports = self.serving_pods().filter_map(SharedPod::report);
+        let refusing = reports.flat_map(|report| &report.backends).filter(|(_, backend)| backend.refuses_key);
+        for member in BTreeSet::from_iter(refusing.map(|(name, _)| name)) {
+            let message =
+                format!("the engines of {member} refused the last request: set engineKeySecretRef to a key of theirs");
+            mistakes.push(("EngineKeyRefused", message));
         }
         for member in self.resolution.members_sent_callers_key() {
             let message = format!(
@@ -125,13 +133,24 @@ impl GatewayStatusInputs<'_> {
             mistakes.push(("NoEngineKey", message));
         }
         let valid = ConditionState::new(true, "Valid", "every key has one team");
-        Some(self.no_keys().or_else(|| first_of(&mistakes)).unwrap_or(valid))
+        Some(self.missing_secret().or_else(|| first_of(&mistakes)).unwrap_or(valid))
     }
 
-    fn no_keys(&self) -> Option<ConditionState> {
-        let secret = &self.spec?.keys_secret_ref.as_ref()?.name;
-        let message = format!("Secret {secret} is missing or has no keys, so every request gets 401");
-        self.keys()?.teams.is_empty().then(|| ConditionState::new(false, "NoKeys", message))
+    /// By any pod's word. A new pod that lacks keys stays unready while an older one has them.
+    fn missing_secret(&self) -> Option<ConditionState> {
+        let spec = self.spec?;
+        let pods = self.pods.iter().filter(|pod| !pod.is_terminating());
+        let keys = pods.filter_map(|pod| pod.report()?.keys.as_ref()).find(|keys| !keys.is_complete())?;
+        if keys.teams.is_empty() {
+            let message = format!("Secret {} is missing, or has no keys", spec.keys_secret_ref.as_ref()?.name);
+            return Some(ConditionState::new(false, "NoKeys", message));
+        }
+        let SecretKey { name, key } = spec.engine_key_secret_ref.as_ref()?;
+        Some(ConditionState::new(
+            false,
+            "NoEngineKey",
+            format!("Secret {name} is missing, or has no key in its entry {key}"),
+        ))
     }
 
     fn keys(&self) -> Option<&KeyReport> {
@@ -143,7 +162,7 @@ impl GatewayStatusInputs<'_> {
     }
 
     fn failures(&self) -> Vec<PodFailure> {
-        let unready = self.pods.iter().filter(|it| it.pod.metadata.deletion_timestamp.is_none() && !it.takes_traffic());
+        let unready = self.pods.iter().filter(|it| !it.is_terminating() && !it.takes_traffic());
         let mut failures = Vec::from_iter(unready.filter_map(|it| pod_failure(&it.pod, self.pod_events, self.time)));
         failures.extend(self.deployment.and_then(|deployment| deployment_failure(deployment, self.time)));
         failures

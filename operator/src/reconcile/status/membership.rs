@@ -49,7 +49,7 @@ impl Membership {
             ),
             MembershipState::Joined(MemberNotes { is_sent_callers_key: true, .. }) => {
                 let message = format!(
-                    "gateway {gateway} serves it, but only to callers with one of this resource's own keys: \
+                    "gateway {gateway} serves it, but only to callers whose key both the gateway and this resource accept: \
                      see the gateway's engineKeySecretRef"
                 );
                 ConditionState::new(true, "EnginesHaveOwnKeys", message)
