@@ -62,8 +62,8 @@ struct Answer {
 }
 
 impl PeerPoller {
-    fn recent_answer(&self) -> Option<Answer> {
-        self.last_answer.lock().filter(|answer| answer.at.elapsed() < MAX_SILENCE)
+    fn is_responsive(&self) -> bool {
+        self.last_answer.lock().is_some_and(|answer| answer.at.elapsed() < MAX_SILENCE)
     }
 }
 
@@ -88,12 +88,12 @@ impl Peers {
     /// The other pods that have answered lately.
     pub fn responsive(&self) -> Vec<SocketAddr> {
         let pollers = self.pollers.lock();
-        pollers.iter().filter(|(_, poller)| poller.recent_answer().is_some()).map(|(&address, _)| address).collect()
+        pollers.iter().filter(|(_, poller)| poller.is_responsive()).map(|(&address, _)| address).collect()
     }
 
-    /// Whether one of them has keys, or it is too soon to tell.
+    /// Whether one of them had keys at its last answer, however long ago, or it is too soon to tell.
     pub fn may_have_keys(&self) -> bool {
-        let has_keys = |poller: &PeerPoller| poller.recent_answer().is_some_and(|answer| answer.has_keys);
+        let has_keys = |poller: &PeerPoller| poller.last_answer.lock().is_some_and(|answer| answer.has_keys);
         self.started_at.elapsed() < TIME_TO_FIND_PEERS || self.pollers.lock().values().any(has_keys)
     }
 

@@ -113,7 +113,7 @@ pub struct SharedLoad<L> {
 pub struct BackendLoad<L> {
     /// `None` unless the backend is in the configuration and the pod listens on its port.
     pub port: Option<u16>,
-    /// Its engines answered the last request of a team with 401.
+    /// Its engines have answered a request of a team with 401 in the last minute.
     #[serde(default)]
     pub refuses_key: bool,
     pub load: L,

@@ -44,6 +44,8 @@ use crate::{memory::MemoryUse, telemetry::Telemetry};
 
 /// Many polls, so that one failure moves no conversation to another side of its route.
 const ENGINE_GONE_AFTER: Duration = Duration::from_secs(1);
+/// So that the status is steady while engines take some teams' keys and refuse others.
+const KEY_REFUSAL_REPORTED_FOR: Duration = Duration::from_secs(60);
 /// Long enough for several of the operator's readings.
 const ENGINE_WANTED_FOR: Duration = Duration::from_secs(2);
 
@@ -72,8 +74,8 @@ pub struct Backend {
     engine_wanted_at: Mutex<Option<Instant>>,
     /// Its resource is gone, and has not just left the gateway.
     pub is_deleted: AtomicBool,
-    /// Its engines answered the last request of a team with 401.
-    pub refuses_key: AtomicBool,
+    /// When its engines last answered a request of a team with 401.
+    key_refused_at: Mutex<Option<Instant>>,
 }
 
 /// Each has a limit of its own, where it is used.
@@ -106,7 +108,7 @@ impl Backend {
             settings,
             engine_wanted_at: Mutex::new(None),
             is_deleted: AtomicBool::new(false),
-            refuses_key: AtomicBool::new(false),
+            key_refused_at: Mutex::new(None),
         }
     }
 
@@ -137,6 +139,14 @@ impl Backend {
     /// Sets `wants_engine` in `/load` for a moment, which makes the operator start a pod.
     pub fn ask_for_engine(&self) {
         *self.engine_wanted_at.lock() = Some(Instant::now());
+    }
+
+    pub fn record_key_refusal(&self) {
+        *self.key_refused_at.lock() = Some(Instant::now());
+    }
+
+    pub fn has_refused_key_lately(&self) -> bool {
+        self.key_refused_at.lock().is_some_and(|at| at.elapsed() < KEY_REFUSAL_REPORTED_FOR)
     }
 
     /// The engine is polled for as long as this is held, even if it has left the endpoints.

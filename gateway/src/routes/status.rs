@@ -1,9 +1,6 @@
 //! Probes, `/load` and `/metrics`. On a resource's port they describe that backend, and on a shared gateway's main port all.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, atomic::Ordering::Relaxed},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use axum::{Json, extract::State, response::Response};
 use inflight_protocol::{
@@ -63,7 +60,7 @@ pub async fn shared_load(State(port): State<Arc<Port>>) -> Json<SharedLoad<Gatew
             backend.name.clone(),
             BackendLoad {
                 port,
-                refuses_key: backend.refuses_key.load(Relaxed),
+                refuses_key: backend.has_refused_key_lately(),
                 load: backend.load(gateway.is_draining()),
             },
         );

@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// A peer that takes longer is taken to have none of the team's calls.
-const PEER_TIMEOUT: Duration = Duration::from_millis(250);
+const PEER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A Lamport clock in the high half, and random bits in the low one to break ties.
 pub type Stamp = u128;

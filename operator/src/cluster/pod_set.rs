@@ -111,6 +111,12 @@ impl PodSet {
         holding().map(|load| u64::from(load.queued)).sum::<u64>().saturating_sub(moved)
     }
 
+    /// The same, but at least 1 if a route wishes for an engine, though another of its sides has answered the calls.
+    pub fn demand_at_gateways(&self) -> u64 {
+        let wants_engine = self.gateways.iter().filter_map(PolledPod::load).any(|load| load.wants_engine);
+        self.queued().max(wants_engine.into())
+    }
+
     fn on_engines(&self) -> u64 {
         self.engine_loads().map(|load| u64::from(load.requests)).sum()
     }
@@ -127,9 +133,7 @@ impl PodSet {
         // An engine's own `waiting` includes requests that only wait for the current step to end.
         let beyond_slots =
             |load: &Load| u64::from(load.capacity.map_or(0, |slots| load.requests.saturating_sub(slots)));
-        // It counts as one call that waits, though another side of its route has answered it.
-        let wanted = u64::from(self.gateways.iter().filter_map(PolledPod::load).any(|load| load.wants_engine));
-        let held = self.queued().max(wanted);
+        let held = self.demand_at_gateways();
         Sample {
             requests: self.on_engines() + held,
             waiting: self.engine_loads().map(beyond_slots).sum::<u64>() + held,

@@ -36,7 +36,7 @@ impl Metric {
     }
 
     fn queued(self, pod_set: &PodSet) -> f64 {
-        if matches!(self, Self::Requests | Self::Waiting) { pod_set.queued() as f64 } else { 0.0 }
+        if matches!(self, Self::Requests | Self::Waiting) { pod_set.demand_at_gateways() as f64 } else { 0.0 }
     }
 
     /// Each engine that reports this, with its own value plus an equal share of what the gateways hold.

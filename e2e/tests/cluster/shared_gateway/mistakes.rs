@@ -80,12 +80,13 @@ async fn a_name_that_is_taken_a_route_to_nothing_and_another_namespace_take_no_r
     second.wait_for_condition("Joined", "Joined").await?;
     assert_eq!(gateway.ask("", "chat").await?.status, 200);
 
-    let held = ask_service("claimer", "", "chat");
+    // Two, since the route's wish for an engine has counted as one.
+    let held = || ask_service("claimer", "", "chat");
     let delete = async {
-        inflight_e2e::kubectl_shows("get idep claimer -o jsonpath={.status.requests}", "1").await?;
+        inflight_e2e::kubectl_shows("get idep claimer -o jsonpath={.status.requests}", "2").await?;
         kubectl("delete idep claimer").await
     };
-    assert!(tokio::try_join!(held, delete)?.0.body.contains("has been deleted"));
+    assert!(tokio::try_join!(held(), held(), delete)?.0.body.contains("has been deleted"));
 
     let namesake = SharedGateway { name: "holder" };
     namesake.apply(json!({})).await?;

@@ -53,7 +53,7 @@ pub async fn answer(
         let request = on_side::with_model_of_side(request.clone(), &inspection, &side);
         let answering = not_inference::answer(gateway, &side.backend, &request, &classified, Caller::Authorized);
         if let Some(response) = answering.await? {
-            return Ok(response);
+            return on_side::check_engine_key(&side.backend, team, response);
         }
     }
 

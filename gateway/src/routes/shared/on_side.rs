@@ -1,5 +1,6 @@
-//! What any request needs before it goes to one side, whether it is held as a call or passed through.
+//! What any request needs on its way to one side and back, whether it is held as a call or passed through.
 
+use axum::{http::StatusCode, response::Response};
 use inflight_serving::ApiError;
 
 use crate::{
@@ -34,4 +35,15 @@ pub fn with_model_of_side(mut request: BufferedRequest, inspection: &Inspection,
         request.edits.set_model(layout, &side.model);
     }
     request
+}
+
+/// The gateway has accepted a team's key, so an engine's 401 is not the caller's to mend.
+pub fn check_engine_key(backend: &Backend, team: &str, response: Response) -> Result<Response, ApiError> {
+    if response.status() != StatusCode::UNAUTHORIZED || team.is_empty() {
+        return Ok(response);
+    }
+    backend.record_key_refusal();
+    backend.telemetry.record_failure(FailureReason::EnginesFailed);
+    let message = "the model's engines refuse the key that they are sent: set engineKeySecretRef to one of theirs";
+    Err(ApiError::status(StatusCode::BAD_GATEWAY, message))
 }

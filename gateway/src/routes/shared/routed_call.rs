@@ -2,15 +2,15 @@
 
 use std::{
     future::pending,
-    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
+    sync::{Arc, OnceLock},
 };
 
-use axum::{http::StatusCode, response::Response};
+use axum::response::Response;
 use inflight_serving::ApiError;
 use tokio::time::sleep;
 
 use super::{
-    on_side::{reserve_memory, with_model_of_side},
+    on_side::{check_engine_key, reserve_memory, with_model_of_side},
     stopped::Stopped,
 };
 use crate::{
@@ -18,7 +18,7 @@ use crate::{
     backend::{POLL_INTERVAL, TeamShare},
     call::{BufferedRequest, Call, Inspection, OpenCounts, SharedSlot, TeamContext, is_server_fault},
     shared::{Side, Split},
-    telemetry::{FailureReason, Refusal},
+    telemetry::Refusal,
 };
 
 pub struct RoutedCall<'a> {
@@ -79,16 +79,7 @@ impl RoutedCall<'_> {
             response = call.sharing_slot(slot.clone()).run(open) => response?,
             stopped = Stopped::while_held(backend, slot) => return Err(stopped.refuse(team)),
         };
-        // The gateway has accepted the caller's key, so a 401 is not the caller's to mend.
-        let refuses_key = response.status() == StatusCode::UNAUTHORIZED && !self.share.name.is_empty();
-        backend.refuses_key.store(refuses_key, Relaxed);
-        if refuses_key {
-            backend.telemetry.record_failure(FailureReason::EnginesFailed);
-            let message =
-                "the model's engines refuse the key that they are sent: set engineKeySecretRef to one of theirs";
-            return Err(ApiError::status(StatusCode::BAD_GATEWAY, message));
-        }
-        Ok(response)
+        check_engine_key(backend, &self.share.name, response)
     }
 
     fn request_for(&self, side: &Side, team: &Arc<TeamContext>) -> BufferedRequest {

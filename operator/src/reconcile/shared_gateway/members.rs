@@ -80,7 +80,7 @@ fn backend(cluster: &Cluster, parent: Parent<'_>, resource: &DynamicObject) -> O
         served_name: served_names.next().unwrap_or_else(|| own_gateway::served_name(&running).to_owned()),
         adapters,
         aliases: served_names.collect(),
-        takes_empty_model: running.engine.runtime == Runtime::Inflight,
+        takes_empty_model: running.engine.runtime == Runtime::Inflight && spec.engine.runtime == Runtime::Inflight,
         refuses_other_models: own_gateway::has_one_name(&running),
         has_own_keys: api_keys::are_needed(&running),
         state: state(&spec, resource),

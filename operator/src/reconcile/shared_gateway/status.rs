@@ -122,8 +122,9 @@ impl GatewayStatusInputs<'_> {
         let reports = self.serving_pods().filter_map(SharedPod::report);
         let refusing = reports.flat_map(|report| &report.backends).filter(|(_, backend)| backend.refuses_key);
         for member in BTreeSet::from_iter(refusing.map(|(name, _)| name)) {
-            let message =
-                format!("the engines of {member} refused the last request: set engineKeySecretRef to a key of theirs");
+            let message = format!(
+                "the engines of {member} refuse the key that they are sent: set engineKeySecretRef to a key of theirs"
+            );
             mistakes.push(("EngineKeyRefused", message));
         }
         for member in self.resolution.members_sent_callers_key() {
