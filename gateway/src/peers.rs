@@ -19,6 +19,7 @@ use crate::backend::{Backends, LineReport, POLL_INTERVAL, QueueReport};
 pub const PEER_PORT: u16 = 8001;
 /// No call waits for a peer that has been silent for longer.
 const MAX_SILENCE: Duration = Duration::from_secs(1);
+/// For so long after its start, a gateway may have peers that it has not heard from.
 const TIME_TO_FIND_PEERS: Duration = Duration::from_secs(3);
 
 /// The body of `GET /peer/{after}`. Gateways of different releases meet in an upgrade, so fields may only be added.

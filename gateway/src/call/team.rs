@@ -19,6 +19,11 @@ pub struct TeamContext {
 }
 
 impl TeamContext {
+    /// The first reason stands.
+    pub fn note_refusal(&self, refusal: Refusal) {
+        let _ = self.refusal.set(refusal);
+    }
+
     /// Counts the reply's tokens as its body passes.
     pub fn count_tokens_in(self: Arc<Self>, response: Response) -> Response {
         let mut scanner = UsageScanner::default();

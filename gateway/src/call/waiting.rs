@@ -63,7 +63,7 @@ impl Call {
 
     fn note_refusal(&self, refusal: Refusal) {
         if let Some(team) = &self.request.team {
-            let _ = team.refusal.set(refusal);
+            team.note_refusal(refusal);
         }
     }
 

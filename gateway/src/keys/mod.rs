@@ -48,7 +48,7 @@ impl Keys {
         }
     }
 
-    pub fn report(&self) -> Option<KeyReport> {
+    pub fn report(&self) -> Option<Arc<KeyReport>> {
         match self {
             Self::OfResource(_) => None,
             Self::OfTeams(keys) => Some(keys.report()),

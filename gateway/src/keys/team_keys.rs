@@ -20,12 +20,12 @@ const MAX_REPORTED_SETS: usize = 8;
 
 pub struct TeamKeys {
     state: watch::Receiver<State>,
-    needs_engine_key: bool,
 }
 
 struct State {
     contents: Contents,
-    num_changes: u32,
+    /// Made once for each change, since every poll by a peer asks for it.
+    report: Arc<KeyReport>,
 }
 
 #[derive(Default, PartialEq)]
@@ -42,16 +42,16 @@ impl TeamKeys {
         let read = move || Contents::read(&folder, engine_key_file.as_deref());
         let contents = read();
         contents.log();
-        let state = follow(State { contents, num_changes: 0 }, move |state| {
+        let state = follow(State::new(contents, 0, needs_engine_key), move |state| {
             let contents = read();
             // The kubelet may have replaced the files in the middle of that reading, which a second one would show.
             if contents == state.contents || contents != read() {
                 return None;
             }
             contents.log();
-            Some(State { contents, num_changes: state.num_changes + 1 })
+            Some(State::new(contents, state.report.changes + 1, needs_engine_key))
         });
-        Self { state, needs_engine_key }
+        Self { state }
     }
 
     /// A key that two teams have is refused, since nothing says whose limits apply to it.
@@ -67,14 +67,20 @@ impl TeamKeys {
         self.state.borrow().contents.engine_authorization.clone()
     }
 
-    pub fn report(&self) -> KeyReport {
-        let State { contents, num_changes } = &*self.state.borrow();
-        KeyReport {
-            changes: *num_changes,
+    pub fn report(&self) -> Arc<KeyReport> {
+        self.state.borrow().report.clone()
+    }
+}
+
+impl State {
+    fn new(contents: Contents, num_changes: u32, needs_engine_key: bool) -> Self {
+        let report = KeyReport {
+            changes: num_changes,
             teams: contents.team_names(),
             shared_by: contents.teams_with_a_key_in_common(),
-            lacks_engine_key: self.needs_engine_key && contents.engine_authorization.is_none(),
-        }
+            lacks_engine_key: needs_engine_key && contents.engine_authorization.is_none(),
+        };
+        Self { contents, report: Arc::new(report) }
     }
 }
 

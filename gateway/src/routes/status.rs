@@ -65,7 +65,11 @@ pub async fn shared_load(State(port): State<Arc<Port>>) -> Json<SharedLoad<Gatew
             },
         );
     }
-    Json(SharedLoad { config_version: catalog.version, keys: gateway.keys.report(), backends })
+    Json(SharedLoad {
+        config_version: catalog.version,
+        keys: gateway.keys.report().map(Arc::unwrap_or_clone),
+        backends,
+    })
 }
 
 pub async fn metrics(State(port): State<Arc<Port>>) -> Response {

@@ -16,7 +16,7 @@ use prometheus::{
 pub enum Refusal {
     /// The body names no model or cannot be read, or the path is not for this team.
     BadRequest,
-    /// Or one that the team may not use.
+    /// No model has this name, or the team may not use it.
     UnknownModel,
     MaxRequests,
     Suspended,

@@ -21,8 +21,7 @@ pub struct KeySync {
 impl KeySync {
     pub async fn spread_changes(&mut self, pass: &Pass<'_>, pods: Vec<&PolledPod>) {
         let stale = self.pods_to_refresh(pods);
-        pod_annotations::set(pass, ANNOTATION, stale.into_iter().map(|pod| (pod, pass.time.to_string())).collect())
-            .await;
+        pod_annotations::touch(pass, ANNOTATION, stale).await;
     }
 
     /// The names of those that have not just changed, if any has.

@@ -13,6 +13,11 @@ use super::pass::Pass;
 
 const CONCURRENT_WRITES: usize = 16;
 
+/// Sets it to the time. Any change of a pod makes its kubelet update the pod's mounted files at once.
+pub async fn touch(pass: &Pass<'_>, annotation: &str, pods: Vec<String>) {
+    set(pass, annotation, pods.into_iter().map(|pod| (pod, pass.time.to_string())).collect()).await;
+}
+
 /// `values` has each pod's name and its value. A failure is only logged.
 pub async fn set(pass: &Pass<'_>, annotation: &str, values: Vec<(String, String)>) {
     let pods = &Api::<Pod>::namespaced(pass.cluster.client().clone(), pass.parent.namespace);

@@ -28,7 +28,7 @@ impl Reminders {
     /// `behind` names the pods that lack this version.
     pub async fn send(&mut self, pass: &Pass<'_>, annotation: &str, version: u32, behind: Vec<String>) {
         let due = self.take_due(version, behind, pass.now);
-        pod_annotations::set(pass, annotation, due.into_iter().map(|pod| (pod, pass.time.to_string())).collect()).await;
+        pod_annotations::touch(pass, annotation, due).await;
     }
 
     fn take_due(&mut self, version: u32, behind: Vec<String>, now: Duration) -> Vec<String> {

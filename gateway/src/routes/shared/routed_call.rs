@@ -65,7 +65,7 @@ impl RoutedCall<'_> {
         let _memory = match reserve_memory(backend, &self.share.name, &self.request) {
             Ok(memory) => memory,
             Err(error) => {
-                let _ = team.refusal.set(Refusal::QueueFull);
+                team.note_refusal(Refusal::QueueFull);
                 return Err(error);
             }
         };

@@ -49,7 +49,7 @@ impl Stopped {
             Self::Suspended => (Refusal::Suspended, "the model is suspended (spec.suspend)"),
             Self::Deleted => (Refusal::UnknownModel, "the model has been deleted"),
         };
-        let _ = team.refusal.set(refusal);
+        team.note_refusal(refusal);
         ApiError::unavailable(message)
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     reconcile::{
         diagnosis::{PodEvents, PodFailure, deployment_failure, pod_failure},
         problem::Problem,
-        status::{ConditionState, Progress, into_conditions, is_complete},
+        status::{ConditionState, Progress, into_conditions, is_complete, is_settled},
     },
 };
 
@@ -35,8 +35,7 @@ pub struct GatewayStatusInputs<'a> {
 
 impl GatewayStatusInputs<'_> {
     pub fn build(&self, parent: Parent<'_>, before: &InferenceGatewayStatus) -> InferenceGatewayStatus {
-        let held = |type_: &str| before.conditions.iter().any(|it| it.type_ == type_ && it.status == "True");
-        let was_settled = before.observed_generation == self.generation && !held("Reconciling") && !held("Stalled");
+        let was_settled = before.observed_generation == self.generation && is_settled(&before.conditions);
         let ready = self.ready();
         let progress = self.progress(&ready, was_settled);
         let mut checks = vec![("ModelsResolved", self.models_resolved())];

@@ -17,7 +17,7 @@ pub use self::{
     membership::{MemberNotes, Membership, MembershipState},
     progress::{Progress, is_complete},
     spec_age::SpecAge,
-    state::{ConditionState, into_conditions},
+    state::{ConditionState, into_conditions, is_settled},
 };
 use crate::cluster::{Component, Parent};
 
@@ -75,9 +75,8 @@ pub fn build(
             scaling_limited = condition.into();
         }
     }
-    let held = |type_: &str| earlier(type_).is_some_and(|condition| condition.status == "True");
-    let ready = progress::ready(parent, inputs, &status, held("Ready"));
-    let was_settled = before.observed_generation == inputs.generation && !held("Reconciling") && !held("Stalled");
+    let ready = progress::ready(parent, inputs, &status, state::is_true(&before.conditions, "Ready"));
+    let was_settled = before.observed_generation == inputs.generation && is_settled(&before.conditions);
     let progress = progress::progress(inputs, &ready, was_settled);
     status.summary = Some(progress::summary(inputs, &ready, &progress));
     let [reconciling, stalled] = progress.into_conditions();

@@ -36,6 +36,15 @@ impl From<&PodFailure> for ConditionState {
     }
 }
 
+pub fn is_true(conditions: &[Condition], type_: &str) -> bool {
+    conditions.iter().any(|condition| condition.type_ == type_ && condition.status == "True")
+}
+
+/// Whether neither `Reconciling` nor `Stalled` is true.
+pub fn is_settled(conditions: &[Condition]) -> bool {
+    !is_true(conditions, "Reconciling") && !is_true(conditions, "Stalled")
+}
+
 /// Each state comes with its type. Only a condition that turns gets a new time.
 pub fn into_conditions(
     states: Vec<(&str, ConditionState)>,
