@@ -1,7 +1,7 @@
 //! Requests go by `model`, and one model's trouble is no other's.
 
 use super::*;
-use crate::support::refusal_message;
+use crate::support::{refusal_message, wait_for_polls};
 
 #[tokio::test]
 async fn a_request_goes_to_the_backend_of_its_model_or_adapter_in_every_dialect() {
@@ -163,4 +163,27 @@ async fn a_call_that_is_held_at_zero_ends_when_its_model_is_suspended() {
     backends["chat"]["state"] = "suspended".into();
     gateway.configure(&config(backends, &[], json!({}))).await;
     assert!(refusal_message(held.await.unwrap()).await.contains("suspended"));
+}
+
+#[tokio::test]
+async fn a_conversation_stays_on_its_engine_whichever_pod_it_comes_through() {
+    let mut engines = Engines::start(4, 64).await;
+    let [one, other] = SharedGateway::pair(&config(json!({"chat": backend("chat", &engines)}), &[], json!({}))).await;
+    let mut engine_of = async |gateway: &SharedGateway, turns: &[&str]| {
+        let messages = Vec::from_iter(turns.iter().map(|turn| json!({"role": "user", "content": turn.repeat(2000)})));
+        let client = gateway.send("a", json!({"model": "chat", "messages": messages}));
+        let received = engines.next_request().await;
+        let engine = received.engine;
+        received.answer(StatusCode::OK, "{}");
+        assert_eq!(status_of(client).await, 200);
+        engine
+    };
+    let mut first_turns = Vec::new();
+    for topic in ["a", "b", "c", "d", "e", "f", "g", "h"] {
+        first_turns.push((topic, engine_of(&one, &[topic]).await));
+    }
+    wait_for_polls().await;
+    for (topic, engine) in first_turns {
+        assert_eq!(engine_of(&other, &[topic, "an answer", "and then?"]).await, engine, "{topic}");
+    }
 }
