@@ -1,4 +1,4 @@
-# Teaches Argo CD the health of an InferenceDeployment and of an InferenceGateway:
+# Teaches Argo CD the health of an InferenceDeployment, an InferenceGateway and an EnginePool:
 #   kubectl patch configmap argocd-cm --namespace argocd --patch-file deploy/argocd-health.yaml
 data:
   resource.customizations.health.inflight.dev_InferenceDeployment: &health |
@@ -29,3 +29,4 @@ data:
     end
     return {status = "Progressing", message = "no pod serves yet"}
   resource.customizations.health.inflight.dev_InferenceGateway: *health
+  resource.customizations.health.inflight.dev_EnginePool: *health

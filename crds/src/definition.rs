@@ -6,7 +6,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::{CustomResourceExt, core::ApiResource};
 use serde_json::json;
 
-use crate::{inference_gateway::InferenceGateway, quantities, spec::InferenceDeployment};
+use crate::{engine_pool::EnginePool, inference_gateway::InferenceGateway, quantities, spec::InferenceDeployment};
 
 /// Names the kind for untyped access, which also reaches a resource whose spec does not parse.
 pub fn api_resource() -> ApiResource {
@@ -18,6 +18,11 @@ pub fn gateway_api_resource() -> ApiResource {
     InferenceGateway::api_resource()
 }
 
+/// The same for an EnginePool.
+pub fn pool_api_resource() -> ApiResource {
+    EnginePool::api_resource()
+}
+
 /// The CustomResourceDefinition of InferenceDeployment.
 pub fn definition() -> CustomResourceDefinition {
     // Its own fields end at `spec.pod.volumes`, three steps from the root.
@@ -26,10 +31,17 @@ pub fn definition() -> CustomResourceDefinition {
 
 /// The CustomResourceDefinition of InferenceGateway.
 pub fn gateway_definition() -> CustomResourceDefinition {
-    let mut definition = for_install(InferenceGateway::crd(), |path| {
-        matches!(path, [_, "affinity" | "resources" | "tolerations", _, ..])
-    });
-    // Every field has a default, so a manifest may leave out the whole spec.
+    let is_upstream = |path: &[&str]| matches!(path, [_, "affinity" | "resources" | "tolerations", _, ..]);
+    with_optional_spec(for_install(InferenceGateway::crd(), is_upstream))
+}
+
+/// The CustomResourceDefinition of EnginePool.
+pub fn pool_definition() -> CustomResourceDefinition {
+    with_optional_spec(for_install(EnginePool::crd(), |path| matches!(path, ["spec", _, _, _, ..])))
+}
+
+/// Every field has a default, so a manifest may leave out the whole spec.
+fn with_optional_spec(mut definition: CustomResourceDefinition) -> CustomResourceDefinition {
     for root in roots(&mut definition) {
         if let Some(spec) = root.properties.as_mut().and_then(|fields| fields.get_mut("spec")) {
             spec.default = Some(JSON(json!({})));

@@ -10,6 +10,7 @@ use crate::{
     limits::{DAY_SECONDS, MAX_REPLICAS},
     model::Model,
     pod::PodSettings,
+    pool::{PoolRef, refuse_entries, refuse_field},
     secret::SecretKey,
     service::ServiceSettings,
     status::InferenceDeploymentStatus,
@@ -48,6 +49,32 @@ use crate::{
     .message("vLLM would read a model.name that starts with '-' as a flag: write a folder as ./NAME"))]
 #[x_kube(validation = Rule::new("self.engine.runtime != 'VLLM' || !has(self.model.adapters) || size(self.model.adapters) == 0")
     .message("vLLM cannot follow model.adapters: give it --enable-lora and --lora-modules in engine.args"))]
+#[x_kube(validation = refuse_field("engine.image"))]
+#[x_kube(validation = refuse_field("engine.resources"))]
+#[x_kube(validation = refuse_field("model.cache"))]
+#[x_kube(validation = refuse_field("model.tokenSecretRef"))]
+#[x_kube(validation = refuse_field("pod.affinity"))]
+#[x_kube(validation = refuse_field("pod.schedulerName"))]
+#[x_kube(validation = refuse_field("pod.runtimeClassName"))]
+#[x_kube(validation = refuse_field("pod.securityContext"))]
+#[x_kube(validation = refuse_field("pod.serviceAccountName"))]
+#[x_kube(validation = refuse_entries("engine.env"))]
+#[x_kube(validation = refuse_entries("engine.envFrom"))]
+#[x_kube(validation = refuse_entries("engine.volumeMounts"))]
+#[x_kube(validation = refuse_entries("pod.labels"))]
+#[x_kube(validation = refuse_entries("pod.annotations"))]
+#[x_kube(validation = refuse_entries("pod.nodeSelector"))]
+#[x_kube(validation = refuse_entries("pod.tolerations"))]
+#[x_kube(validation = refuse_entries("pod.topologySpreadConstraints"))]
+#[x_kube(validation = refuse_entries("pod.resourceClaims"))]
+#[x_kube(validation = refuse_entries("pod.initContainers"))]
+#[x_kube(validation = refuse_entries("pod.volumes"))]
+#[x_kube(validation = Rule::new("!has(self.pool) || self.engine.runtime == 'Inflight'")
+    .message("a pooled engine cannot take engine.runtime VLLM: remove it, or remove pool"))]
+#[x_kube(validation = Rule::new("!has(self.pool) || self.gateway.enabled")
+    .message("a pooled engine answers only its resource's gateway: remove gateway.enabled, or remove pool"))]
+#[x_kube(validation = Rule::new("!has(self.pool) || !has(self.gateway.name) || !has(self.apiKeySecretRef)")
+    .message("a pooled engine cannot take apiKeySecretRef, and a shared gateway checks only its own keys: use the gateway's keysSecretRef"))]
 #[serde(rename_all = "camelCase")]
 pub struct InferenceDeploymentSpec {
     pub model: Model,
@@ -66,6 +93,8 @@ pub struct InferenceDeploymentSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub autoscaling: Option<Autoscaling>,
 
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<PoolRef>,
     #[serde(default)]
     pub gateway: Gateway,
 
@@ -89,10 +118,10 @@ pub struct InferenceDeploymentSpec {
     pub drain_timeout_seconds: i32,
 }
 
-fn default_replicas() -> i32 {
+pub(crate) fn default_replicas() -> i32 {
     1
 }
 
-fn default_drain_timeout_seconds() -> i32 {
+pub(crate) fn default_drain_timeout_seconds() -> i32 {
     300
 }

@@ -2,11 +2,11 @@
 
 use std::{env, fs, path::Path};
 
-use inflight_crds::{definition, gateway_definition};
+use inflight_crds::{definition, gateway_definition, pool_definition};
 
 #[test]
 fn the_checked_in_definitions_match_the_types() {
-    for definition in [definition(), gateway_definition()] {
+    for definition in [definition(), gateway_definition(), pool_definition()] {
         let yaml = serde_saphyr::to_string(&definition).unwrap();
         let generated = format!("# Generated from crds/src by `make crds`. Do not edit.\n{yaml}");
         let file = format!("{}.yaml", definition.spec.names.kind.to_lowercase());
@@ -23,7 +23,7 @@ fn the_checked_in_definitions_match_the_types() {
 
 #[test]
 fn each_definition_fits_the_annotation_that_kubectl_apply_keeps() {
-    for definition in [definition(), gateway_definition()] {
+    for definition in [definition(), gateway_definition(), pool_definition()] {
         let size_bytes = serde_json::to_string(&definition).unwrap().len();
         assert!(size_bytes < 256 * 1024, "{} takes {size_bytes} bytes", definition.spec.names.kind);
     }

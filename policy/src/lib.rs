@@ -6,6 +6,7 @@
 //! ```
 //!
 //! A caller gives each [`Sample`] to [`Observations::record`], and then asks [`decide`] for a replica count.
+//! [`lending`] then shares a pool's engines between the resources that want them.
 //! The figures in these modules were tuned with `simulate`.
 
 mod backlog;
@@ -14,6 +15,7 @@ mod decision;
 mod goal;
 mod histogram;
 mod inputs;
+pub mod lending;
 mod observations;
 mod rolling_max;
 mod short_calls;

@@ -2980,6 +2980,23 @@ spec:
                     - name
                     x-kubernetes-list-type: map
                 type: object
+              pool:
+                description: Engines lent by an EnginePool, in place of pods of the resource's own.
+                nullable: true
+                properties:
+                  name:
+                    description: An EnginePool in this namespace.
+                    maxLength: 55
+                    pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  priority:
+                    default: 0
+                    description: When engines are short, a resource takes them from those of a lower priority.
+                    format: int32
+                    type: integer
+                required:
+                - name
+                type: object
               replicas:
                 default: 1
                 description: >-
@@ -3046,6 +3063,52 @@ spec:
               rule: >-
                 self.engine.runtime != 'VLLM' || !has(self.model.adapters) ||
                 size(self.model.adapters) == 0
+            - message: "a pooled engine is already running, and cannot take engine.image: set engine.image in the EnginePool"
+              rule: "!has(self.pool) || !has(self.engine.image)"
+            - message: "a pooled engine is already running, and cannot take engine.resources: set engine.resources in the EnginePool"
+              rule: "!has(self.pool) || !has(self.engine.resources)"
+            - message: "a pooled engine is already running, and cannot take model.cache: set cache in the EnginePool"
+              rule: "!has(self.pool) || !has(self.model.cache)"
+            - message: "a pooled engine is already running, and cannot take model.tokenSecretRef: set tokenSecretRef in the EnginePool"
+              rule: "!has(self.pool) || !has(self.model.tokenSecretRef)"
+            - message: "a pooled engine is already running, and cannot take pod.affinity: set pod.affinity in the EnginePool"
+              rule: "!has(self.pool) || !has(self.pod.affinity)"
+            - message: "a pooled engine is already running, and cannot take pod.schedulerName: set pod.schedulerName in the EnginePool"
+              rule: "!has(self.pool) || !has(self.pod.schedulerName)"
+            - message: "a pooled engine is already running, and cannot take pod.runtimeClassName: set pod.runtimeClassName in the EnginePool"
+              rule: "!has(self.pool) || !has(self.pod.runtimeClassName)"
+            - message: "a pooled engine is already running, and cannot take pod.securityContext: set pod.securityContext in the EnginePool"
+              rule: "!has(self.pool) || !has(self.pod.securityContext)"
+            - message: "a pooled engine is already running, and cannot take pod.serviceAccountName: set pod.serviceAccountName in the EnginePool"
+              rule: "!has(self.pool) || !has(self.pod.serviceAccountName)"
+            - message: "a pooled engine is already running, and cannot take engine.env: set engine.env in the EnginePool"
+              rule: "!has(self.pool) || !has(self.engine.env) || size(self.engine.env) == 0"
+            - message: "a pooled engine is already running, and cannot take engine.envFrom: set engine.envFrom in the EnginePool"
+              rule: "!has(self.pool) || !has(self.engine.envFrom) || size(self.engine.envFrom) == 0"
+            - message: "a pooled engine is already running, and cannot take engine.volumeMounts: set engine.volumeMounts in the EnginePool"
+              rule: "!has(self.pool) || !has(self.engine.volumeMounts) || size(self.engine.volumeMounts) == 0"
+            - message: "a pooled engine is already running, and cannot take pod.labels: set pod.labels in the EnginePool"
+              rule: "!has(self.pool) || !has(self.pod.labels) || size(self.pod.labels) == 0"
+            - message: "a pooled engine is already running, and cannot take pod.annotations: set pod.annotations in the EnginePool"
+              rule: "!has(self.pool) || !has(self.pod.annotations) || size(self.pod.annotations) == 0"
+            - message: "a pooled engine is already running, and cannot take pod.nodeSelector: set pod.nodeSelector in the EnginePool"
+              rule: "!has(self.pool) || !has(self.pod.nodeSelector) || size(self.pod.nodeSelector) == 0"
+            - message: "a pooled engine is already running, and cannot take pod.tolerations: set pod.tolerations in the EnginePool"
+              rule: "!has(self.pool) || !has(self.pod.tolerations) || size(self.pod.tolerations) == 0"
+            - message: "a pooled engine is already running, and cannot take pod.topologySpreadConstraints: set pod.topologySpreadConstraints in the EnginePool"
+              rule: "!has(self.pool) || !has(self.pod.topologySpreadConstraints) || size(self.pod.topologySpreadConstraints) == 0"
+            - message: "a pooled engine is already running, and cannot take pod.resourceClaims: set pod.resourceClaims in the EnginePool"
+              rule: "!has(self.pool) || !has(self.pod.resourceClaims) || size(self.pod.resourceClaims) == 0"
+            - message: "a pooled engine is already running, and cannot take pod.initContainers: set pod.initContainers in the EnginePool"
+              rule: "!has(self.pool) || !has(self.pod.initContainers) || size(self.pod.initContainers) == 0"
+            - message: "a pooled engine is already running, and cannot take pod.volumes: set pod.volumes in the EnginePool"
+              rule: "!has(self.pool) || !has(self.pod.volumes) || size(self.pod.volumes) == 0"
+            - message: "a pooled engine cannot take engine.runtime VLLM: remove it, or remove pool"
+              rule: "!has(self.pool) || self.engine.runtime == 'Inflight'"
+            - message: "a pooled engine answers only its resource's gateway: remove gateway.enabled, or remove pool"
+              rule: "!has(self.pool) || self.gateway.enabled"
+            - message: "a pooled engine cannot take apiKeySecretRef, and a shared gateway checks only its own keys: use the gateway's keysSecretRef"
+              rule: "!has(self.pool) || !has(self.gateway.name) || !has(self.apiKeySecretRef)"
           status:
             default:
               observedGeneration: 0

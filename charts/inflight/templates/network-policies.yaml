@@ -48,6 +48,21 @@ spec:
     - ports: [{port: 8000}]
       from: {{- include "inflight.callers" $ | nindent 8 }}
 ---
+# A pool's engines have the label above only while they are lent.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+{{ include "inflight.metadata" (list $ (print $.Release.Name "-pools") .) }}
+spec:
+  podSelector:
+    matchExpressions: [{key: inflight.dev/pool, operator: Exists}]
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 8000}]
+      from:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/component: gateway}
+        {{- include "inflight.callers" $ | nindent 8 }}
+---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 {{ include "inflight.metadata" (list $ (print $.Release.Name "-gateways") .) }}

@@ -11,14 +11,14 @@ kind: {{ $kind }}
 {{ $metadata }}
 rules:
   - apiGroups: [inflight.dev]
-    resources: [inferencedeployments, inferencegateways]
+    resources: [inferencedeployments, inferencegateways, enginepools]
     verbs: [list, watch]
   - apiGroups: [inflight.dev]
-    resources: [inferencedeployments/status, inferencegateways/status]
+    resources: [inferencedeployments/status, inferencegateways/status, enginepools/status]
     verbs: [patch]
   # What an owner reference with blockOwnerDeletion takes, on clusters that check.
   - apiGroups: [inflight.dev]
-    resources: [inferencedeployments/finalizers, inferencegateways/finalizers]
+    resources: [inferencedeployments/finalizers, inferencegateways/finalizers, enginepools/finalizers]
     verbs: [update]
   - apiGroups: [apps]
     resources: [deployments]
@@ -36,7 +36,7 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
-  # Patched for their deletion cost. The pod that tries a change is created and deleted, or joins a ReplicaSet.
+  # Patched for their deletion cost, and to lend a pool's. The pod that tries a change is created and deleted, or joins a ReplicaSet.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, create, patch, delete]

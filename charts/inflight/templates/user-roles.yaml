@@ -1,4 +1,4 @@
-{{- /* Whoever may view or edit a namespace's Deployments may do the same with its InferenceDeployments and InferenceGateways. */}}
+{{- /* Whoever may view or edit a namespace's Deployments may do the same with our resources in it. */}}
 {{- /* Only cluster roles can be joined to those, so a namespaced release has roles to bind by hand. */}}
 {{- range $role, $verbs := dict "view" "get, list, watch" "edit" "get, list, watch, create, update, patch, delete, deletecollection" }}
 ---
@@ -13,6 +13,6 @@ kind: ClusterRole
 {{- end }}
 rules:
   - apiGroups: [inflight.dev]
-    resources: [inferencedeployments, inferencedeployments/scale, inferencegateways]
+    resources: [inferencedeployments, inferencedeployments/scale, inferencegateways, enginepools, enginepools/scale]
     verbs: [{{ $verbs }}]
 {{- end }}

@@ -1,0 +1,85 @@
+//! From a resource's samples to what it claims of its pool.
+
+use std::time::Duration;
+
+use crate::{Observations, Sample, Settings, decide, rolling_max::RollingMax};
+
+/// A pause shorter than this, or than the model's load time, is no end of the need.
+const MIN_PAUSE: Duration = Duration::from_secs(1);
+
+/// `minimum <= needed <= wanted`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Claim {
+    pub priority: i32,
+    pub minimum: u32,
+    pub needed: u32,
+    pub wanted: u32,
+    /// The engines that its requests would fill, with no upper bound.
+    pub demand: f64,
+    /// Since when its requests have waited while it had no engine.
+    pub unserved_since: Option<Duration>,
+    /// When it last had a request.
+    pub active_at: Duration,
+    /// False after its model has failed to load. It then keeps what it has.
+    pub may_load: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct DemandTracker {
+    requests: RollingMax,
+    replicas: RollingMax,
+    load_time: Duration,
+    unserved_since: Option<Duration>,
+    active_at: Duration,
+}
+
+impl DemandTracker {
+    /// For a resource with `autoscaling`, whose `observations` have the latest sample.
+    pub fn autoscaled(
+        &mut self,
+        settings: &Settings,
+        observations: &Observations,
+        wanted: u32,
+        now: Duration,
+    ) -> Claim {
+        let sample = observations.latest();
+        let claim = self.fixed(sample, settings.min_replicas.unsigned_abs(), wanted, now);
+        let mut replicas = 0;
+        if is_active(sample) {
+            // What the policy would grow to from nothing. It is less than it keeps for traffic that may return.
+            replicas = decide(settings, 0, observations, now).map_or(0, |decision| decision.replicas).max(1);
+        }
+        let pause_began = now.saturating_sub(self.load_time.max(MIN_PAUSE));
+        self.replicas.record(replicas.into(), pause_began, now);
+        self.requests.record(sample.requests as f64, pause_began, now);
+        Claim {
+            needed: (self.replicas.since(pause_began) as u32).clamp(claim.minimum, wanted),
+            demand: self.requests.since(pause_began) / settings.target,
+            ..claim
+        }
+    }
+
+    /// For a count that the user or an HPA has chosen, all of which is needed.
+    pub fn fixed(&mut self, sample: Sample, minimum: u32, wanted: u32, now: Duration) -> Claim {
+        self.load_time = sample.pod_start.unwrap_or(self.load_time);
+        if is_active(sample) {
+            self.active_at = now;
+        }
+        let is_unserved = sample.waiting > 0 && sample.reporting_pods + sample.starting_pods == 0;
+        self.unserved_since = if is_unserved { self.unserved_since.or(Some(now)) } else { None };
+        Claim {
+            priority: 0,
+            minimum: minimum.min(wanted),
+            needed: wanted,
+            wanted,
+            demand: wanted.into(),
+            unserved_since: self.unserved_since,
+            active_at: self.active_at,
+            may_load: true,
+        }
+    }
+}
+
+fn is_active(sample: Sample) -> bool {
+    sample.requests > 0 || sample.active
+}
