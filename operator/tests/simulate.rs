@@ -71,6 +71,37 @@ fn a_burst_at_the_end_of_a_trace_costs_the_pods_that_serve_it() {
 }
 
 #[test]
+fn a_request_that_refills_a_slot_misses_the_step_that_has_begun() {
+    // The second request ends at second 2. The third gets its slot then, and joins the step from 3 to 4.
+    let trace = format!("{HEADER}0,1,100\n0,1,1\n0,1,1\n");
+    let row = rows(&trace, "maxReplicas: 1", "--step-time 1 --token-time 0").remove(0);
+    assert_eq!(row["p95_time_to_first_token_ms"], 4000.0);
+}
+
+#[test]
+fn a_burst_waits_for_its_own_pods_and_not_for_the_mean_start() {
+    // The pod for the third request starts in 2 s. The burst's is asked for at second 20.25, and takes 8 s.
+    let trace = format!("{HEADER}{}20.1,1,100\n20.1,1,100\n", "0,1,100\n".repeat(3));
+    let p95 = |pod_start| {
+        let flags = format!("--step-time 1 --token-time 0 --pod-start {pod_start}");
+        rows(&trace, "maxReplicas: 3, targetRequests: 2", &flags)[0]["p95_time_to_first_token_ms"].clone()
+    };
+    assert_eq!([p95("2s,8s"), p95("5s")], [9150.0, 6250.0]);
+}
+
+#[test]
+fn the_latency_of_a_burst_is_within_a_tenth_of_a_real_gateways_and_engines() {
+    // Measured on one gateway and scripted engines, each of which began to listen this long after its scale write.
+    for (pod_start, real_ms) in [("3.5s", 1290.0), ("4.5s", 1870.0)] {
+        let flags = format!("--slots 4 --step-time 20ms --token-time 50us --pod-start {pod_start}");
+        let row = rows(include_str!("../../simulator/traces/replay.csv"), "maxReplicas: 12, targetRequests: 3", &flags)
+            .remove(0);
+        let simulated_ms = row["p95_time_to_first_token_ms"].as_f64().unwrap();
+        assert!((0.9..1.1).contains(&(simulated_ms / real_ms)), "{simulated_ms} ms, and really {real_ms}");
+    }
+}
+
+#[test]
 fn a_latency_goal_in_the_resource_costs_replicas() {
     let trace: String = (0..600).map(|second| format!("{second},1,200\n")).collect();
     let cost = |goal: &str| {

@@ -10,17 +10,19 @@ use inflight_policy::{PRE_STOP_WAIT, Progress, Sample};
 
 use crate::{
     engine::{Engine, EngineModel},
+    pod_starts::{PodStarts, median},
     trace::Request,
 };
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct DeploymentModel {
     pub engine: EngineModel,
-    pub pod_start: Duration,
+    pub pod_starts: PodStarts,
 }
 
 struct Pod {
     engine: Engine,
+    start_time: Duration,
     ready_at: Duration,
     removed_at: Option<Duration>,
 }
@@ -58,7 +60,8 @@ pub struct Deployment {
 
 impl Deployment {
     pub fn new(model: DeploymentModel, ready_pods: i32, records_latency: bool) -> Self {
-        let ready = |_| Pod { engine: Engine::default(), ready_at: Duration::ZERO, removed_at: None };
+        let start_time = model.pod_starts.median();
+        let ready = |_| Pod { engine: Engine::default(), start_time, ready_at: Duration::ZERO, removed_at: None };
         let pods: Vec<Pod> = (0..ready_pods).map(ready).collect();
         Self {
             model,
@@ -100,8 +103,9 @@ impl Deployment {
                 Event::PodReady => self.dispatch(recorder),
                 Event::StepEnd { pod } => {
                     self.end_step(pod, recorder);
-                    self.dispatch(recorder);
+                    // The engine does not wait for the gateway to refill a slot, so that request misses a step.
                     self.begin_step(pod);
+                    self.dispatch(recorder);
                 }
             }
         }
@@ -112,7 +116,9 @@ impl Deployment {
 
     /// What the operator would read now, and what has happened since it last did.
     pub fn poll(&mut self) -> (Sample, Progress) {
-        let ready = self.wanted.iter().filter(|&&index| self.pods[index].ready_at <= self.now).count();
+        let wanted = self.wanted.iter().map(|&index| &self.pods[index]);
+        let start_times = Vec::from_iter(wanted.filter(|pod| pod.ready_at <= self.now).map(|pod| pod.start_time));
+        let ready = start_times.len();
         let progress = std::mem::take(&mut self.progress);
         let sample = Sample {
             requests: self.requests,
@@ -120,7 +126,7 @@ impl Deployment {
             active: progress.request_seconds > 0.0,
             reporting_pods: ready as u32,
             starting_pods: (self.wanted.len() - ready) as u32,
-            pod_start: (ready > 0).then_some(self.model.pod_start),
+            pod_start: median(start_times),
             ..Sample::default()
         };
         (sample, progress)
@@ -130,8 +136,9 @@ impl Deployment {
     pub fn scale(&mut self, replicas: i32) {
         while self.replicas() < replicas {
             let index = self.pods.len();
-            let ready_at = self.now + self.model.pod_start;
-            self.pods.push(Pod { engine: Engine::default(), ready_at, removed_at: None });
+            let start_time = self.model.pod_starts.take();
+            let ready_at = self.now + start_time;
+            self.pods.push(Pod { engine: Engine::default(), start_time, ready_at, removed_at: None });
             self.wanted.push(index);
             self.events.push(Reverse((ready_at, Event::PodReady)));
         }

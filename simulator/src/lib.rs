@@ -9,6 +9,7 @@ mod deployment;
 mod engine;
 mod options;
 mod plot;
+mod pod_starts;
 mod replay;
 mod resource;
 mod sweep;
@@ -25,6 +26,7 @@ use self::{
     autoscalers::Policy,
     deployment::DeploymentModel,
     engine::EngineModel,
+    pod_starts::PodStarts,
     replay::{Experiment, Outcome},
     resource::Resource,
     trace::Request,
@@ -49,7 +51,7 @@ pub fn run(options: &Options) -> Result<()> {
     ensure!(options.plot.as_deref().is_none_or(is_svg), "--plot draws only SVG, so name a file that ends in .svg");
     let slots = options.slots.map(usize::from).or(slots).unwrap_or(DEFAULT_SLOTS);
     let engine = EngineModel { slots, step_time: options.step_time, token_time: options.token_time };
-    let model = DeploymentModel { engine, pod_start: options.pod_start };
+    let model = DeploymentModel { engine, pod_starts: PodStarts::new(options.pod_start.clone()) };
     let experiment = Experiment { model, late: options.late, warm_up: options.warm_up };
 
     let mut swept = Vec::new();

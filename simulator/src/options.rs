@@ -18,9 +18,9 @@ pub struct Options {
     /// In place of the resource's targetRequests
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     pub(crate) target_requests: Option<u32>,
-    /// From the scale write until a pod is ready
-    #[arg(long, default_value = "60s", value_name = "TIME", value_parser = parse_duration)]
-    pub(crate) pod_start: Duration,
+    /// From the scale write until a pod gets requests. New pods take several, such as 20s,20s,4m, in turn
+    #[arg(long, default_value = "60s", value_name = "TIME", value_delimiter = ',', value_parser = parse_duration)]
+    pub(crate) pod_start: Vec<Duration>,
     /// The most requests that a pod runs at once [default: the resource's, or else 16]
     #[arg(long, value_name = "COUNT")]
     pub(crate) slots: Option<NonZeroUsize>,

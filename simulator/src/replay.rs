@@ -15,7 +15,7 @@ use crate::{
 /// After the last arrival, a request that is still held gets this long before it is given up as late.
 const MAX_WAIT_AFTER_TRACE: Duration = Duration::from_secs(3600);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Experiment {
     pub model: DeploymentModel,
     /// A request is late if it waits longer for a slot.
@@ -64,7 +64,7 @@ impl Experiment {
     /// `trace` is in order of arrival, and has a request at or after the warm-up.
     pub fn replay(&self, trace: &[Request], policy: Policy, settings: &Settings) -> Outcome {
         let has_goals = policy == Policy::Inflight && settings.has_goals();
-        let mut deployment = Deployment::new(self.model, settings.min_replicas.max(1), has_goals);
+        let mut deployment = Deployment::new(self.model.clone(), settings.min_replicas.max(1), has_goals);
         let mut autoscaler = policy.autoscaler(settings);
         let mut arrivals = trace.iter().copied().peekable();
         let end = trace.last().map_or(Duration::ZERO, |last| last.arrival);
@@ -114,9 +114,9 @@ impl Experiment {
 
 impl std::fmt::Display for Experiment {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { model: DeploymentModel { engine, pod_start }, late, .. } = self;
+        let Self { model: DeploymentModel { engine, pod_starts }, late, .. } = self;
         let EngineModel { slots, step_time, token_time } = engine;
-        write!(formatter, "pods start in {pod_start:?} and have {slots} slots; ")?;
+        write!(formatter, "pods start in {pod_starts} and have {slots} slots; ")?;
         write!(formatter, "a step takes {step_time:?} + {token_time:?} a token; late is {late:?} without a slot")
     }
 }
