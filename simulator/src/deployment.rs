@@ -9,8 +9,9 @@ use std::{
 use inflight_policy::{PRE_STOP_WAIT, Progress, Sample};
 
 use crate::{
-    engine::{Engine, EngineModel},
+    engine::{Engine, EngineModel, Sequence},
     pod_starts::{PodStarts, median},
+    stats::RequestStats,
     trace::Request,
 };
 
@@ -19,6 +20,9 @@ pub struct DeploymentModel {
     pub engine: EngineModel,
     pub pod_starts: PodStarts,
 }
+
+/// A pod of the resource's own, or an engine that a pool has loaded with its model.
+pub type PodIndex = usize;
 
 struct Pod {
     engine: Engine,
@@ -30,14 +34,17 @@ struct Pod {
 /// At the same instant, a pod becomes ready before any step ends.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
-    PodReady,
-    StepEnd { pod: usize },
+    /// A pod may have room for what is held.
+    Dispatch,
+    StepEnd {
+        pod: PodIndex,
+    },
 }
 
-/// Is told when a request gets a slot or its first token: its arrival, and how long after that it happened.
-pub trait Recorder {
-    fn got_slot(&mut self, arrival: Duration, after: Duration);
-    fn got_first_token(&mut self, arrival: Duration, after: Duration);
+/// What the gateway holds.
+struct Held {
+    sequence: Sequence,
+    since: Duration,
 }
 
 pub struct Deployment {
@@ -46,34 +53,39 @@ pub struct Deployment {
     /// Every pod that there has been. The two lists hold indices into it.
     pods: Vec<Pod>,
     /// Starting or ready.
-    wanted: Vec<usize>,
-    terminating: Vec<usize>,
+    wanted: Vec<PodIndex>,
+    terminating: Vec<PodIndex>,
     /// The earliest first.
     events: BinaryHeap<Reverse<(Duration, Event)>>,
-    /// What the gateway holds.
-    queue: VecDeque<Request>,
+    queue: VecDeque<Held>,
     /// In the queue, or on a wanted pod.
     requests: u64,
     progress: Progress,
     records_latency: bool,
+    stats: RequestStats,
 }
 
 impl Deployment {
-    pub fn new(model: DeploymentModel, ready_pods: i32, records_latency: bool) -> Self {
-        let start_time = model.pod_starts.median();
-        let ready = |_| Pod { engine: Engine::default(), start_time, ready_at: Duration::ZERO, removed_at: None };
-        let pods: Vec<Pod> = (0..ready_pods).map(ready).collect();
+    pub fn new(model: DeploymentModel, stats: RequestStats, records_latency: bool) -> Self {
         Self {
             model,
             now: Duration::ZERO,
-            wanted: (0..pods.len()).collect(),
-            pods,
+            pods: Vec::new(),
+            wanted: Vec::new(),
             terminating: Vec::new(),
             events: BinaryHeap::new(),
             queue: VecDeque::new(),
             requests: 0,
             progress: Progress::default(),
             records_latency,
+            stats,
+        }
+    }
+
+    /// For the start of a run.
+    pub fn add_ready_pods(&mut self, count: i32) {
+        for _ in 0..count {
+            self.add_pod(self.model.pod_starts.median(), self.now);
         }
     }
 
@@ -86,26 +98,50 @@ impl Deployment {
         self.wanted.len() + self.terminating.len()
     }
 
-    pub fn arrive(&mut self, request: Request, recorder: &mut impl Recorder) {
-        self.run_until(request.arrival, recorder);
-        self.queue.push_back(request);
-        self.requests += 1;
-        self.dispatch(recorder);
+    pub fn requests_on(&self, pod: PodIndex) -> usize {
+        self.pods[pod].engine.requests()
     }
 
-    pub fn run_until(&mut self, end: Duration, recorder: &mut impl Recorder) {
+    pub fn has_waiting_requests(&self) -> bool {
+        !self.queue.is_empty() || self.stats.awaits_first_token()
+    }
+
+    /// Runs until `end`, and takes from `arrivals` those that have come by then.
+    pub fn serve(&mut self, arrivals: &mut &[Request], end: Duration) {
+        while let [request, later @ ..] = *arrivals
+            && request.arrival <= end
+        {
+            *arrivals = later;
+            self.run_until(request.arrival);
+            self.stats.record_arrival(request.arrival);
+            self.queue.push_back(Held { sequence: Sequence::from(*request), since: self.now });
+            self.requests += 1;
+            self.dispatch();
+        }
+        self.run_until(end);
+    }
+
+    /// Whatever is still held is late.
+    pub fn finish(mut self) -> RequestStats {
+        for Held { sequence, .. } in &self.queue {
+            self.stats.record_wait(sequence.arrival, sequence.waited, Duration::MAX);
+        }
+        self.stats
+    }
+
+    fn run_until(&mut self, end: Duration) {
         while let Some(&Reverse((at, event))) = self.events.peek()
             && at <= end
         {
             self.events.pop();
             self.pass_time(at);
             match event {
-                Event::PodReady => self.dispatch(recorder),
+                Event::Dispatch => self.dispatch(),
                 Event::StepEnd { pod } => {
-                    self.end_step(pod, recorder);
+                    self.end_step(pod);
                     // The engine does not wait for the gateway to refill a slot, so that request misses a step.
                     self.begin_step(pod);
-                    self.dispatch(recorder);
+                    self.dispatch();
                 }
             }
         }
@@ -135,23 +171,60 @@ impl Deployment {
     /// Pods that are starting go first, the newest first, and then the least busy.
     pub fn scale(&mut self, replicas: i32) {
         while self.replicas() < replicas {
-            let index = self.pods.len();
             let start_time = self.model.pod_starts.take();
-            let ready_at = self.now + start_time;
-            self.pods.push(Pod { engine: Engine::default(), start_time, ready_at, removed_at: None });
-            self.wanted.push(index);
-            self.events.push(Reverse((ready_at, Event::PodReady)));
+            self.add_pod(start_time, self.now + start_time);
         }
         if self.replicas() > replicas {
             let keep_priority = |pod: &Pod| (pod.ready_at <= self.now, pod.engine.requests(), Reverse(pod.ready_at));
             self.wanted.sort_by_key(|&index| Reverse(keep_priority(&self.pods[index])));
             for index in self.wanted.split_off(replicas as usize) {
-                let pod = &mut self.pods[index];
-                pod.removed_at = Some(self.now);
-                self.requests -= pod.engine.requests() as u64;
-                self.terminating.push(index);
+                self.drain(index);
             }
         }
+    }
+
+    pub fn add_pod(&mut self, start_time: Duration, ready_at: Duration) -> PodIndex {
+        let index = self.pods.len();
+        self.pods.push(Pod { engine: Engine::default(), start_time, ready_at, removed_at: None });
+        self.wanted.push(index);
+        self.events.push(Reverse((ready_at, Event::Dispatch)));
+        index
+    }
+
+    /// It gets no more requests, and finishes those that it has.
+    pub fn drain(&mut self, index: PodIndex) {
+        let pod = &mut self.pods[index];
+        if pod.removed_at.is_some() {
+            return;
+        }
+        pod.removed_at = Some(self.now);
+        self.requests -= pod.engine.requests() as u64;
+        self.wanted.retain(|&other| other != index);
+        self.terminating.push(index);
+    }
+
+    /// Undoes [`Self::drain`].
+    pub fn restore(&mut self, index: PodIndex) {
+        let pod = &mut self.pods[index];
+        pod.removed_at = None;
+        self.requests += pod.engine.requests() as u64;
+        self.terminating.retain(|&other| other != index);
+        self.wanted.push(index);
+        // As an event, so that the pods that come and go at this instant have all done so first.
+        self.events.push(Reverse((self.now, Event::Dispatch)));
+    }
+
+    /// It leaves for good, and its requests go to the front of the queue. Returns how many those are.
+    pub fn hand_over(&mut self, index: PodIndex) -> usize {
+        self.drain(index);
+        let sequences = self.pods[index].engine.hand_over();
+        let count = sequences.len();
+        for sequence in sequences.into_iter().rev() {
+            self.queue.push_front(Held { sequence, since: self.now });
+        }
+        self.requests += count as u64;
+        self.events.push(Reverse((self.now, Event::Dispatch)));
+        count
     }
 
     fn pass_time(&mut self, until: Duration) {
@@ -159,10 +232,10 @@ impl Deployment {
         self.now = until;
     }
 
-    fn end_step(&mut self, index: usize, recorder: &mut impl Recorder) {
+    fn end_step(&mut self, index: PodIndex) {
         let output = self.pods[index].engine.end_step();
         for &arrival in &output.first_token_arrivals {
-            recorder.got_first_token(arrival, self.now - arrival);
+            self.stats.record_first_token(arrival, self.now - arrival);
         }
         // The operator does not poll a terminating pod.
         if self.pods[index].removed_at.is_some() {
@@ -180,26 +253,28 @@ impl Deployment {
         }
     }
 
-    fn begin_step(&mut self, index: usize) {
+    fn begin_step(&mut self, index: PodIndex) {
         if let Some(duration) = self.pods[index].engine.begin_step(&self.model.engine) {
             self.events.push(Reverse((self.now + duration, Event::StepEnd { pod: index })));
         }
     }
 
-    fn least_busy_pod_with_slot(&self) -> Option<usize> {
-        let requests_on = |index: usize| self.pods[index].engine.requests();
+    fn least_busy_pod_with_slot(&self) -> Option<PodIndex> {
+        let requests_on = |index: PodIndex| self.pods[index].engine.requests();
         let ready = self.wanted.iter().copied().filter(|&index| self.pods[index].ready_at <= self.now);
         let least_busy = ready.min_by_key(|&index| requests_on(index))?;
         (requests_on(least_busy) < self.model.engine.slots).then_some(least_busy)
     }
 
-    fn dispatch(&mut self, recorder: &mut impl Recorder) {
-        while let Some(&request) = self.queue.front()
+    fn dispatch(&mut self) {
+        while !self.queue.is_empty()
             && let Some(index) = self.least_busy_pod_with_slot()
+            && let Some(Held { mut sequence, since }) = self.queue.pop_front()
         {
-            self.queue.pop_front();
-            recorder.got_slot(request.arrival, self.now - request.arrival);
-            self.pods[index].engine.admit(request);
+            let waited_before = sequence.waited;
+            sequence.waited += self.now - since;
+            self.stats.record_wait(sequence.arrival, waited_before, sequence.waited);
+            self.pods[index].engine.admit(sequence);
             self.begin_step(index);
         }
     }

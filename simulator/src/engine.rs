@@ -17,13 +17,32 @@ pub struct EngineModel {
     pub token_time: Duration,
 }
 
-struct Sequence {
-    arrival: Duration,
+/// A request, and how far it has come.
+pub struct Sequence {
+    pub arrival: Duration,
+    /// For a slot, at first and after each hand-over.
+    pub waited: Duration,
+    /// Its prompt and its reply so far.
+    known_tokens: u32,
     prompt_tokens_left: u32,
     reply_tokens_left: u32,
     has_first_token: bool,
     /// How many of its tokens the current step computes.
     scheduled_tokens: u32,
+}
+
+impl From<Request> for Sequence {
+    fn from(request: Request) -> Self {
+        Self {
+            arrival: request.arrival,
+            waited: Duration::ZERO,
+            known_tokens: request.prompt_tokens + request.cached_tokens,
+            prompt_tokens_left: request.prompt_tokens,
+            reply_tokens_left: request.generated_tokens.max(1),
+            has_first_token: false,
+            scheduled_tokens: 0,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -50,14 +69,17 @@ impl Engine {
     }
 
     /// It joins the next step.
-    pub fn admit(&mut self, request: Request) {
-        self.sequences.push(Sequence {
-            arrival: request.arrival,
-            prompt_tokens_left: request.prompt_tokens,
-            reply_tokens_left: request.generated_tokens.max(1),
-            has_first_token: false,
-            scheduled_tokens: 0,
-        });
+    pub fn admit(&mut self, sequence: Sequence) {
+        self.sequences.push(sequence);
+    }
+
+    /// Gives up every sequence in the middle of its step. The next engine computes all their tokens again.
+    pub fn hand_over(&mut self) -> Vec<Sequence> {
+        for sequence in &mut self.sequences {
+            sequence.prompt_tokens_left = sequence.known_tokens;
+            sequence.scheduled_tokens = 0;
+        }
+        std::mem::take(&mut self.sequences)
     }
 
     /// How long the step will take, unless one is under way or there is nothing to do.
@@ -89,6 +111,7 @@ impl Engine {
                 sequence.has_first_token = true;
                 output.first_token_arrivals.push(sequence.arrival);
             }
+            sequence.known_tokens += 1;
             sequence.reply_tokens_left -= 1;
             if sequence.reply_tokens_left == 0 {
                 output.finished += 1;

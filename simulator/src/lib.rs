@@ -12,6 +12,7 @@ mod plot;
 mod pod_starts;
 mod replay;
 mod resource;
+mod stats;
 mod sweep;
 mod table;
 mod trace;

@@ -7,8 +7,9 @@ use serde::Serialize;
 
 use crate::{
     autoscalers::Policy,
-    deployment::{Deployment, DeploymentModel, Recorder},
+    deployment::{Deployment, DeploymentModel},
     engine::EngineModel,
+    stats::{RequestStats, Usage},
     trace::Request,
 };
 
@@ -39,55 +40,40 @@ pub struct Outcome {
     pub requests: usize,
 }
 
-/// What the requests that arrived after the warm-up went through.
-struct RequestStats<'a> {
-    experiment: &'a Experiment,
-    on_time: usize,
-    times_to_first_token: Vec<Duration>,
-}
-
-impl Recorder for RequestStats<'_> {
-    fn got_slot(&mut self, arrival: Duration, after: Duration) {
-        if arrival >= self.experiment.warm_up && after <= self.experiment.late {
-            self.on_time += 1;
-        }
-    }
-
-    fn got_first_token(&mut self, arrival: Duration, after: Duration) {
-        if arrival >= self.experiment.warm_up {
-            self.times_to_first_token.push(after);
-        }
-    }
-}
-
 impl Experiment {
+    /// With no pods yet.
+    pub fn deployment(&self, slots: usize, records_latency: bool) -> Deployment {
+        let mut model = self.model.clone();
+        model.engine.slots = slots;
+        Deployment::new(model, RequestStats::new(self.late, self.warm_up), records_latency)
+    }
+
+    /// Whether the interval that begins at `now` counts.
+    pub fn is_counted(&self, now: Duration) -> bool {
+        now + POLL_INTERVAL >= self.warm_up
+    }
+
     /// `trace` is in order of arrival, and has a request at or after the warm-up.
     pub fn replay(&self, trace: &[Request], policy: Policy, settings: &Settings) -> Outcome {
         let has_goals = policy == Policy::Inflight && settings.has_goals();
-        let mut deployment = Deployment::new(self.model.clone(), settings.min_replicas.max(1), has_goals);
+        let mut deployment = self.deployment(self.model.engine.slots, has_goals);
+        deployment.add_ready_pods(settings.min_replicas.max(1));
         let mut autoscaler = policy.autoscaler(settings);
-        let mut arrivals = trace.iter().copied().peekable();
+        let mut arrivals = trace;
         let end = trace.last().map_or(Duration::ZERO, |last| last.arrival);
-        let requests = trace.iter().filter(|request| request.arrival >= self.warm_up).count();
 
-        let mut stats = RequestStats { experiment: self, on_time: 0, times_to_first_token: Vec::new() };
-        let mut pod_ticks = 0;
-        let mut ticks = 0;
+        let mut pods = Usage::default();
         let mut peak_replicas = 0;
         let mut scalings = 0;
         let mut now = Duration::ZERO;
-        while now <= end || (stats.times_to_first_token.len() < requests && now < end + MAX_WAIT_AFTER_TRACE) {
-            let is_counted = now + POLL_INTERVAL >= self.warm_up;
+        while goes_on(now, end, deployment.has_waiting_requests()) {
+            let is_counted = self.is_counted(now);
             if is_counted {
-                pod_ticks += deployment.pods();
-                ticks += 1;
+                pods.record(deployment.pods());
                 peak_replicas = deployment.replicas().max(peak_replicas);
             }
             now += POLL_INTERVAL;
-            while let Some(request) = arrivals.next_if(|request| request.arrival <= now) {
-                deployment.arrive(request, &mut stats);
-            }
-            deployment.run_until(now, &mut stats);
+            deployment.serve(&mut arrivals, now);
             let (sample, progress) = deployment.poll();
             let replicas = autoscaler.replicas(deployment.replicas(), sample, &progress, now);
             if is_counted && replicas != deployment.replicas() {
@@ -96,20 +82,24 @@ impl Experiment {
             deployment.scale(replicas);
         }
 
-        stats.times_to_first_token.sort_unstable();
-        let p95 = stats.times_to_first_token.get((requests * 95).div_ceil(100) - 1);
+        let mut stats = deployment.finish();
         Outcome {
             policy,
             target_requests: settings.target,
-            mean_replicas: pod_ticks as f64 / f64::from(ticks),
-            replica_seconds: pod_ticks as f64 * POLL_INTERVAL.as_secs_f64(),
+            mean_replicas: pods.mean(),
+            replica_seconds: pods.seconds(),
             peak_replicas,
-            late_fraction: (requests - stats.on_time) as f64 / requests as f64,
-            p95_time_to_first_token_ms: p95.map(|time| time.as_micros() as f64 / 1e3),
+            late_fraction: stats.late_fraction(),
+            p95_time_to_first_token_ms: stats.p95_time_to_first_token_ms(),
             scalings,
-            requests,
+            requests: stats.requests(),
         }
     }
+}
+
+/// `end` is the last arrival.
+pub fn goes_on(now: Duration, end: Duration, has_waiting_requests: bool) -> bool {
+    now <= end || (has_waiting_requests && now < end + MAX_WAIT_AFTER_TRACE)
 }
 
 impl std::fmt::Display for Experiment {

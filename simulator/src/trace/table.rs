@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use csv::{ReaderBuilder, StringRecord, Trim};
 use jiff::SignedDuration;
 
-use super::{Row, times};
+use super::{Row, normalize, times};
 
 /// Each under its name in the Azure traces, and in the engine's log.
 const COLUMNS: [[&str; 2]; 3] =
@@ -25,8 +25,12 @@ struct Header {
 pub fn parse(text: &str) -> Result<Vec<Row>> {
     let header = find_header(text).context("it is empty")?;
     let [Some(time), Some(prompt), Some(generated)] = header.columns else {
-        bail!("it is not an engine's request log, and it has no column {}", header.missing_columns().join(" or "));
+        bail!(
+            "it is not JSON Lines or an engine's request log, and it has no column {}",
+            header.missing_columns().join(" or ")
+        );
     };
+    let model = header.names.iter().position(|name| normalize(name) == "model");
 
     let mut rows = Vec::new();
     let mut time_texts = Vec::new();
@@ -52,7 +56,9 @@ pub fn parse(text: &str) -> Result<Vec<Row>> {
         rows.push(Row {
             line,
             time: SignedDuration::ZERO,
+            model: model.map(field).filter(|name| !name.is_empty()).map(str::to_owned),
             prompt_tokens: count(prompt)?,
+            cached_tokens: 0,
             generated_tokens: count(generated)?,
         });
         time_texts.push((line, field(time).to_owned()));
@@ -82,7 +88,6 @@ fn find_header(text: &str) -> Option<Header> {
 }
 
 fn find_columns(header: &StringRecord) -> [Option<usize>; 3] {
-    let normalize = |name: &str| name.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), "");
     COLUMNS.map(|names| header.iter().position(|field| names.map(normalize).contains(&normalize(field))))
 }
 

@@ -96,3 +96,81 @@ fn a_log_is_read_from_among_other_output_and_put_in_order_of_arrival() {
     assert_eq!(read(log), [(0, 9, 80), (1500, 8, 1)]);
     assert!(error(&format!(r#"{log}{{"request_id":"c","arr"#)).starts_with("line 4 is not a whole record"));
 }
+
+const MOONCAKE: &str = r#"{"timestamp": 1000, "input_length": 1100, "output_length": 7, "hash_ids": [0, 1, 2]}
+{"timestamp": 1750, "input_length": 1500, "output_length": 0, "hash_ids": [0, 1, 3]}
+{"timestamp": 121250, "input_length": 5, "output_length": 64, "hash_ids": [4]}
+"#;
+
+#[test]
+fn json_lines_read_the_same_however_they_were_written() {
+    let forms = [
+        MOONCAKE.to_owned(),
+        MOONCAKE.replace('\n', "\r\n\r\n"),
+        MOONCAKE.replace('{', "\u{feff}{"),
+        MOONCAKE.to_uppercase(),
+        MOONCAKE.replace("_length", "Length").replace("hash_ids", "hashIds"),
+        MOONCAKE.replace("_length", "_tokens").replace("timestamp", "created_time"),
+        MOONCAKE.replace("[4]", "null").replace('{', r#"{"request_id": "a", "model": null, "#),
+        MOONCAKE.replace(r#", "hash_ids": [4]"#, ""),
+        MOONCAKE.replace("[0, 1,", r#"["a", "b","#),
+        MOONCAKE.replace("1750", "1750.0").replace("1100", r#""1100""#).replace("64", "64.0"),
+        MOONCAKE.replace(", ", ",\n  "),
+        MOONCAKE.lines().rev().collect::<Vec<_>>().join("\n"),
+        format!("[\n{}\n]", MOONCAKE.trim().replace('\n', ",\n")),
+    ];
+    for form in forms {
+        // The second prompt begins with two of the first one's blocks of 512 tokens.
+        assert_eq!(read(&form), [(0, 1100, 7), (750, 1500 - 1024, 0), (120_250, 5, 64)], "{form}");
+    }
+}
+
+#[test]
+fn only_leading_blocks_that_the_same_model_has_seen_are_cached() {
+    let line = |model: &str, hash_ids: &str| {
+        format!(
+            r#"{{"timestamp": 0, "model": "{model}", "input_length": 40, "output_length": 1, "hash_ids": {hash_ids}}}"#
+        )
+    };
+    let lines = [
+        line("a", "[1, 2, 3]"),
+        line("b", "[1, 2, 3]"),
+        line("a", "[9, 2, 3]"),
+        line("a", "[1, 8, 3]"),
+        line("a", "[1, 2, 3]"),
+    ];
+    let computed = Vec::from_iter(read(&lines.join("\n")).into_iter().map(|(_, prompt_tokens, _)| prompt_tokens));
+    // Three blocks for 40 tokens are blocks of 16.
+    assert_eq!(computed, [40, 40, 40, 24, 1]);
+}
+
+#[test]
+fn a_bad_json_line_is_named() {
+    let cases = [
+        (r#"{"timestamp": 1, "input_length": null, "output_length": 1}"#, "line 5: it has no input_length"),
+        (r#"{"input_length": 1, "output_length": 1}"#, "line 5: it has no timestamp"),
+        (r#"{"timestamp": "noon", "input_length": 1, "output_length": 1}"#, r#"line 5: timestamp is "noon", not"#),
+        (r#"{"timestamp": 1, "input_length": 1.5, "output_length": 1}"#, "line 5: input_length is 1.5, not a count"),
+        (r#"{"timestamp": 1, "input_length": "1.200", "output_length": 1}"#, r#"line 5: input_length is "1.200""#),
+        (r#"{"timestamp": 1, "input_length": 1, "output_length": -1}"#, "line 5: output_length is -1, not a count"),
+        (r#"{"timestamp": 1, "input_length": 1, "output_length": 1, "hash_ids": 3}"#, "line 5: hash_ids is 3, not"),
+        (r#"{"timestamp": 1, "input_le"#, "at line 5 column"),
+        ("7", "line 5: it is not an object"),
+    ];
+    for (line, expected) in cases {
+        let message = error(&format!("{MOONCAKE}\n{line}"));
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
+fn every_form_can_name_the_model() {
+    let forms = [
+        "Model,TIMESTAMP,ContextTokens,GeneratedTokens\nchat,0,1,1",
+        r#"{"timestamp": 0, "input_length": 1, "output_length": 1, "model": "chat"}"#,
+        r#"{"model":"chat","arrived_at":"2026-03-04T13:00:00Z","prompt_tokens":9,"completion_tokens":80}"#,
+    ];
+    for form in forms {
+        assert_eq!(parse_rows(form).unwrap()[0].model.as_deref(), Some("chat"), "{form}");
+    }
+}
