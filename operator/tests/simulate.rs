@@ -168,3 +168,167 @@ fn a_mistake_is_named() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+/// Several models and their pool. A step takes 1 s, a pod has one slot, and it starts in 90 s. Weights load in 5 s.
+mod pool {
+    use super::*;
+
+    const FROM_ZERO: &str = "autoscaling: {minReplicas: 0, maxReplicas: 1, scaleDownDelaySeconds: 10}";
+
+    fn model(name: &str, spec: &str) -> String {
+        format!(
+            "---\nkind: InferenceDeployment\nmetadata: {{name: {name}}}\nspec: {{model: {{name: org/{name}}}, {spec}}}\n"
+        )
+    }
+
+    fn borrower(name: &str, priority: i32) -> String {
+        model(name, &format!("pool: {{name: gpus, priority: {priority}}}, {FROM_ZERO}"))
+    }
+
+    fn pool(size: &str) -> String {
+        format!(
+            "---\nkind: EnginePool\nmetadata: {{name: gpus}}\nspec: {{{size}, engine: {{args: [--max-num-seqs=1]}}}}\n"
+        )
+    }
+
+    /// Two models of the same priority.
+    fn pair(size: &str) -> String {
+        pool(size) + &borrower("a", 0) + &borrower("b", 0)
+    }
+
+    /// `rows` is the second, the prompt's and the reply's tokens, and the model, in `all.csv`.
+    fn run(manifests: &str, rows: &str, flags: &str) -> Result<String, String> {
+        let folder = tempfile::tempdir().unwrap();
+        let line = |ms: u64| format!("{{\"timestamp\": {ms}, \"input_length\": 1, \"output_length\": 1}}\n");
+        for (name, text) in [
+            ("all.yaml", manifests.to_owned()),
+            ("all.csv", format!("{},model\n{rows}", HEADER.trim())),
+            ("early.jsonl", line(0)),
+            ("later.jsonl", line(100_000)),
+            ("dated.csv", format!("{HEADER}2026-03-04 13:00:00,1,1")),
+        ] {
+            fs::write(folder.path().join(name), text).unwrap();
+        }
+        let mut command = Command::new(env!("CARGO_BIN_EXE_inflight-operator"));
+        command.args("simulate --resource all.yaml --step-time 1 --pod-start 90s --load-time 5s".split(' '));
+        for (flag, default) in [("--trace", "all.csv"), ("--token-time", "0")] {
+            if !flags.contains(flag) {
+                command.args([flag, default]);
+            }
+        }
+        let output = command.args(flags.split_whitespace()).current_dir(&folder).output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+    }
+
+    /// Separate deployments, and then the pool.
+    fn outcomes(manifests: &str, rows: &str, flags: &str) -> Vec<Value> {
+        serde_json::from_str(&run(manifests, rows, &format!("{flags} --json")).unwrap()).unwrap()
+    }
+
+    fn first_token_ms(outcome: &Value, model: usize) -> f64 {
+        outcome["models"][model]["p95_time_to_first_token_ms"].as_f64().unwrap()
+    }
+
+    #[test]
+    fn a_model_at_zero_waits_for_its_weights_in_a_pool_and_for_a_pod_without_one() {
+        let outcomes = outcomes(&pair("replicas: 1"), "0,1,1,a\n100,1,1,b", "");
+        assert_eq!([&outcomes[0]["layout"], &outcomes[1]["layout"]], ["separate", "pool"]);
+        assert_eq!([first_token_ms(&outcomes[0], 1), first_token_ms(&outcomes[1], 1)], [91_000.0, 6000.0]);
+        assert_eq!([&outcomes[0]["peak_devices"], &outcomes[1]["peak_devices"]], [2, 1]);
+        assert_eq!(outcomes[1]["mean_devices"], 1.0);
+    }
+
+    #[test]
+    fn going_back_to_an_engine_that_kept_the_model_costs_no_load() {
+        let pool = outcomes(&pair("replicas: 2"), "0,1,1,a\n100,1,1,a\n200,1,1,b", "").remove(1);
+        assert!(pool["models"][0]["mean_devices"].as_f64().unwrap() < 0.2, "it gave its engine back: {pool}");
+        assert_eq!([&pool["loads"], &pool["p95_time_to_first_token_ms"]], [0.0, 1000.0]);
+    }
+
+    #[test]
+    fn a_stream_whose_engine_moves_goes_first_and_computes_its_tokens_again() {
+        // A token costs 0.25 s. a has loaded at second 5.25, and has its ninth token at 41.25. b takes the engine at 42,
+        // answers at 48.25 and gives it back at 48.5. a loads until 53.5, computes 109 tokens until 81.75, and ends at 83.
+        // Only then is the request served that has waited since second 30.
+        let manifests =
+            pool("replicas: 1") + &borrower("a", 0) + &borrower("b", 1).replace("Seconds: 10", "Seconds: 0");
+        let pool = outcomes(&manifests, "0,100,11,a\n30,1,1,a\n42,1,1,b", "--token-time 250ms").remove(1);
+        assert_eq!([&pool["hand_overs"], &pool["loads"]], [1, 3]);
+        assert_eq!(first_token_ms(&pool, 0), 84_250.0 - 30_000.0);
+    }
+
+    #[test]
+    fn a_stream_that_stalls_after_a_hand_over_is_late() {
+        let manifests = pool("replicas: 1") + &borrower("a", 0) + &borrower("b", 1);
+        let late = |limit: &str| {
+            let pool = outcomes(&manifests, "0,1,100,a\n50,1,1,b", &format!("--late {limit}")).remove(1);
+            pool["models"][0]["late_fraction"].clone()
+        };
+        // It first waits for a load of 5 s, and later for two more, b's answer and a pause.
+        assert_eq!([late("15s"), late("30s")], [1.0, 0.0]);
+    }
+
+    #[test]
+    fn an_autoscaled_pool_pays_for_its_spare_engine_and_starts_another_once_that_is_lent() {
+        let size = "autoscaling: {minReplicas: 0, maxReplicas: 9, spare: 1, scaleDownDelaySeconds: 0}";
+        let pool = outcomes(&pair(size), "0,1,1,a\n100,1,1,b\n200,1,1,b", "--warm-up 50s").remove(1);
+        assert_eq!(pool["peak_devices"], 2);
+        assert!((1.1..1.2).contains(&pool["mean_devices"].as_f64().unwrap()), "{pool}");
+        assert!(first_token_ms(&pool, 1) <= 6000.0, "{pool}");
+    }
+
+    #[test]
+    fn a_model_without_a_pool_keeps_its_own_pods_beside_it() {
+        let manifests = pair("replicas: 1") + &model("c", "replicas: 3");
+        let outcomes = outcomes(&manifests, "0,1,1,a\n9,1,1,org/c", "--pool-replicas 1,4");
+        assert_eq!([&outcomes[1]["mean_devices"], &outcomes[2]["mean_devices"]], [4.0, 7.0]);
+        assert_eq!(outcomes[1]["models"][2]["requests"], 1);
+    }
+
+    #[test]
+    fn traces_of_their_own_share_a_clock_unless_they_are_aligned() {
+        let b_waits = |flags| first_token_ms(&outcomes(&pair("replicas: 1"), "", flags)[0], 1);
+        assert_eq!(b_waits("--trace a=early.jsonl --trace b=later.jsonl"), 91_000.0);
+        assert_eq!(b_waits("--trace a=dated.csv --trace b=later.jsonl --align-traces"), 1000.0);
+    }
+
+    #[test]
+    fn the_table_has_a_row_for_each_layout_and_for_each_model_in_it() {
+        let table = run(&pair("replicas: 1"), "0,1,1,a", "").unwrap();
+        let expected = "\
+layout        mean devices  peak     late  p95 first token  loads  hand-overs
+separate              2.00     2    0.00%           1.00 s      0           0
+pool of 1             1.00     1    0.00%           1.00 s      0           0
+
+model  layout        mean devices  peak     late  p95 first token
+a      separate              1.00     1    0.00%           1.00 s
+a      pool of 1             1.00     1    0.00%           1.00 s
+b      separate              1.00     1    0.00%      no requests
+b      pool of 1             0.00     0    0.00%      no requests
+";
+        assert_eq!(table.split_once("\n\n").unwrap().1, expected);
+    }
+
+    #[test]
+    fn a_mistake_is_named() {
+        let good = pair("replicas: 1");
+        let cases = [
+            (good.clone(), "0,1,1,c", "", r#"no InferenceDeployment is named or serves "c""#),
+            (good.clone(), "0,1,1,", "", "line 2 names no model"),
+            (good.clone(), "", "--trace a=early.jsonl --trace b=dated.csv", "--align-traces"),
+            (good.clone(), "0,1,1,a", "--sweep", "take one model"),
+            (good.clone() + &borrower("a", 0), "", "", "a metadata.name of its own"),
+            (good.replace("priority", "prio"), "", "", r#"spec.pool has no field "prio""#),
+            (pair("autoscaling: {maxReplicas: 2, spares: 1}"), "", "", r#"has no field "spares""#),
+            (pair("autoscaling: {maxReplicas: 2, minReplicas: 3}"), "", "", "minReplicas must be from 0"),
+            (borrower("a", 0), "", "", "a borrows from EnginePool gpus"),
+            (pool("replicas: 1") + &model("a", FROM_ZERO), "", "", "no InferenceDeployment borrows"),
+            (model("a", FROM_ZERO), "", "--pool-replicas 2", "needs an EnginePool"),
+        ];
+        for (manifests, rows, flags, expected) in cases {
+            let error = run(&manifests, rows, flags).unwrap_err();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+}

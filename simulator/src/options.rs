@@ -3,24 +3,37 @@
 use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use inflight_crds::MAX_REPLICAS;
 use jiff::SignedDuration;
 
 const MAX_DURATION: SignedDuration = SignedDuration::from_hours(31 * 24);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A CSV file with TIMESTAMP, ContextTokens and GeneratedTokens, or an engine's --enable-log-requests output
+    /// A CSV file with TIMESTAMP, ContextTokens and GeneratedTokens, Mooncake's JSON Lines, or an engine's
+    /// --enable-log-requests output. For several models, repeat it as NAME=FILE, or give the rows a `model`
+    #[arg(long, value_name = "[NAME=]FILE", required = true)]
+    pub(crate) trace: Vec<PathBuf>,
+    /// The InferenceDeployment whose autoscaling to try, or several and their EnginePool. May be repeated
+    /// [default: 1 to 100 replicas, with a target of 8]
     #[arg(long, value_name = "FILE")]
-    pub(crate) trace: PathBuf,
-    /// The InferenceDeployment whose autoscaling to try [default: 1 to 100 replicas, with a target of 8]
-    #[arg(long, value_name = "FILE")]
-    pub(crate) resource: Option<PathBuf>,
+    pub(crate) resource: Vec<PathBuf>,
+    /// Start each trace at its first request, in place of reading all their times on one clock
+    #[arg(long)]
+    pub(crate) align_traces: bool,
+    /// In place of the EnginePool's replicas or autoscaling. Several, such as 4,6,8, get a row each
+    #[arg(long, value_name = "COUNT", value_delimiter = ',')]
+    #[arg(value_parser = clap::value_parser!(i32).range(1..=i64::from(MAX_REPLICAS)))]
+    pub(crate) pool_replicas: Vec<i32>,
     /// In place of the resource's targetRequests
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     pub(crate) target_requests: Option<u32>,
     /// From the scale write until a pod gets requests. New pods take several, such as 20s,20s,4m, in turn
     #[arg(long, default_value = "60s", value_name = "TIME", value_delimiter = ',', value_parser = parse_duration)]
     pub(crate) pod_start: Vec<Duration>,
+    /// From when a pool lends a running engine until that has loaded the model's weights
+    #[arg(long, default_value = "5s", value_name = "TIME", value_parser = parse_duration)]
+    pub(crate) load_time: Duration,
     /// The most requests that a pod runs at once [default: the resource's, or else 16]
     #[arg(long, value_name = "COUNT")]
     pub(crate) slots: Option<NonZeroUsize>,

@@ -42,10 +42,8 @@ pub struct Outcome {
 
 impl Experiment {
     /// With no pods yet.
-    pub fn deployment(&self, slots: usize, records_latency: bool) -> Deployment {
-        let mut model = self.model.clone();
-        model.engine.slots = slots;
-        Deployment::new(model, RequestStats::new(self.late, self.warm_up), records_latency)
+    pub fn deployment(&self, records_latency: bool) -> Deployment {
+        Deployment::new(self.model.clone(), RequestStats::new(self.late, self.warm_up), records_latency)
     }
 
     /// Whether the interval that begins at `now` counts.
@@ -56,7 +54,7 @@ impl Experiment {
     /// `trace` is in order of arrival, and has a request at or after the warm-up.
     pub fn replay(&self, trace: &[Request], policy: Policy, settings: &Settings) -> Outcome {
         let has_goals = policy == Policy::Inflight && settings.has_goals();
-        let mut deployment = self.deployment(self.model.engine.slots, has_goals);
+        let mut deployment = self.deployment(has_goals);
         deployment.add_ready_pods(settings.min_replicas.max(1));
         let mut autoscaler = policy.autoscaler(settings);
         let mut arrivals = trace;

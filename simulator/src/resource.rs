@@ -1,69 +1,70 @@
-//! What a simulation takes from a user's manifest.
+//! What a simulation takes from an InferenceDeployment.
 
 use anyhow::{Context, Result, ensure};
-use inflight_crds::{Autoscaling, DEFAULT_TARGET_REQUESTS, InferenceDeploymentSpec, MAX_REPLICAS};
+use inflight_crds::{Autoscaling, DEFAULT_TARGET_REQUESTS, InferenceDeploymentSpec, MAX_REPLICAS, PoolRef};
 use inflight_policy::{ByLatency, Settings};
-use serde_json::{Value, json};
 
 pub struct Resource {
+    pub name: String,
+    /// What clients put in a request's `model`.
+    pub served_name: String,
+    /// Without `autoscaling`, both bounds are its `replicas`.
     pub settings: Settings,
-    /// The lower of the engine's and the gateway's limit, if either is set.
-    pub slots: Option<usize>,
+    pub is_autoscaled: bool,
+    pub pool: Option<PoolRef>,
+    max_num_seqs: Option<usize>,
+    max_requests_per_replica: Option<usize>,
 }
 
 impl Default for Resource {
     fn default() -> Self {
-        let settings = Settings {
-            min_replicas: 1,
-            max_replicas: 100,
-            target: DEFAULT_TARGET_REQUESTS.into(),
-            scale_down_delay: None,
-            goals: ByLatency::default(),
-        };
-        Self { settings, slots: None }
+        Self {
+            name: String::new(),
+            served_name: String::new(),
+            settings: settings_within(1, 100),
+            is_autoscaled: true,
+            pool: None,
+            max_num_seqs: None,
+            max_requests_per_replica: None,
+        }
     }
 }
 
 impl Resource {
-    /// YAML or JSON. Objects of other kinds are passed over, and a `List` is looked into.
-    pub fn parse(text: &str) -> Result<Self> {
-        let documents: Vec<Value> = serde_saphyr::from_multiple(text)?;
-        let resource = find_resource(&documents)?;
-        let given = without_nulls(resource["spec"].clone());
-        let spec: InferenceDeploymentSpec =
-            serde_path_to_error::deserialize(&given).context("its spec is not valid")?;
-        let autoscaling = spec.autoscaling.as_ref().context("it has no spec.autoscaling to try")?;
+    pub fn new(name: &str, spec: InferenceDeploymentSpec) -> Result<Self> {
+        ensure!((0..=MAX_REPLICAS).contains(&spec.replicas), "replicas must be from 0 to {MAX_REPLICAS}");
+        let mut settings = settings_within(spec.replicas, spec.replicas);
+        if let Some(autoscaling) = &spec.autoscaling {
+            check_ranges(&spec, autoscaling)?;
+            settings = autoscaling.into();
+        }
+        let max_requests_per_replica = spec.gateway.max_requests_per_replica.filter(|_| spec.gateway.enabled);
+        Ok(Self {
+            name: name.to_owned(),
+            served_name: spec.model.served_name.unwrap_or(spec.model.name),
+            settings,
+            is_autoscaled: spec.autoscaling.is_some(),
+            pool: spec.pool,
+            max_num_seqs: max_num_seqs(&spec.engine.args)?,
+            max_requests_per_replica: max_requests_per_replica.map(as_slots).transpose()?,
+        })
+    }
 
-        // What the API server would refuse must not give figures here.
-        check_for_unknown_fields(&given, &json!(spec))?;
-        check_ranges(&spec, autoscaling)?;
-        Ok(Self { settings: autoscaling.into(), slots: slots(&spec)? })
+    /// The lower of the engine's and the gateway's limit, if either is set. Its own flag overrides its pool's.
+    pub fn slots(&self, pool_max_num_seqs: Option<usize>) -> Option<usize> {
+        let inherited = if self.pool.is_some() { pool_max_num_seqs } else { None };
+        [self.max_num_seqs.or(inherited), self.max_requests_per_replica].into_iter().flatten().min()
     }
 }
 
-fn find_resource(documents: &[Value]) -> Result<&Value> {
-    let mut objects = Vec::new();
-    for document in documents {
-        match document["items"].as_array() {
-            Some(items) => objects.extend(items),
-            None => objects.push(document),
-        }
+fn settings_within(min_replicas: i32, max_replicas: i32) -> Settings {
+    Settings {
+        min_replicas,
+        max_replicas,
+        target: DEFAULT_TARGET_REQUESTS.into(),
+        scale_down_delay: None,
+        goals: ByLatency::default(),
     }
-    objects.retain(|object| object["kind"] == "InferenceDeployment");
-    ensure!(objects.len() == 1, "it has {} InferenceDeployments, and one is needed", objects.len());
-    Ok(objects[0])
-}
-
-/// `parsed` is `given` after a round trip through the spec's types, which drops the fields that they lack.
-fn check_for_unknown_fields(given: &Value, parsed: &Value) -> Result<()> {
-    for path in ["/autoscaling", "/autoscaling/latency"] {
-        let Some(Value::Object(fields)) = given.pointer(path) else { continue };
-        for field in fields.keys() {
-            let is_known = parsed.pointer(path).is_some_and(|object| object.get(field).is_some());
-            ensure!(is_known, "spec{} has no field {field:?}", path.replace('/', "."));
-        }
-    }
-    Ok(())
 }
 
 fn check_ranges(spec: &InferenceDeploymentSpec, autoscaling: &Autoscaling) -> Result<()> {
@@ -83,19 +84,14 @@ fn check_ranges(spec: &InferenceDeploymentSpec, autoscaling: &Autoscaling) -> Re
     Ok(())
 }
 
-fn slots(spec: &InferenceDeploymentSpec) -> Result<Option<usize>> {
-    let mut limits: Vec<i32> = Vec::new();
-    if let Some(value) = last_flag_value(&spec.engine.args, "--max-num-seqs") {
-        limits.push(value.parse().context("--max-num-seqs is not a plain number")?);
-    }
-    if spec.gateway.enabled
-        && let Some(limit) = spec.gateway.max_requests_per_replica
-    {
-        limits.push(limit);
-    }
-    let Some(slots) = limits.into_iter().min() else { return Ok(None) };
-    ensure!(slots > 0, "a pod must take at least one request");
-    Ok(Some(slots as usize))
+pub fn max_num_seqs(args: &[String]) -> Result<Option<usize>> {
+    let Some(value) = last_flag_value(args, "--max-num-seqs") else { return Ok(None) };
+    Ok(Some(as_slots(value.parse().context("--max-num-seqs is not a plain number")?)?))
+}
+
+fn as_slots(limit: i32) -> Result<usize> {
+    ensure!(limit > 0, "a pod must take at least one request");
+    Ok(limit as usize)
 }
 
 /// Takes `--a-b 1`, `--a-b=1` and `--a_b=1`.
@@ -103,14 +99,4 @@ fn last_flag_value<'a>(args: &'a [String], flag: &str) -> Option<&'a str> {
     let words: Vec<&str> = args.iter().flat_map(|argument| argument.splitn(2, '=')).collect();
     let pair = words.windows(2).rfind(|pair| pair[0].replace('_', "-") == flag)?;
     Some(pair[1])
-}
-
-/// The API server drops them too, and then applies the defaults.
-fn without_nulls(value: Value) -> Value {
-    match value {
-        Value::Object(fields) => {
-            fields.into_iter().filter(|(_, it)| !it.is_null()).map(|(name, it)| (name, without_nulls(it))).collect()
-        }
-        other => other,
-    }
 }

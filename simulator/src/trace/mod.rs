@@ -50,14 +50,8 @@ impl Row {
     }
 }
 
-/// In order of arrival, and never empty. All are taken to be for one model.
-pub fn parse(text: &str) -> Result<Vec<Request>> {
-    let rows = parse_rows(text)?;
-    Ok(rows.iter().map(|row| row.request(rows[0].time)).collect())
-}
-
 /// In order of time, and never empty.
-pub fn parse_rows(text: &str) -> Result<Vec<Row>> {
+pub fn parse(text: &str) -> Result<Vec<Row>> {
     // All readers number lines by their \n. Files that were joined may each bring a byte order mark.
     let text = &text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{feff}', "");
     let mut rows = if mooncake::is_trace(text) {

@@ -23,11 +23,12 @@ struct Record {
     hash_ids: Vec<Value>,
 }
 
-/// Whether it begins as JSON does, with an object that has one of the format's own fields.
+/// Whether its first object has one of the format's own fields, and is not in a table's cell or behind a log's prefix.
 pub fn is_trace(text: &str) -> bool {
-    let first_object = normalize(text.split('}').next().unwrap_or_default());
-    let has_own_field = PROMPT.iter().chain(&GENERATED).any(|name| first_object.contains(&normalize(name)));
-    text.trim_start().starts_with(['{', '[']) && has_own_field
+    let Some((before, rest)) = text.split_once('{') else { return false };
+    let begins_line = matches!(before.rsplit('\n').next().unwrap_or_default().trim(), "" | "[");
+    let first_object = normalize(rest.split('}').next().unwrap_or_default());
+    begins_line && PROMPT.iter().chain(&GENERATED).any(|name| first_object.contains(&normalize(name)))
 }
 
 pub fn parse(text: &str) -> Result<Vec<Row>> {
@@ -64,7 +65,7 @@ fn parse_record(line: u64, object: &RawValue) -> Result<Record> {
         None => Vec::new(),
     };
     let model = match fields.take("model") {
-        Some(Value::String(name)) => Some(name).filter(|name| !name.is_empty()),
+        Some(Value::String(name)) => Some(name.trim().to_owned()).filter(|name| !name.is_empty()),
         Some(other) => Some(other.to_string()),
         None => None,
     };
@@ -117,7 +118,7 @@ fn with_cached_prefixes(records: Vec<Record>) -> Vec<Row> {
     let mut seen_by_model: HashMap<Option<String>, HashSet<Value>> = HashMap::new();
     let mut rows = Vec::new();
     for Record { mut row, hash_ids } in records {
-        let seen = seen_by_model.entry(row.model.clone()).or_default();
+        let seen = seen_by_model.entry(row.model.as_deref().map(str::to_lowercase)).or_default();
         let cached_blocks = hash_ids.iter().take_while(|id| seen.contains(id)).count() as u64;
         if cached_blocks > 0 {
             let cached_tokens = cached_blocks.saturating_mul(block_tokens(row.prompt_tokens, hash_ids.len()));

@@ -4,7 +4,9 @@ const CLEAN: &str = "TIMESTAMP,ContextTokens,GeneratedTokens\n\
     2026-03-04 13:00:00.25,1200,7\n2026-03-04 13:00:01,30,0\n2026-03-04 13:02:00.5,5,64\n";
 
 fn read(text: &str) -> Vec<(u128, u32, u32)> {
-    parse(text).unwrap().iter().map(|it| (it.arrival.as_millis(), it.prompt_tokens, it.generated_tokens)).collect()
+    let rows = parse(text).unwrap();
+    let requests = rows.iter().map(|row| row.request(rows[0].time));
+    requests.map(|it| (it.arrival.as_millis(), it.prompt_tokens, it.generated_tokens)).collect()
 }
 
 fn error(text: &str) -> String {
@@ -136,7 +138,7 @@ fn only_leading_blocks_that_the_same_model_has_seen_are_cached() {
         line("a", "[1, 2, 3]"),
         line("b", "[1, 2, 3]"),
         line("a", "[9, 2, 3]"),
-        line("a", "[1, 8, 3]"),
+        line(" A", "[1, 8, 3]"),
         line("a", "[1, 2, 3]"),
     ];
     let computed = Vec::from_iter(read(&lines.join("\n")).into_iter().map(|(_, prompt_tokens, _)| prompt_tokens));
@@ -164,6 +166,12 @@ fn a_bad_json_line_is_named() {
 }
 
 #[test]
+fn a_comment_above_json_lines_is_named_and_json_in_a_cell_leaves_a_table_a_table() {
+    assert!(error(&format!("# March\n{MOONCAKE}")).starts_with("it is not valid JSON: expected value at line 1"));
+    assert_eq!(read("TIMESTAMP,ContextTokens,GeneratedTokens,usage\n0,3,4,{input_tokens: 3}"), [(0, 3, 4)]);
+}
+
+#[test]
 fn every_form_can_name_the_model() {
     let forms = [
         "Model,TIMESTAMP,ContextTokens,GeneratedTokens\nchat,0,1,1",
@@ -171,6 +179,6 @@ fn every_form_can_name_the_model() {
         r#"{"model":"chat","arrived_at":"2026-03-04T13:00:00Z","prompt_tokens":9,"completion_tokens":80}"#,
     ];
     for form in forms {
-        assert_eq!(parse_rows(form).unwrap()[0].model.as_deref(), Some("chat"), "{form}");
+        assert_eq!(parse(form).unwrap()[0].model.as_deref(), Some("chat"), "{form}");
     }
 }
