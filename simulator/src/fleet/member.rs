@@ -9,9 +9,6 @@ use inflight_policy::{
 
 use crate::{deployment::Deployment, replay::Experiment, resource::Resource, stats::Usage, trace::Request};
 
-/// As in the operator: a resource whose pods have no room stops asking for them after this long without a request.
-const IDLE_BEFORE_GIVING_UP: Duration = Duration::from_secs(10);
-
 /// What every run of one model begins with.
 pub struct Workload {
     pub resource: Resource,
@@ -28,7 +25,6 @@ pub struct Member<'a> {
     arrivals: &'a [Request],
     observations: Observations,
     demand: DemandTracker,
-    active_at: Duration,
 }
 
 impl<'a> Member<'a> {
@@ -44,7 +40,6 @@ impl<'a> Member<'a> {
             arrivals: trace,
             observations: Observations::default(),
             demand: DemandTracker::default(),
-            active_at: Duration::ZERO,
         }
     }
 
@@ -54,14 +49,12 @@ impl<'a> Member<'a> {
         let settings = &self.resource.settings;
         let (sample, progress) = self.deployment.poll();
         self.observations.record(settings, sample, &progress, now);
-        if sample.requests > 0 || sample.active {
-            self.active_at = now;
-        }
-        // The policy would keep the count of one that has lost all its engines: it shrinks only on a ready pod's word.
-        if self.deployment.replicas() == 0 && now >= self.active_at + IDLE_BEFORE_GIVING_UP {
-            self.wanted = settings.min_replicas;
-        } else if let Some(decision) = decide(settings, self.wanted, &self.observations, now) {
+        if let Some(decision) = decide(settings, self.wanted, &self.observations, now) {
             self.wanted = decision.replicas;
+        }
+        // As in the operator: while it is idle it does not grow, and stops asking for the engines that others took.
+        if sample.requests == 0 && !sample.active {
+            self.wanted = self.wanted.min(self.deployment.replicas()).max(settings.min_replicas);
         }
     }
 
