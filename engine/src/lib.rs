@@ -7,11 +7,13 @@
 //!
 //! A `constraint` limits which tokens may come, and `parsers` find the reasoning and the tool calls in the text.
 //! [`lora`] keeps the LoRA adapters that a request may name. `/load` and `/metrics` read shared counts and never wait for the thread.
+//! In an EnginePool, [`engine_pool`] stands before all this, and replaces it whole when the operator assigns another model.
 
 pub mod api;
 pub mod cli;
 pub mod clock;
 mod constraint;
+pub mod engine_pool;
 mod fingerprint;
 pub mod frontend;
 pub mod generate;

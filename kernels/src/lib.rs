@@ -11,6 +11,7 @@ mod choice;
 mod cpu;
 mod cuda;
 mod encoder;
+mod heap;
 mod host;
 mod kv_layout;
 pub mod minifloat;
@@ -25,6 +26,7 @@ pub use choice::{Choice, LogitEdit, Logprobs, Pick, Picks, TokenMask};
 pub use cpu::Cpu;
 pub use cuda::{Cuda, Gpu, KernelSet, Memory};
 pub use encoder::{EncoderBackend, EncoderRow, LayerNorm, PlainActivation, Pooling};
+pub use heap::release_free_memory;
 pub use host::{Dtype, HostMatrix};
 pub use kv_layout::{AttentionShape, CacheGroup, KvDtype, KvLayout};
 pub use params::{

@@ -10,6 +10,7 @@ mod latency;
 pub mod lenient;
 pub mod limits;
 mod load;
+pub mod pool;
 mod record;
 pub mod resuming;
 pub mod shared_gateway;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AdapterReport, Fingerprint, Latencies};
+use crate::{AdapterReport, Fingerprint, Latencies, pool::PoolStatus};
 
 /// A reading outlives this much failure, so one lost packet raises no alarm.
 pub const STALE_AFTER: Duration = Duration::from_secs(3);
@@ -45,6 +45,10 @@ pub struct EngineLoad {
     /// If it takes adapters, a number that changes whenever their reports do.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub adapter_changes: Option<u32>,
+    /// If it is an EnginePool's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub pool: Option<PoolStatus>,
     /// With `?adapters=true`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
@@ -59,7 +63,7 @@ pub struct EngineLoad {
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct GatewayLoad {
     pub queued: u64,
-    /// All that the engines have, from any caller. Beside `queued`, it lets a reader tell which have moved since.
+    /// All that the ready engines have, from any caller. Beside `queued`, it lets a reader tell which have moved since.
     pub on_engines: u32,
     pub engines: usize,
     /// Inference requests that are open, held or not.
@@ -100,6 +104,7 @@ pub struct Load {
     pub adapter_list_version: Option<u32>,
     pub adapter_changes: Option<u32>,
     pub fingerprint: Option<Fingerprint>,
+    pub pool: Option<PoolStatus>,
 }
 
 #[derive(Deserialize)]
@@ -120,6 +125,7 @@ struct ReportedLoad {
     adapter_list_version: Option<u32>,
     adapter_changes: Option<u32>,
     fingerprint: Option<Fingerprint>,
+    pool: Option<PoolStatus>,
 }
 
 impl TryFrom<ReportedLoad> for Load {
@@ -142,6 +148,7 @@ impl TryFrom<ReportedLoad> for Load {
             adapter_list_version: reply.adapter_list_version,
             adapter_changes: reply.adapter_changes,
             fingerprint: reply.fingerprint,
+            pool: reply.pool,
         })
     }
 }

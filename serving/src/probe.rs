@@ -2,7 +2,8 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-use http_body_util::{BodyExt, Empty, LengthLimitError, Limited};
+use axum::http::request::Builder;
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::{
     Request, StatusCode,
     body::Bytes,
@@ -36,7 +37,7 @@ pub enum LoadError {
 pub struct Probe {
     address: SocketAddr,
     /// Taken out for each call, so one that fails or is cut short closes the connection.
-    connection: Option<SendRequest<Empty<Bytes>>>,
+    connection: Option<SendRequest<Full<Bytes>>>,
 }
 
 impl Probe {
@@ -45,16 +46,21 @@ impl Probe {
     }
 
     pub async fn get<T: DeserializeOwned>(&mut self, path: &str) -> Result<T, LoadError> {
-        let body = tokio::time::timeout(TIMEOUT, self.fetch(path)).await.map_err(|_| LoadError::Timeout)??;
+        let body = self.send(Request::get(path), Vec::new()).await?;
         serde_json::from_slice(&body).map_err(|_| LoadError::Malformed)
     }
 
-    async fn fetch(&mut self, path: &str) -> Result<Bytes, LoadError> {
+    /// The body of the reply, if that is a 200.
+    pub async fn send(&mut self, head: Builder, body: Vec<u8>) -> Result<Bytes, LoadError> {
+        tokio::time::timeout(TIMEOUT, self.fetch(head, body)).await.map_err(|_| LoadError::Timeout)?
+    }
+
+    async fn fetch(&mut self, head: Builder, body: Vec<u8>) -> Result<Bytes, LoadError> {
         let mut connection = match self.connection.take() {
             Some(connection) if !connection.is_closed() => connection,
             _ => self.connect().await?,
         };
-        let request = Request::get(path).header(HOST, self.address.to_string()).body(Empty::new());
+        let request = head.header(HOST, self.address.to_string()).body(Full::from(body));
         let request = request.map_err(|_| LoadError::Malformed)?;
         connection.ready().await.map_err(|_| LoadError::Dropped)?;
         let response = connection.send_request(request).await.map_err(|_| LoadError::Dropped)?;
@@ -70,7 +76,7 @@ impl Probe {
         Ok(body.to_bytes())
     }
 
-    async fn connect(&self) -> Result<SendRequest<Empty<Bytes>>, LoadError> {
+    async fn connect(&self) -> Result<SendRequest<Full<Bytes>>, LoadError> {
         let stream = TcpStream::connect(self.address).await.map_err(|_| LoadError::Refused)?;
         // The operator keeps thousands of these open, and a reply is small.
         let handshake = http1::Builder::new().read_buf_exact_size(Some(2048)).handshake(TokioIo::new(stream));

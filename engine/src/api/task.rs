@@ -34,6 +34,13 @@ impl Task {
         }
     }
 
+    /// Sends every reply that can be resumed back to its gateway.
+    pub fn hand_over_all(&self) {
+        if let Self::Generate(generator) = self {
+            generator.tickets.hand_over_all();
+        }
+    }
+
     pub(super) fn generator(&self) -> Result<&Arc<Generator>, ApiError> {
         match self {
             Self::Generate(generator) => Ok(generator),

@@ -49,13 +49,18 @@ impl Cli {
             Some("download") => translate_download,
             _ => return Ok(Self::parse_from(arguments)),
         };
-        let translation = translate(arguments.split_off(2));
+        let words = arguments.split_off(2);
+        let translation = translate(words.clone());
         for sentence in &translation.ignored {
             tracing::warn!("{sentence}");
         }
         // On one line, which the operator copies into the resource's status.
         ensure!(translation.refused.is_empty(), "{}", translation.refused.join(". "));
-        Ok(Self::parse_from([arguments, translation.arguments].concat()))
+        let mut cli = Self::parse_from([arguments, translation.arguments].concat());
+        if let Command::Serve(args) = &mut cli.command {
+            args.words = words;
+        }
+        Ok(cli)
     }
 }
 
@@ -93,11 +98,14 @@ pub enum Command {
 #[command(next_help_heading = "Model")]
 pub struct ModelArgs {
     /// A hub id such as HuggingFaceTB/SmolLM2-135M-Instruct, a folder, or a folder in a bucket: s3://, gs:// or az://
-    #[arg(value_name = "MODEL", required_unless_present = "model")]
+    #[arg(value_name = "MODEL", required_unless_present_any = ["model", "pool_file"])]
     model_tag: Option<String>,
     /// The same as MODEL
     #[arg(long, conflicts_with = "model_tag")]
     model: Option<String>,
+    /// Start with no model, and load those that the operator assigns. It writes this file for an EnginePool
+    #[arg(long, env = inflight_protocol::pool::CONFIG_VARIABLE, value_name = "FILE", hide = true)]
+    pub pool_file: Option<PathBuf>,
     /// A branch, tag or commit on the hub
     #[arg(long, default_value = "main")]
     pub revision: String,
@@ -226,6 +234,9 @@ pub struct ServeArgs {
     pub api: ApiArgs,
     #[command(flatten)]
     pub records: RecordArgs,
+    /// As they were written. A pool's engine reads them again beneath each model's own.
+    #[arg(skip)]
+    pub words: Vec<String>,
 }
 
 #[derive(Args)]
@@ -347,6 +358,14 @@ pub struct ApiArgs {
     /// Return X-Request-Id on replies
     #[arg(long)]
     pub enable_request_id_headers: bool,
+}
+
+impl ApiArgs {
+    pub fn ensure_keys_are_usable(&self) -> Result<()> {
+        let has_empty_key = self.api_key.iter().any(|key| key.trim().is_empty());
+        ensure!(!has_empty_key || self.api_key_file.is_some(), "an API key is empty (--api-key, VLLM_API_KEY)");
+        Ok(())
+    }
 }
 
 #[derive(Args)]

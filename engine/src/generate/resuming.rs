@@ -42,6 +42,12 @@ impl Tickets {
     pub fn hand_over(&self, ticket: u128) -> bool {
         self.0.lock().get(&ticket).map(HandOverSignal::set).is_some()
     }
+
+    pub fn hand_over_all(&self) {
+        for signal in self.0.lock().values() {
+            signal.set();
+        }
+    }
 }
 
 /// What such a reply has beyond any other. Its ticket is valid until this is dropped.

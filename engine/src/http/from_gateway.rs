@@ -19,13 +19,15 @@ pub fn team(request: &Request, key: Option<&str>) -> Option<String> {
     is_from_gateway(request, key).then(|| team.to_owned())
 }
 
+pub fn has_key(request: &Request, key: &str) -> bool {
+    // Hashes compare in constant time.
+    let sent = request.headers().get(KEY_HEADER);
+    sent.is_some_and(|sent| blake3::hash(sent.as_bytes()) == blake3::hash(key.as_bytes()))
+}
+
 fn is_from_gateway(request: &Request, key: Option<&str>) -> bool {
     match key.map(str::trim).filter(|key| !key.is_empty()) {
-        Some(key) => {
-            // Hashes compare in constant time.
-            let sent = request.headers().get(KEY_HEADER);
-            sent.is_some_and(|sent| blake3::hash(sent.as_bytes()) == blake3::hash(key.as_bytes()))
-        }
+        Some(key) => has_key(request, key),
         None => {
             let peer = request.extensions().get::<ConnectInfo<SocketAddr>>();
             peer.is_some_and(|peer| peer.ip().to_canonical().is_loopback())

@@ -8,7 +8,7 @@ mod auth;
 mod body;
 mod from_gateway;
 pub(crate) mod headers;
-mod probes;
+pub(crate) mod probes;
 mod routes;
 mod server;
 mod value_limit;
@@ -16,11 +16,12 @@ mod value_limit;
 use std::time::Duration;
 
 pub(crate) use body::{JsonBody, RawBody, parse_part};
+pub(crate) use from_gateway::has_key;
 pub(crate) use routes::{Access, ApiRoute};
 pub use server::Server;
 
 use crate::cli::ApiArgs;
 
-fn client_timeout(options: &ApiArgs) -> Duration {
+pub(crate) fn client_timeout(options: &ApiArgs) -> Duration {
     Duration::from_secs(options.client_timeout.into())
 }

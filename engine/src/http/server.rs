@@ -26,6 +26,11 @@ impl Server {
         Ok(Self { router: routes::router(&frontend, api_routes, Arc::clone(&body_budget))?, body_budget, frontend })
     }
 
+    /// For a caller that accepts the connections itself.
+    pub(crate) fn into_router(self) -> Router {
+        self.router
+    }
+
     /// Serves until `stop`, then lets open requests finish until `deadline`, which is first polled after `stop`.
     /// Probes are answered throughout.
     pub async fn run(self, listener: TcpListener, stop: impl Future<Output = ()>, deadline: impl Future<Output = ()>) {

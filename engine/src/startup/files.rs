@@ -8,6 +8,7 @@ use crate::fingerprint;
 use crate::model::{ConfigCheck, HubSettings, ModelFolder, Needs, Sources};
 use crate::text::Tokenizer;
 
+#[derive(Clone)]
 pub struct ModelFiles {
     pub model: ModelFolder,
     /// It has the tokenizer and the chat template.

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use inflight_protocol::{AdapterList, AdapterSource};
-use inflight_serving::follow_json_file;
 use tokio::sync::watch;
 
 use crate::cli::LoraArgs;
@@ -27,13 +26,13 @@ pub struct LoraPlan {
 }
 
 impl LoraPlan {
-    pub fn new(args: &LoraArgs) -> Result<Self> {
+    /// `list` is a resource's `model.adapters`.
+    pub fn new(args: &LoraArgs, list: Option<watch::Receiver<AdapterList>>) -> Result<Self> {
         ensure!(args.enable_lora || args.lora_modules.is_empty(), "--lora-modules needs --enable-lora");
         let mut names = HashSet::new();
         if let Some(repeated) = args.lora_modules.iter().find(|module| !names.insert(&module.name)) {
             bail!("--lora-modules names {:?} twice", repeated.name);
         }
-        let list = args.adapters_file.as_deref().map(follow_json_file::<AdapterList>);
         let has_listed_adapters = list.as_ref().is_some_and(|list| !list.borrow().adapters.is_empty());
         let reservation = match (args.enable_lora, has_listed_adapters) {
             (true, _) => SlotReservation::Required,
@@ -56,10 +55,6 @@ impl LoraPlan {
             reservation,
         });
         Ok(Self { limits, modules: args.lora_modules.clone(), list })
-    }
-
-    pub fn is_asked_for_by_flag(&self) -> bool {
-        self.limits.is_some_and(|limits| limits.reservation == SlotReservation::Required)
     }
 
     /// For a model that takes none. Each one on the list shows as failed in the resource's status.

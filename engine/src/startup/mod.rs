@@ -1,12 +1,14 @@
 //! From the command line to a running server: find the model, load it on a `device`, listen, and stop on a signal.
 //!
-//! `generation` and `pooling` each put one kind of model together.
+//! `generation` and `pooling` each put one kind of `model` together. A pool's engine loads its models through `pool_loader`.
 
 mod capacity;
 mod device;
 mod files;
 mod generation;
 mod lora;
+mod model;
+mod pool_loader;
 mod pooling;
 mod precision;
 mod records;
@@ -15,17 +17,17 @@ mod spec;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use inflight_serving::{LISTEN_BACKLOG, Signals, bind};
+use anyhow::{Context, Result};
+use inflight_serving::{LISTEN_BACKLOG, Signals, bind, follow_json_file};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
-use tracing::{info, warn};
+use tracing::info;
 
 use self::files::ModelFiles;
 use self::lora::LoraPlan;
-use self::spec::SpecReader;
+use self::pool_loader::PoolLoader;
 use crate::api::Task;
-use crate::cli::{Cli, Command, ListenArgs, LoadFormat, ServeArgs};
+use crate::cli::{Cli, Command, ListenArgs, ServeArgs};
 use crate::model::{ModelFolder, ModelSpec};
 use crate::wanted_task::WantedTask;
 
@@ -64,11 +66,16 @@ async fn serve(args: ServeArgs) -> Result<()> {
     let signals = Signals::listen()?;
     let ListenArgs { host, port, shutdown_timeout } = &args.listen;
     let shutdown_timeout = Duration::from_secs((*shutdown_timeout).into());
-    let has_empty_key = args.api.api_key.iter().any(|key| key.trim().is_empty());
-    ensure!(!has_empty_key || args.api.api_key_file.is_some(), "an API key is empty (--api-key, VLLM_API_KEY)");
+    args.api.ensure_keys_are_usable()?;
     // Bound now, so that a taken port fails before the download.
     let cannot_listen = format!("cannot listen on {host} port {port}");
     let socket = bind(host, *port).await.context(cannot_listen.clone())?;
+    if args.model.pool_file.is_some() {
+        let loader = PoolLoader::open(args.device).await?;
+        let listener = socket.listen(LISTEN_BACKLOG).context(cannot_listen)?;
+        info!("waiting for a model after {:.2?} on http://{}", started.elapsed(), listener.local_addr()?);
+        return crate::engine_pool::serve(args, loader, listener, signals).await;
+    }
     let task = tokio::select! {
         task = load(args) => task?,
         () = signals.next() => return Ok(()),
@@ -87,29 +94,9 @@ async fn serve(args: ServeArgs) -> Result<()> {
 }
 
 async fn load(args: ServeArgs) -> Result<Task> {
-    let lora = LoraPlan::new(&args.lora)?;
+    let lora = LoraPlan::new(&args.lora, args.lora.adapters_file.as_deref().map(follow_json_file))?;
     // Before the download, which a GPU that cannot be used would waste.
     let gpu = spawn_blocking(move || device::choose(args.device)).await??;
-    let reader = SpecReader {
-        overrides: args.model.hf_overrides.clone().unwrap_or_default(),
-        task: args.task.wanted()?,
-        quantization: args.quantization,
-        kv_cache_dtype: args.kv_cache_dtype,
-        needs_adapters: lora.is_asked_for_by_flag(),
-        is_on_gpu: gpu.is_some(),
-    };
-    let is_dummy = args.load_format == LoadFormat::Dummy;
-    let checker = reader.clone();
-    let files =
-        ModelFiles::locate(&args.model, !is_dummy, Box::new(move |folder| checker.read(folder).map(drop))).await?;
-    if is_dummy {
-        warn!("the weights are random (--load-format dummy), so replies mean nothing");
-    }
-    Ok(match reader.read(&files.model)? {
-        ModelSpec::Generating(config) => generation::load(args, gpu, config, files, lora).await?.into(),
-        ModelSpec::Pooling(network, settings) => {
-            let loras = lora.refuse_all().await;
-            spawn_blocking(move || pooling::load(args, gpu, network, settings, &files, loras)).await??.into()
-        }
-    })
+    let files = model::fetch(&args, gpu.is_some()).await?;
+    model::load(args, gpu, files, lora).await
 }

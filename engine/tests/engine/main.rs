@@ -5,6 +5,7 @@ mod capacity;
 mod cuda;
 mod dialects;
 mod drain;
+mod engine_pool;
 mod flags;
 mod formats;
 mod guards;

@@ -7,7 +7,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use inflight_serving::{AdapterReader, LoadError, LoadReader, Probe};
+use inflight_protocol::Load;
+use inflight_serving::{AdapterReader, LoadError, LoadReader, Probe, holder_of};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
@@ -95,6 +96,13 @@ impl Pollers {
     }
 }
 
+/// A pool's engine that has another resource's model, or none, is like one that drains. Its counts are not ours.
+fn own_load(load: Load, settings: &BackendSettings) -> Load {
+    let Some(pool) = load.pool else { return load };
+    let is_ours = settings.hand_over_key.as_ref().is_some_and(|key| pool.serves(holder_of(key.as_bytes())));
+    if is_ours { load } else { Load { draining: true, ..Load::default() } }
+}
+
 async fn poll_engine(queue: Arc<Queue>, id: EngineId, address: SocketAddr, settings: Settings, outputs: PollOutputs) {
     let PollOutputs { silence, status, last_read_at } = outputs;
     let mut tracker = StatusTracker::new(Instant::now());
@@ -105,7 +113,7 @@ async fn poll_engine(queue: Arc<Queue>, id: EngineId, address: SocketAddr, setti
     let mut timing_out_since = Instant::now();
     loop {
         queue.update_balancer(|balancer| balancer.begin_poll(id));
-        let reply = reader.read(&mut probe).await;
+        let reply = reader.read(&mut probe).await.map(|load| own_load(load, &settings.borrow()));
         // Before the reading counts, so that a new engine gets no call until its adapters are known.
         if let Ok(load) = &reply
             && let Some(reports) = adapters.read_if_changed(&mut probe, load).await

@@ -20,7 +20,7 @@ use crate::{
 pub const MAX_ATTEMPTS: usize = 3;
 
 pub enum AttemptError {
-    /// The engine has seen nothing of the request.
+    /// The engine has seen nothing of the request, or is a pool's and has moved on to another model.
     Unreachable,
     /// The connection broke, or the reply was badly framed.
     BrokenReply,
@@ -83,6 +83,9 @@ impl Attempt {
                 SendError::Disconnected(_) => AttemptError::BrokenReply,
             }
         })?;
+        if response.status() == StatusCode::MISDIRECTED_REQUEST {
+            return Err(AttemptError::Unreachable);
+        }
         // `Upgrade` is not passed on, so no engine has been asked to switch protocols.
         if response.status().is_informational() || headers::has_unknown_transfer_coding(response.headers()) {
             return Err(AttemptError::BrokenReply);

@@ -46,9 +46,8 @@ pub fn add_trusted(headers: &mut HeaderMap, journal_bytes: Option<usize>, team: 
     {
         headers.insert(TEAM_HEADER, team);
     }
-    if let Some(key) = key
-        && (journal_bytes.is_some() || !team.is_empty())
-    {
+    // Even without those, since a pool's engine knows by it whose model is meant.
+    if let Some(key) = key {
         headers.insert(KEY_HEADER, key.clone());
     }
 }

@@ -27,6 +27,9 @@ struct Options {
     /// Chooses the role
     #[arg(long)]
     model: Option<String>,
+    /// Without --model, makes it a pool's engine whose models are scripted
+    #[arg(long, env = inflight_protocol::pool::CONFIG_VARIABLE)]
+    pool_file: Option<String>,
     /// The address to listen on
     #[arg(long, default_value = "0.0.0.0")]
     host: String,
@@ -62,7 +65,7 @@ impl Options {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let signals = Signals::listen()?;
-    let Options { model, host, port } = Options::from_process();
+    let Options { model, pool_file, host, port } = Options::from_process();
     if model.as_deref() == Some("slow") {
         signals.next().await;
         return Ok(());
@@ -73,6 +76,7 @@ async fn main() -> Result<()> {
     eprintln!("listening on http://{}", listener.local_addr()?);
     let routes = match model.as_deref() {
         Some("scripted") => return scripted::serve(listener, signals).await,
+        None if pool_file.is_some() => return scripted::serve(listener, signals).await,
         Some("outside") => client::routes().merge(hub::routes()),
         _ => reporter::routes(),
     };

@@ -3,11 +3,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use clap::Parser;
 use inflight_engine::{
-    cli::{Cli, Command},
+    api::Task,
+    cli::{Cli, Command, ServeArgs},
     clock::Clock,
+    engine_pool::{self, ModelLoader},
     frontend::ModelInfo,
     generate::{Generator, ServedModel},
     model::Executor,
@@ -15,8 +17,9 @@ use inflight_engine::{
     text::{ChatTemplate, Tokenizer},
 };
 use inflight_kernels::{Batch, Choice, Pick, Picks};
+use inflight_protocol::{AdapterList, AdapterSource, Fingerprint};
 use inflight_serving::Signals;
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::watch};
 
 const VOCABULARY: usize = 1000;
 const TEMPLATE: &str = "{% for message in messages %}0 {{ message.content }} {% endfor %}0";
@@ -25,8 +28,9 @@ const TEMPLATE: &str = "{% for message in messages %}0 {{ message.content }} {% 
 const STEP: Duration = Duration::from_millis(20);
 const TOKEN: Duration = Duration::from_micros(50);
 
-#[derive(Default)]
 struct Sleeper {
+    /// Each word is the one before it and this much.
+    step: u32,
     picks: Vec<Option<Pick>>,
 }
 
@@ -37,7 +41,7 @@ impl Executor for Sleeper {
 
     fn start_forward(&mut self, batch: &Batch) -> Result<()> {
         std::thread::sleep(STEP + TOKEN * batch.tokens.len() as u32);
-        let pick = |&row: &usize| Pick { token: (batch.tokens[row] + 1) % VOCABULARY as u32, logprobs: None };
+        let pick = |&row: &usize| Pick { token: (batch.tokens[row] + self.step) % VOCABULARY as u32, logprobs: None };
         self.picks = batch.scored_rows.iter().map(pick).map(Some).collect();
         Ok(())
     }
@@ -53,7 +57,46 @@ impl Executor for Sleeper {
 
 pub async fn serve(listener: TcpListener, signals: Signals) -> Result<()> {
     let words = ["engine", "serve"].map(String::from).into_iter().chain(std::env::args().skip(1));
-    let Command::Serve(args) = Cli::parse_from(words).command else { bail!("the flags are not those of serve") };
+    let Command::Serve(mut args) = Cli::parse_from(words).command else { bail!("the flags are not those of serve") };
+    if args.model.pool_file.is_some() {
+        args.words = std::env::args().skip(1).collect();
+        return engine_pool::serve(*args, ScriptedLoader, listener, signals).await;
+    }
+    let shutdown_timeout = Duration::from_secs(args.listen.shutdown_timeout.into());
+    let deadline = async { tokio::time::sleep(shutdown_timeout).await };
+    inflight_engine::api::server(generator(*args, 1)?)?.run(listener, signals.next(), deadline).await;
+    Ok(())
+}
+
+/// A pool's models are `scripted`, and `scripted-N`, which counts in steps of N. So a reply shows which one wrote it.
+struct ScriptedLoader;
+
+impl ModelLoader for ScriptedLoader {
+    /// The step.
+    type Files = u32;
+
+    async fn fetch(&self, args: &ServeArgs) -> Result<u32> {
+        match args.model.name() {
+            "scripted" => Ok(1),
+            "slow" => std::future::pending().await,
+            name => name.strip_prefix("scripted-").and_then(|step| step.parse().ok()).context("there is no such model"),
+        }
+    }
+
+    async fn fetch_adapter(&self, _: &ServeArgs, _: &AdapterSource) -> Result<()> {
+        Ok(())
+    }
+
+    async fn load(&self, args: ServeArgs, step: u32, _: watch::Receiver<AdapterList>) -> Result<Task> {
+        Ok(generator(args, step)?.into())
+    }
+
+    fn release_memory(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+fn generator(args: ServeArgs, step: u32) -> Result<Generator> {
     let limits = Limits {
         max_model_len: 16_384,
         max_num_seqs: args.capacity.max_num_seqs.map_or(16, usize::from),
@@ -65,14 +108,14 @@ pub async fn serve(listener: TcpListener, signals: Signals) -> Result<()> {
     let name = args.served_model_name.first().map_or("chat", String::as_str);
     let engine = Engine::start(EngineParts {
         model_name: name.into(),
-        executor: Box::new(Sleeper::default()),
+        executor: Box::new(Sleeper { step, picks: Vec::new() }),
         tokenizer: Arc::new(Tokenizer::of_numbers(VOCABULARY)?),
         limits,
         clock: Clock::system(),
         sinks: Vec::new(),
     })?;
     let model = ServedModel {
-        checkpoint: Default::default(),
+        checkpoint: Fingerprint(step.into()),
         suppressed_tokens: Vec::new(),
         info: ModelInfo {
             names: vec![name.into()],
@@ -87,8 +130,5 @@ pub async fn serve(listener: TcpListener, signals: Signals) -> Result<()> {
         default_max_tokens: None,
         max_tokens_limit: None,
     };
-    let deadline = async { tokio::time::sleep(Duration::from_secs(args.listen.shutdown_timeout.into())).await };
-    let server = inflight_engine::api::server(Generator::new(engine, model, args.api))?;
-    server.run(listener, signals.next(), deadline).await;
-    Ok(())
+    Ok(Generator::new(engine, model, args.api))
 }

@@ -117,7 +117,10 @@ impl Hub {
     }
 
     pub fn engine_of(&self, model: &str) -> Command {
-        let mut command = engine(model);
+        self.as_only_hub_of(engine(model))
+    }
+
+    pub fn as_only_hub_of(&self, mut command: Command) -> Command {
         command.env_clear().env("HF_ENDPOINT", &self.url).env("HF_HOME", self.home.path());
         command
     }

@@ -2,4 +2,4 @@
 
 mod cache;
 mod downloads;
-mod mock;
+pub mod mock;

@@ -198,8 +198,9 @@ impl Balancer {
         self.engines.values().filter(|engine| engine.is_ready).filter_map(|engine| engine.last_serving_at).max()
     }
 
+    /// Of the engines that are ready, since the operator reads no other.
     pub fn total_load(&self) -> u32 {
-        self.engines.values().map(EngineState::load).fold(0, u32::saturating_add)
+        self.engines.values().filter(|engine| engine.is_ready).map(EngineState::load).fold(0, u32::saturating_add)
     }
 
     pub fn has_room(&self) -> bool {

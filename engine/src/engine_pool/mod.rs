@@ -1,0 +1,88 @@
+//! An engine of an EnginePool. It starts with no model, and loads and unloads one in place.
+//!
+//! ```text
+//! the operator's order -> routes -> slot <-> swaps: drain, unload, load
+//! a gateway's request --> routes -> the model in the slot, if it is that gateway's resource's
+//! the pool's file ------> prefetch: every model's files, before they are needed
+//! ```
+//!
+//! Each model gets a whole server of its own, as if it had the process to itself. So its cache, adapters, keys and
+//! metrics go when it does.
+
+mod flags;
+mod prefetch;
+mod routes;
+mod slot;
+mod swaps;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use inflight_protocol::pool::PoolConfig;
+use inflight_protocol::{AdapterList, AdapterSource};
+use inflight_serving::{Connections, Signals, follow_json_file};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use self::prefetch::Prefetcher;
+use self::slot::Slot;
+use crate::api::Task;
+use crate::cli::ServeArgs;
+use crate::http::client_timeout;
+
+/// Puts models on the engine's device.
+pub trait ModelLoader: Send + Sync + 'static {
+    type Files: Clone + Send + 'static;
+
+    /// It uses no device, and may be dropped at any time.
+    fn fetch(&self, args: &ServeArgs) -> impl Future<Output = Result<Self::Files>> + Send;
+
+    fn fetch_adapter(&self, args: &ServeArgs, adapter: &AdapterSource) -> impl Future<Output = Result<()>> + Send;
+
+    fn load(
+        &self,
+        args: ServeArgs,
+        files: Self::Files,
+        adapters: watch::Receiver<AdapterList>,
+    ) -> impl Future<Output = Result<Task>> + Send;
+
+    /// After a model has been dropped, or has failed to load. An error means that the device can take no other.
+    fn release_memory(&self) -> Result<()>;
+}
+
+/// What the parts of this module share.
+struct PoolMember<L: ModelLoader> {
+    loader: L,
+    /// The process's own arguments.
+    words: Vec<String>,
+    config: watch::Receiver<PoolConfig>,
+    slot: Slot,
+    prefetcher: Prefetcher<L::Files>,
+}
+
+/// Runs until a signal, and then until the open requests have ended or `--shutdown-timeout` has passed.
+pub async fn serve(args: ServeArgs, loader: impl ModelLoader, listener: TcpListener, signals: Signals) -> Result<()> {
+    ensure!(args.model.name().is_empty(), "a pool's engine gets its models from the operator: remove --model");
+    let config = follow_json_file(args.model.pool_file.as_deref().context("--pool-file is missing")?);
+    let member =
+        Arc::new(PoolMember { loader, words: args.words, config, slot: Slot::new(), prefetcher: Prefetcher::new() });
+    tokio::spawn(prefetch::follow_config(Arc::clone(&member)));
+
+    let shutdown_timeout = Duration::from_secs(args.listen.shutdown_timeout.into());
+    let stop = async {
+        signals.next().await;
+        member.slot.close();
+        // A second signal is someone at a terminal who does not want to wait.
+        tokio::select! {
+            () = member.slot.wait_until_drained() => {}
+            _ = timeout(shutdown_timeout, signals.next()) => member.slot.end_open_requests(),
+        }
+    };
+    let accepting = Connections::accept(listener, routes::router(Arc::clone(&member)), client_timeout(&args.api), stop);
+    tokio::select! {
+        outcome = swaps::follow_orders(&member) => outcome,
+        () = async { accepting.await.close(async {}).await } => Ok(()),
+    }
+}

@@ -1,0 +1,136 @@
+//! Fetches the files of every model on the pool's list, so that a load waits for no hub and no bucket.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use inflight_protocol::pool::ListedModel;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::warn;
+
+use super::{ModelLoader, PoolMember, flags};
+
+/// More than one, so that a hub that does not answer holds up no other. Few, so that a load's own download gets most
+/// of the network.
+const CONCURRENT_FETCHES: usize = 3;
+const FIRST_RETRY_DELAY: Duration = Duration::from_secs(5);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(300);
+
+pub struct Prefetcher<Files> {
+    state: Mutex<State<Files>>,
+    turns: Semaphore,
+}
+
+struct State<Files> {
+    config_version: u32,
+    /// By the model's arguments.
+    models: HashMap<Vec<String>, Prefetch<Files>>,
+}
+
+struct Prefetch<Files> {
+    listed: ListedModel,
+    outcome: Outcome<Files>,
+    _task: AbortOnDropHandle<()>,
+}
+
+enum Outcome<Files> {
+    Pending,
+    /// `None` after a load from them has failed.
+    Fetched(Option<Files>),
+    Failed(String),
+}
+
+pub struct PrefetchProgress {
+    pub config_version: u32,
+    pub num_pending: u32,
+    /// By the resource's name.
+    pub errors: BTreeMap<String, String>,
+}
+
+impl<Files: Clone> Prefetcher<Files> {
+    pub fn new() -> Self {
+        let state = State { config_version: 0, models: HashMap::new() };
+        Self { state: Mutex::new(state), turns: Semaphore::new(CONCURRENT_FETCHES) }
+    }
+
+    /// They stay the same while the model is listed, so its replies can be resumed across loads though a branch moves.
+    pub fn files(&self, args: &[String]) -> Option<Files> {
+        match &self.state.lock().models.get(args)?.outcome {
+            Outcome::Fetched(files) => files.clone(),
+            _ => None,
+        }
+    }
+
+    pub fn forget_files(&self, args: &[String]) {
+        if let Some(Prefetch { outcome: Outcome::Fetched(files), .. }) = self.state.lock().models.get_mut(args) {
+            *files = None;
+        }
+    }
+
+    pub fn progress(&self) -> PrefetchProgress {
+        let state = self.state.lock();
+        let mut progress =
+            PrefetchProgress { config_version: state.config_version, num_pending: 0, errors: BTreeMap::new() };
+        for Prefetch { listed, outcome, .. } in state.models.values() {
+            match outcome {
+                Outcome::Pending => progress.num_pending += 1,
+                Outcome::Fetched(_) => {}
+                Outcome::Failed(cause) => _ = progress.errors.insert(listed.resource.clone(), cause.clone()),
+            }
+        }
+        progress
+    }
+
+    fn record(&self, args: &[String], outcome: Outcome<Files>) {
+        if let Some(prefetch) = self.state.lock().models.get_mut(args) {
+            prefetch.outcome = outcome;
+        }
+    }
+}
+
+pub async fn follow_config<L: ModelLoader>(member: Arc<PoolMember<L>>) {
+    let mut updates = member.config.clone();
+    updates.mark_changed();
+    while updates.changed().await.is_ok() {
+        let config = updates.borrow_and_update().clone();
+        let mut state = member.prefetcher.state.lock();
+        state.config_version = config.version;
+        state.models.retain(|_, prefetch| config.models.contains(&prefetch.listed));
+        for listed in config.models {
+            state.models.entry(listed.args.clone()).or_insert_with(|| {
+                let task = tokio::spawn(fetch_until_done(Arc::clone(&member), listed.clone()));
+                Prefetch { listed, outcome: Outcome::Pending, _task: AbortOnDropHandle::new(task) }
+            });
+        }
+    }
+}
+
+async fn fetch_until_done<L: ModelLoader>(member: Arc<PoolMember<L>>, listed: ListedModel) {
+    let mut delay = FIRST_RETRY_DELAY;
+    loop {
+        match fetch(&member, &listed).await {
+            Ok(files) => return member.prefetcher.record(&listed.args, Outcome::Fetched(Some(files))),
+            Err(error) => {
+                warn!("cannot fetch the model of {}, and will try again: {error:#}", listed.resource);
+                member.prefetcher.record(&listed.args, Outcome::Failed(format!("{error:#}")));
+            }
+        }
+        sleep(delay).await;
+        delay = (2 * delay).min(MAX_RETRY_DELAY);
+    }
+}
+
+async fn fetch<L: ModelLoader>(member: &PoolMember<L>, listed: &ListedModel) -> Result<L::Files> {
+    let args = flags::read(&member.words, &listed.args)?;
+    let _turn = member.prefetcher.turns.acquire().await?;
+    let files = member.loader.fetch(&args).await?;
+    for adapter in listed.adapters.iter().chain(&args.lora.lora_modules) {
+        // Its load tries again, and reports to its resource.
+        let _ = member.loader.fetch_adapter(&args, adapter).await;
+    }
+    Ok(files)
+}
