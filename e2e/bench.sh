@@ -20,6 +20,7 @@ limits      engine   run_on_model    The worst request of each kind, under a mem
 formats     engine   run_on_model    Speed and memory of quantized checkpoints and of the FP8 cache, beside int8
 adapters    engine   run_on_model    A batch over eight adapters beside one on the base model: [--quantization NAME]
 embeddings  engine   run_script      Texts a second beside ONNX Runtime and sentence-transformers: [--texts N] [-- FLAG...]
+swaps       engine   run_on_host     Memory of an engine of a pool over 200 swaps: [--swaps N] [--models A B] [--tokens N] [--flags FLAGS]
 perplexity  -        run_perplexity  Perplexity in int8, in FP8 and with an FP8 cache, beside 16 bits: --text FILE
 kernels     -        run_kernels     The CPU kernels, with criterion: [-- FILTER]
 gpu         -        run_gpu         The CUDA kernels and whole steps, on a GPU: [--model FOLDER] [--filter TEXT]
@@ -33,13 +34,15 @@ journals    cluster  run_on_host     Throughput of an engine whose replies can b
 step        cluster  run_in_cluster  Time from a burst to the full replica count
 wake        cluster  run_in_cluster  Time from a request at zero pods to the scale write, and to its first token
 turns       cluster  run_in_cluster  Time to an answer when two models at zero take turns on one device
+pool-wake   cluster  run_in_cluster  Time from a request at zero to its first token, with a pool and with a new pod
+pool-share  cluster  run_in_cluster  Requests lost, and their waits, with 12 resources on 4 engines: [--seconds N] [--seed N]
 stalls      cluster  run_in_cluster  Time from a spec whose pod cannot start to the condition Stalled
 mistakes    cluster  run_in_cluster  Requests lost to random edits, evictions and operator restarts: [--seconds N] [--seed N]
 failover    cluster  run_in_cluster  Time from SIGKILL on the leading operator to the next scale write
 scale-up    cluster  run_in_cluster  Time to first token while one pod becomes four, with and without the gateway
 scale-down  cluster  run_in_cluster  Time until busy pods are gone, for several values of gateway.handOverAfterSeconds
 chats       cluster  run_in_cluster  Prefix cache hits on four pods, with and without the gateway
-fleet       cluster  run_in_cluster  One operator that follows 100 resources and 1,200 pods
+fleet       cluster  run_in_cluster  One operator that follows 100 resources and 1,200 pods: [--settle-seconds N]
 replay      cluster  run_in_cluster  The simulator beside real pods, on the same requests
 '
 

@@ -24,7 +24,7 @@ export INFLIGHT_PYTHON
 # Built out here, since the embedded cluster's network has no route to a registry.
 cargo test --locked --workspace --test cluster --no-run
 if ! e2e/cluster.sh exec cargo test --frozen --workspace --test cluster -- --ignored --test-threads 64 "$@"; then
-  e2e/cluster.sh exec kubectl get inferencedeployments,inferencegateways,pods --all-namespaces
+  e2e/cluster.sh exec kubectl get inferencedeployments,inferencegateways,enginepools,pods --all-namespaces
   e2e/cluster.sh exec kubectl logs --namespace inflight-system deployment/inflight-operator --tail 50
   exit 1
 fi

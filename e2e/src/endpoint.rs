@@ -78,6 +78,14 @@ impl Endpoint {
         Ok(answer)
     }
 
+    /// Streams a reply from a pool's model `scripted-STEP`, and fails unless it counts in that step from start to end.
+    pub async fn count(&self, step: usize, tokens: usize) -> Result<Answer> {
+        let answer = self.chat("1", json!({"max_tokens": tokens, "return_metrics": true})).await?;
+        let expected = Vec::from_iter((1..=tokens).map(|index| (index * step % 1000).to_string()));
+        ensure!(answer.text.split_whitespace().eq(&expected), "{} answered {:?}", self.url, answer.text);
+        Ok(answer)
+    }
+
     /// Streams exactly `tokens` tokens, and fails unless all of them arrive.
     pub async fn generate(&self, tokens: u64) -> Result<()> {
         let answer = self.chat("Tell me a long story.", json!({"max_tokens": tokens, "ignore_eos": true})).await?;

@@ -23,7 +23,11 @@ const DEBOUNCE: Duration = Duration::from_millis(10);
 
 pub async fn run(reconciler: Reconciler) {
     let reconciler = Arc::new(reconciler);
-    tokio::join!(run_for(Kind::InferenceDeployment, &reconciler), run_for(Kind::InferenceGateway, &reconciler));
+    tokio::join!(
+        run_for(Kind::InferenceDeployment, &reconciler),
+        run_for(Kind::InferenceGateway, &reconciler),
+        run_for(Kind::EnginePool, &reconciler)
+    );
 }
 
 async fn run_for(kind: Kind, reconciler: &Arc<Reconciler>) {
@@ -49,6 +53,7 @@ async fn reconcile(kind: Kind, object: Arc<DynamicObject>, reconciler: Arc<Recon
     match kind {
         Kind::InferenceDeployment => reconciler.reconcile(&object).await,
         Kind::InferenceGateway => reconciler.reconcile_gateway(&object).await,
+        Kind::EnginePool => reconciler.reconcile_pool(&object).await,
     }
     Ok(Action::requeue(RESYNC_PERIOD))
 }

@@ -33,6 +33,8 @@ pub enum Reading<T = Load> {
     Pending,
     Fresh(T),
     Stale(LoadError),
+    /// Of a pool's engine that is lent to the resource, and does not serve its model yet.
+    NotServing,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use inflight_crds::InferenceDeploymentStatus;
+use inflight_crds::{EnginePoolStatus, InferenceDeploymentStatus};
 use prometheus::{
     Histogram, IntCounterVec, IntGauge, IntGaugeVec, Registry, Result, TextEncoder, exponential_buckets,
     register_histogram_with_registry as histogram, register_int_counter_vec_with_registry as counters,
@@ -10,7 +10,7 @@ use prometheus::{
 };
 use serde::Deserialize;
 
-use crate::cluster::{Cluster, Parent};
+use crate::cluster::{Cluster, Kind, Parent};
 
 pub struct Telemetry {
     registry: Registry,
@@ -67,6 +67,7 @@ impl Telemetry {
     pub fn render(&self, cluster: &Cluster) -> Result<String> {
         let mut families = self.registry.gather();
         families.extend(resources(cluster)?.gather());
+        families.extend(pools(cluster)?.gather());
         TextEncoder::new().encode_to_string(&families)
     }
 }
@@ -98,6 +99,24 @@ fn resources(cluster: &Cluster) -> Result<Registry> {
             let labels = [parent.namespace, parent.name, &condition.type_, &condition.reason];
             conditions.with_label_values(&labels).set((condition.status == "True").into());
         }
+    }
+    Ok(registry)
+}
+
+fn pools(cluster: &Cluster) -> Result<Registry> {
+    let registry = Registry::new_custom(Some("inflight_pool".into()), None)?;
+    let engines = gauges!("engines", "Ready engines, lent or spare.", &["namespace", "pool", "state"], registry)?;
+    let missing =
+        gauges!("missing_engines", "Engines that resources need and do not hold.", &["namespace", "pool"], registry)?;
+    for pool in cluster.pools.state() {
+        let Some(Parent { namespace, name, .. }) = Parent::of_kind(Kind::EnginePool, &pool.metadata) else { continue };
+        let Ok(status) = EnginePoolStatus::deserialize(&pool.data["status"]) else { continue };
+        let num_missing: i32 = status.resources.iter().map(|share| (share.needs - share.holds).max(0)).sum();
+        engines
+            .with_label_values(&[namespace, name, "lent"])
+            .set((status.ready_replicas - status.spare_replicas).into());
+        engines.with_label_values(&[namespace, name, "spare"]).set(status.spare_replicas.into());
+        missing.with_label_values(&[namespace, name]).set(num_missing.into());
     }
     Ok(registry)
 }

@@ -34,7 +34,7 @@ async fn values_are_checked_and_every_option_renders_valid_objects() -> Result<(
     let options =
         "crds.install=false,monitoring.dashboard=true,networkPolicy.enabled=true,networkPolicy.namespaces={default}";
     let accepted = run("kubectl apply --dry-run=server -o name -f -", &render(options).await?).await?;
-    assert_eq!((accepted.matches("networkpolicy").count(), accepted.matches("configmap").count()), (3, 1));
+    assert_eq!((accepted.matches("networkpolicy").count(), accepted.matches("configmap").count()), (4, 1));
     // The cluster lacks these kinds, as it may.
     let monitoring = render("monitoring.podMonitor=true,monitoring.alerts=true,monitoring.labels.team=a").await?;
     let objects: Vec<Value> = serde_saphyr::from_multiple(&monitoring)?;

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use inflight_crds::{DEPLOYMENT_LABEL, GATEWAY_LABEL, api_resource, gateway_api_resource};
+use inflight_crds::{
+    DEPLOYMENT_LABEL, GATEWAY_LABEL, POOL_LABEL, api_resource, gateway_api_resource, pool_api_resource,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::{
     api::{ApiResource, DynamicObject},
@@ -19,6 +21,7 @@ const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
 pub enum Kind {
     InferenceDeployment,
     InferenceGateway,
+    EnginePool,
 }
 
 impl Kind {
@@ -26,6 +29,7 @@ impl Kind {
         match self {
             Self::InferenceDeployment => api_resource(),
             Self::InferenceGateway => gateway_api_resource(),
+            Self::EnginePool => pool_api_resource(),
         }
     }
 
@@ -34,11 +38,17 @@ impl Kind {
         match self {
             Self::InferenceDeployment => DEPLOYMENT_LABEL,
             Self::InferenceGateway => GATEWAY_LABEL,
+            Self::EnginePool => POOL_LABEL,
         }
     }
 
     pub fn parent_ref(self, namespace: &str, name: &str) -> ParentRef {
         ObjectRef::new_with(name, self.api_resource()).within(namespace)
+    }
+
+    /// The resource of this kind that an object's label names.
+    pub fn parent_ref_of(self, object: &ObjectMeta) -> Option<ParentRef> {
+        Some(self.parent_ref(object.namespace.as_ref()?, label(object, self.label())?))
     }
 }
 
@@ -50,11 +60,10 @@ pub fn parent_ref(namespace: &str, name: &str) -> ParentRef {
     Kind::InferenceDeployment.parent_ref(namespace, name)
 }
 
-/// The resource that an object's label names.
+/// The resource that an object's label names. For a pod that is lent, that is its holder.
 pub fn parent_ref_of(object: &ObjectMeta) -> Option<ParentRef> {
-    let namespace = object.namespace.as_ref()?;
-    let named = |kind: Kind| Some(kind.parent_ref(namespace, label(object, kind.label())?));
-    named(Kind::InferenceDeployment).or_else(|| named(Kind::InferenceGateway))
+    let kinds = [Kind::InferenceDeployment, Kind::InferenceGateway, Kind::EnginePool];
+    kinds.into_iter().find_map(|kind| kind.parent_ref_of(object))
 }
 
 fn label<'a>(object: &'a ObjectMeta, key: &str) -> Option<&'a str> {
@@ -115,6 +124,16 @@ impl<'a> Parent<'a> {
     pub fn selector_text(self, component: Component) -> String {
         let pairs: Vec<_> = self.selector(component).iter().map(|(key, value)| format!("{key}={value}")).collect();
         pairs.join(",")
+    }
+
+    /// Of a component's Deployment, and of the objects that go with it.
+    pub fn object_name(self, component: Component) -> String {
+        match (self.kind, component) {
+            // So that a pool and an InferenceDeployment may have one name.
+            (Kind::EnginePool, _) => format!("{}-pool", self.name),
+            (_, Component::Engine) => self.name.to_owned(),
+            (_, Component::Gateway) => self.component_name(component),
+        }
     }
 
     /// `NAME-engine` or `NAME-gateway`.

@@ -11,8 +11,9 @@ use std::{future::ready, sync::Arc};
 
 use anyhow::Result;
 use futures::{Stream, StreamExt, stream};
-use inflight_crds::{DEPLOYMENT_LABEL, GATEWAY_LABEL, api_resource};
-use inflight_protocol::AdapterReports;
+use inflight_crds::{GATEWAY_LABEL, api_resource};
+use inflight_protocol::{AdapterReports, Load};
+use inflight_serving::holder_of;
 use k8s_openapi::api::{
     apps::v1::Deployment,
     autoscaling::v2::HorizontalPodAutoscaler,
@@ -38,14 +39,14 @@ use self::{identity::parent_ref, pod_index::PodIndex, shared_pods::SharedPods, w
 pub use self::{
     identity::{Component, FIELD_MANAGER, Kind, Parent, ParentRef},
     pod::{
-        CANARY_LABEL, TEMPLATE_HASH_LABEL, VLLM_LOAD_TRACKING, changed_at, has_finished, is_canary, node_name,
-        unschedulable,
+        CANARY_LABEL, TEMPLATE_HASH_LABEL, VLLM_LOAD_TRACKING, address, changed_at, has_finished, is_canary, node_name,
+        pool_of, unschedulable,
     },
     pod_set::{PodSet, PolledPod},
     shared_pods::SharedPod,
     watch::{cache, events},
 };
-use crate::load::LatencyReading;
+use crate::load::{LatencyReading, Reading};
 
 /// What overflows this is seen at the controller's next resync.
 const PENDING_CHANGES: usize = 4096;
@@ -54,11 +55,14 @@ pub struct Cluster {
     scope: Scope,
     changes: broadcast::Sender<ParentRef>,
     pods: Arc<PodIndex>,
+    /// A pod that is lent is in both.
+    pool_pods: Arc<PodIndex>,
     shared_pods: Arc<SharedPods>,
     /// Untyped, so that one resource that does not parse cannot fail the list that holds the others.
     pub resources: Store<DynamicObject>,
     /// The InferenceGateways, untyped for the same reason.
     pub gateways: Store<DynamicObject>,
+    pub pools: Store<DynamicObject>,
     pub autoscalers: Store<HorizontalPodAutoscaler>,
     pub deployments: Store<Deployment>,
     pub services: Store<Service>,
@@ -74,42 +78,20 @@ impl Cluster {
     pub async fn watch(client: Client, namespace: Option<String>) -> Result<Self> {
         let scope = Scope { client, namespace };
         let changes = broadcast::Sender::new(PENDING_CHANGES);
-        let pods = Arc::new(PodIndex::new(changes.clone()));
-        let on_pod_change = {
-            let changes = changes.clone();
-            let pods = pods.clone();
-            move |store: &Store<Pod>, changed: Option<&Pod>| {
-                match changed {
-                    Some(pod) => pods.update(store, pod),
-                    None => pods.rebuild(store),
-                }
-                watch::announce(&changes, changed);
-            }
-        };
-        let pod_events =
-            events(scope.api(), Config::default().labels(DEPLOYMENT_LABEL)).modify(pod::strip_unread_fields).boxed();
-        let pod_cache = cache(pod_events, (), on_pod_change);
+        let pods = Arc::new(PodIndex::new(Kind::InferenceDeployment, changes.clone()));
+        let pool_pods = Arc::new(PodIndex::new(Kind::EnginePool, changes.clone()));
         let resources =
             cache(events(scope.untyped(Kind::InferenceDeployment), Config::default()), api_resource(), |_, _| {});
         let autoscalers = cache(events(scope.api(), Config::default()), (), |_, _| {});
         let shared_pods = Arc::new(SharedPods::new(changes.clone()));
-        let (
-            _,
-            (),
-            gateways,
-            resources,
-            autoscalers,
-            deployments,
-            services,
-            config_maps,
-            budgets,
-            accounts,
-            roles,
-            bindings,
-        ) = tokio::try_join!(
-            pod_cache,
+        let ((), (), (), gateways, pools) = tokio::try_join!(
+            follow_pods(&scope, pods.clone(), changes.clone()),
+            follow_pods(&scope, pool_pods.clone(), changes.clone()),
             follow_shared_pods(&scope, shared_pods.clone(), changes.clone()),
-            watch_gateways(&scope),
+            watch_if_installed(&scope, Kind::InferenceGateway),
+            watch_if_installed(&scope, Kind::EnginePool),
+        )?;
+        let (resources, autoscalers, deployments, services, config_maps, budgets, accounts, roles, bindings) = tokio::try_join!(
             resources,
             autoscalers,
             scope.owned::<Deployment>(&changes),
@@ -124,9 +106,11 @@ impl Cluster {
             scope,
             changes,
             pods,
+            pool_pods,
             shared_pods,
             resources,
             gateways,
+            pools,
             autoscalers,
             deployments,
             services,
@@ -166,9 +150,9 @@ impl Cluster {
     }
 
     /// Asks for a pass over a resource now.
-    pub fn announce(&self, namespace: &str, name: &str) {
+    pub fn announce(&self, kind: Kind, namespace: &str, name: &str) {
         // Nobody listens on a replica that does not lead.
-        let _ = self.changes.send(parent_ref(namespace, name));
+        let _ = self.changes.send(kind.parent_ref(namespace, name));
     }
 
     /// `None` if there is no such resource.
@@ -190,6 +174,9 @@ impl Cluster {
     pub fn pod_set(&self, parent: Parent<'_>) -> PodSet {
         let parent_ref = parent_ref(parent.namespace, parent.name);
         let mut pod_set = self.pods.pod_set(&parent_ref);
+        for polled in pod_set.engines.iter_mut().filter(|polled| pool_of(&polled.pod).is_some()) {
+            polled.reading = self.reading_of_lent(polled, parent);
+        }
         let resource = self.resources.get(&parent_ref);
         let service = self.services.get(&ObjectRef::new(parent.name).within(parent.namespace));
         let selected =
@@ -199,6 +186,25 @@ impl Cluster {
         let shared_pods = self.shared_pods.in_namespace(parent.namespace);
         pod_set.gateways.extend(shared_pods.iter().filter_map(|pod| pod.as_gateway_of(parent.name, &gateways)));
         pod_set
+    }
+
+    /// A pod gets its holder's label before its model, and another model's load must not count for the holder.
+    fn reading_of_lent(&self, polled: &PolledPod, holder: Parent<'_>) -> Reading {
+        // The pool has been reading it since before it was lent.
+        let reading = match (&polled.reading, &polled.pod.metadata.uid) {
+            (Reading::Pending, Some(uid)) => self.pool_pods.reading(uid),
+            (reading, _) => reading.clone(),
+        };
+        let serves_holder = |load: &Load| load.pool.is_some_and(|pool| pool.serves(holder_of(holder.uid.as_bytes())));
+        match reading {
+            Reading::Fresh(load) if !serves_holder(&load) => Reading::NotServing,
+            reading => reading,
+        }
+    }
+
+    /// Of an EnginePool, lent or not.
+    pub fn pool_pod_set(&self, pool: Parent<'_>) -> PodSet {
+        self.pool_pods.pod_set(&Kind::EnginePool.parent_ref(pool.namespace, pool.name))
     }
 
     /// The pods of one InferenceGateway.
@@ -214,6 +220,25 @@ pub fn named_gateway(resource: &DynamicObject) -> Option<&str> {
     resource.data["spec"]["gateway"]["name"].as_str()
 }
 
+/// The same for `spec.pool.name`.
+pub fn named_pool(resource: &DynamicObject) -> Option<&str> {
+    resource.data["spec"]["pool"]["name"].as_str()
+}
+
+async fn follow_pods(scope: &Scope, pods: Arc<PodIndex>, changes: broadcast::Sender<ParentRef>) -> Result<()> {
+    let selected = Config::default().labels(pods.kind.label());
+    let pod_events = events(scope.api(), selected).modify(pod::strip_unread_fields).boxed();
+    let on_change = move |store: &Store<Pod>, changed: Option<&Pod>| {
+        let Some(pod) = changed else { return pods.rebuild(store) };
+        pods.update(store, pod);
+        if let Some(parent_ref) = pods.kind.parent_ref_of(&pod.metadata) {
+            // Nobody listens on a replica that does not lead.
+            let _ = changes.send(parent_ref);
+        }
+    };
+    cache(pod_events, (), on_change).await.map(drop)
+}
+
 async fn follow_shared_pods(scope: &Scope, pods: Arc<SharedPods>, changes: broadcast::Sender<ParentRef>) -> Result<()> {
     let selected = Config::default().labels(shared_pods::SELECTOR);
     let pod_events = events(scope.api(), selected).modify(pod::strip_unread_fields).boxed();
@@ -224,14 +249,14 @@ async fn follow_shared_pods(scope: &Scope, pods: Arc<SharedPods>, changes: broad
     cache(pod_events, (), on_change).await.map(drop)
 }
 
-/// Where an administrator installs the definitions, this one may be missing after an upgrade. That must stop no scaling.
-async fn watch_gateways(scope: &Scope) -> Result<Store<DynamicObject>> {
-    let api = scope.untyped(Kind::InferenceGateway);
+/// Where an administrator installs the definitions, a newer one may be missing after an upgrade. That must stop no scaling.
+async fn watch_if_installed(scope: &Scope, kind: Kind) -> Result<Store<DynamicObject>> {
+    let api = scope.untyped(kind);
     let listed = api.list_metadata(&ListParams::default().limit(1)).await;
-    let store = watch::start_cache(events(api, Config::default()), Kind::InferenceGateway.api_resource(), |_, _| {});
+    let store = watch::start_cache(events(api, Config::default()), kind.api_resource(), |_, _| {});
     match listed {
         Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => {
-            warn!("InferenceGateways have no effect until their definition and the operator's rights are installed");
+            warn!("{kind:?}s have no effect until their definition and the operator's rights are installed");
         }
         _ => store.wait_until_ready().await?,
     }

@@ -2,12 +2,12 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-use inflight_crds::PORT;
+use inflight_crds::{POOL_LABEL, PORT};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Container, Pod, PodCondition};
 use kube::ResourceExt;
 
-use super::identity::{Component, ParentRef, parent_ref_of};
+use super::identity::{Component, Kind, ParentRef};
 use crate::load::{Server, Target};
 
 /// Every vLLM pod is given this flag, and is known by it.
@@ -38,13 +38,13 @@ pub fn strip_unread_fields(pod: &mut Pod) {
     pod.metadata.owner_references = None;
 }
 
-pub fn poll_target(pod: &Pod) -> Option<Target<ParentRef>> {
+pub fn poll_target(pod: &Pod, kind: Kind) -> Option<Target<ParentRef>> {
     Some(Target {
         uid: pod.uid()?,
         address: address(pod)?,
         server: server(pod),
         ready: is_ready(pod),
-        parent: parent_ref_of(&pod.metadata)?,
+        parent: kind.parent_ref_of(&pod.metadata)?,
     })
 }
 
@@ -86,6 +86,11 @@ pub fn is_ready(pod: &Pod) -> bool {
 /// Whether a Service sends it requests.
 pub fn takes_traffic(pod: &Pod) -> bool {
     pod.metadata.deletion_timestamp.is_none() && is_ready(pod)
+}
+
+/// The EnginePool whose pod it is, if any.
+pub fn pool_of(pod: &Pod) -> Option<&str> {
+    pod.labels().get(POOL_LABEL).map(String::as_str)
 }
 
 pub fn is_canary(pod: &Pod) -> bool {

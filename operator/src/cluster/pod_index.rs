@@ -9,13 +9,15 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
 use super::{
-    identity::{ParentRef, parent_ref_of},
+    identity::{Kind, ParentRef},
     pod::poll_target,
     pod_set::PodSet,
 };
-use crate::load::{LatencyReading, Poller};
+use crate::load::{LatencyReading, Poller, Reading};
 
 pub struct PodIndex {
+    /// Of the resources.
+    pub kind: Kind,
     poller: Poller<ParentRef>,
     groups: Mutex<Groups>,
 }
@@ -29,32 +31,32 @@ struct Groups {
 }
 
 impl PodIndex {
-    pub fn new(changes: broadcast::Sender<ParentRef>) -> Self {
-        Self { poller: Poller::new(changes), groups: Mutex::default() }
+    pub fn new(kind: Kind, changes: broadcast::Sender<ParentRef>) -> Self {
+        Self { kind, poller: Poller::new(changes), groups: Mutex::default() }
     }
 
     /// Takes in a pod that `store` has just gained, updated or lost.
     pub fn update(&self, store: &Store<Pod>, changed: &Pod) {
         let Some(uid) = &changed.metadata.uid else { return };
         let current = store.get(&ObjectRef::from_obj(changed));
-        match current.as_deref().and_then(poll_target) {
+        match current.as_deref().and_then(|pod| poll_target(pod, self.kind)) {
             Some(target) => self.poller.follow(target),
             None => self.poller.forget(uid),
         }
         let mut groups = self.groups.lock();
         groups.remove(uid);
         if let Some(pod) = current {
-            groups.insert(pod);
+            groups.insert(pod, self.kind);
         }
     }
 
     /// Starts over, after a whole new list.
     pub fn rebuild(&self, store: &Store<Pod>) {
         let pods = store.state();
-        self.poller.follow_only(pods.iter().filter_map(|pod| poll_target(pod)));
+        self.poller.follow_only(pods.iter().filter_map(|pod| poll_target(pod, self.kind)));
         let mut groups = Groups::default();
         for pod in pods {
-            groups.insert(pod);
+            groups.insert(pod, self.kind);
         }
         *self.groups.lock() = groups;
     }
@@ -62,6 +64,10 @@ impl PodIndex {
     pub fn pod_set(&self, parent: &ParentRef) -> PodSet {
         let pods = self.groups.lock().pods.get(parent).map(|pods| pods.values().cloned().collect());
         PodSet::from_pods(pods.unwrap_or_default(), |uid| self.poller.reading(uid))
+    }
+
+    pub fn reading(&self, uid: &str) -> Reading {
+        self.poller.reading(uid)
     }
 
     /// See [`Poller::latencies`].
@@ -75,8 +81,8 @@ impl PodIndex {
 }
 
 impl Groups {
-    fn insert(&mut self, pod: Arc<Pod>) {
-        let (Some(uid), Some(parent)) = (pod.metadata.uid.clone(), parent_ref_of(&pod.metadata)) else { return };
+    fn insert(&mut self, pod: Arc<Pod>, kind: Kind) {
+        let (Some(uid), Some(parent)) = (pod.metadata.uid.clone(), kind.parent_ref_of(&pod.metadata)) else { return };
         self.parents.insert(uid.clone(), parent.clone());
         self.pods.entry(parent).or_default().insert(uid, pod);
     }
@@ -114,7 +120,7 @@ mod tests {
 
     #[test]
     fn an_event_touches_only_its_own_pod() {
-        let index = PodIndex::new(broadcast::Sender::new(1));
+        let index = PodIndex::new(Kind::InferenceDeployment, broadcast::Sender::new(1));
         let mut writer = Writer::default();
         let store = writer.as_reader();
         for name in ["announced", "unannounced"] {
@@ -128,7 +134,7 @@ mod tests {
 
     #[test]
     fn a_pod_follows_its_label_and_leaves_nothing_behind() {
-        let index = PodIndex::new(broadcast::Sender::new(1));
+        let index = PodIndex::new(Kind::InferenceDeployment, broadcast::Sender::new(1));
         let mut writer = Writer::default();
         let mut send = |event: fn(Pod) -> Event<Pod>, pod: Pod| {
             writer.apply_watcher_event(&event(pod.clone()));

@@ -11,7 +11,7 @@ use kube::ResourceExt;
 
 use super::{
     identity::Component,
-    pod::{address, has_finished, is_canary, is_ready, start_time, takes_traffic},
+    pod::{address, has_finished, is_canary, is_ready, pool_of, start_time, takes_traffic},
 };
 use crate::load::Reading;
 
@@ -38,7 +38,7 @@ impl PolledPod {
     }
 
     pub fn takes_traffic(&self) -> bool {
-        takes_traffic(&self.pod)
+        takes_traffic(&self.pod) && self.reading != Reading::NotServing
     }
 
     /// Why the pod is silent, if it is: it takes traffic, and has given no valid count for some time.
@@ -51,7 +51,16 @@ impl PolledPod {
 
     /// A canary is no capacity on its way: it may wait for room for days.
     fn is_starting(&self) -> bool {
-        self.reading == Reading::Pending && !self.is_terminating() && !is_ready(&self.pod) && !is_canary(&self.pod)
+        let is_pod_starting = self.reading == Reading::Pending && !is_ready(&self.pod);
+        (is_pod_starting || self.reading == Reading::NotServing) && !self.is_terminating() && !is_canary(&self.pod)
+    }
+
+    /// How long it took until it served. For a pool's engine that is its load, however old its pod is.
+    fn start_time(&self) -> Option<Duration> {
+        if pool_of(&self.pod).is_none() {
+            return start_time(&self.pod);
+        }
+        Duration::try_from_secs_f64(self.load()?.pool?.load_seconds?).ok()
     }
 
     /// Whether it has just begun to take traffic, and its first reading is on its way.
@@ -117,13 +126,21 @@ impl PodSet {
         self.queued().max(wants_engine.into())
     }
 
+    /// What has left a shared gateway since the engines were read. Its pods serve many resources, so they are not
+    /// read at the same moment as any one's engines. If it now knows of 6 on the engines, and these said 0, that is 6.
+    pub fn dispatched_since_reading(&self) -> u64 {
+        let shared = self.gateways.iter().filter(|polled| polled.is_shared());
+        let by_gateways = shared.filter_map(|polled| polled.load()?.on_engines).max();
+        u64::from(by_gateways.unwrap_or(0)).saturating_sub(self.on_engines())
+    }
+
     fn on_engines(&self) -> u64 {
         self.engine_loads().map(|load| u64::from(load.requests)).sum()
     }
 
     /// The median over the ready engines.
     fn pod_start(&self) -> Option<Duration> {
-        let mut times: Vec<Duration> = self.engines.iter().filter_map(|engine| start_time(&engine.pod)).collect();
+        let mut times: Vec<Duration> = self.engines.iter().filter_map(PolledPod::start_time).collect();
         times.sort_unstable();
         times.get(times.len().saturating_sub(1) / 2).copied()
     }
@@ -135,7 +152,7 @@ impl PodSet {
             |load: &Load| u64::from(load.capacity.map_or(0, |slots| load.requests.saturating_sub(slots)));
         let held = self.demand_at_gateways();
         Sample {
-            requests: self.on_engines() + held,
+            requests: self.on_engines() + self.dispatched_since_reading() + held,
             waiting: self.engine_loads().map(beyond_slots).sum::<u64>() + held,
             starting_pods: count(&self.engines, PolledPod::is_starting),
             pod_start: self.pod_start(),
@@ -204,6 +221,16 @@ mod tests {
     fn a_terminating_pods_load_asks_for_no_replica() {
         let sample = polled_set(&[terminating(engine("50")), engine("0")]).sample();
         assert_eq!(sample, Sample { reporting_pods: 1, ..Sample::default() });
+    }
+
+    #[test]
+    fn calls_that_a_shared_gateway_has_just_dispatched_stay_in_the_total() {
+        let mut pod_set = polled_set(&[engine("0"), engine("1")]);
+        let mut shared = pod("gateway", "shared", "True");
+        shared.labels_mut().insert(GATEWAY_LABEL.into(), "llm".into());
+        let reading = Reading::Fresh(Load { queued: 2, on_engines: Some(6), ..Load::default() });
+        pod_set.gateways.push(PolledPod { pod: shared.into(), reading });
+        assert_eq!((pod_set.sample().requests, pod_set.sample().waiting), (8, 2));
     }
 
     #[test]

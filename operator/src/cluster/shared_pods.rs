@@ -76,7 +76,7 @@ impl SharedPod {
             Reading::Fresh(report) => {
                 Reading::Fresh(Load { key_changes: report.keys.as_ref().map(|keys| keys.changes), ..Load::default() })
             }
-            Reading::Pending => Reading::Pending,
+            Reading::Pending | Reading::NotServing => Reading::Pending,
             Reading::Stale(cause) => Reading::Stale(cause.clone()),
         };
         PolledPod { pod: self.pod.clone(), reading }

@@ -36,7 +36,11 @@ impl Metric {
     }
 
     fn queued(self, pod_set: &PodSet) -> f64 {
-        if matches!(self, Self::Requests | Self::Waiting) { pod_set.demand_at_gateways() as f64 } else { 0.0 }
+        match self {
+            Self::Requests => (pod_set.demand_at_gateways() + pod_set.dispatched_since_reading()) as f64,
+            Self::Waiting => pod_set.demand_at_gateways() as f64,
+            Self::Running | Self::KvCacheUsage => 0.0,
+        }
     }
 
     /// Each engine that reports this, with its own value plus an equal share of what the gateways hold.

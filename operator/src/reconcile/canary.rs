@@ -19,7 +19,7 @@ use super::{
     plan::{CanaryActions, CanaryRefusal, Plan},
     problem::Problem,
 };
-use crate::cluster::{CANARY_LABEL, Component, FIELD_MANAGER, TEMPLATE_HASH_LABEL};
+use crate::cluster::{CANARY_LABEL, Component, FIELD_MANAGER, TEMPLATE_HASH_LABEL, is_canary};
 
 /// The cache takes a moment to show a new pod, and a quota that refuses one may do so for days.
 const MIN_CREATE_INTERVAL: Duration = Duration::from_secs(1);
@@ -98,6 +98,13 @@ impl Canaries {
             },
         }
     }
+}
+
+pub async fn delete_all(pass: &Pass<'_>) -> Result<(), Problem> {
+    for polled in pass.pod_set.engines.iter().filter(|polled| is_canary(&polled.pod) && !polled.is_terminating()) {
+        ignore_absent(pods(pass).delete(&polled.pod.name_any(), &DeleteParams::default()).await.map(drop))?;
+    }
+    Ok(())
 }
 
 /// Makes the pod one of the new ReplicaSet's, so that the model is not loaded a second time. That ReplicaSet then has a

@@ -10,10 +10,12 @@ use super::{
     engines::{Engines, Findings},
     gateway::Gateway,
     key_sync::KeySync,
+    lent_engines::LentEngines,
     pass::Pass,
-    plan::spec_for_gateway,
+    plan::{Plan, spec_for_gateway},
     problem::Problem,
     service_target::ServiceTarget,
+    status::EngineCounts,
     writers::Conflict,
 };
 use crate::cluster::Component;
@@ -21,6 +23,7 @@ use crate::cluster::Component;
 #[derive(Default)]
 pub struct Children {
     pub engines: Engines,
+    lent_engines: LentEngines,
     /// Where clients connect.
     service: Child<Service>,
     /// As it was last written.
@@ -44,7 +47,7 @@ impl Children {
         let Pass { cluster, parent, .. } = *pass;
         // First, so that a new pod finds its adapters listed.
         let adapters = self.adapter_sync.converge(pass, spec).await;
-        let engines = self.engines.converge(pass, spec, findings).await;
+        let engines = self.converge_engines(pass, spec, findings).await;
         if matches!(engines, Err(Problem::NameTaken { .. })) {
             return engines;
         }
@@ -58,11 +61,41 @@ impl Children {
             Ok(()) => self.converge_own_gateway(pass, spec, &target, findings).await,
             Err(problem) => Err(problem),
         };
-        let budget =
-            self.engine_budget.ensure(pass, &cluster.budgets, desired::budget(parent, Component::Engine)).await;
+        // A pod that two budgets select cannot be evicted, and a lent one has its pool's.
+        let budget = match spec.pool {
+            Some(_) => self.engine_budget.remove(pass, parent.name, &cluster.budgets).await,
+            None => self.engine_budget.ensure(pass, &cluster.budgets, desired::budget(parent, Component::Engine)).await,
+        };
         let own_pods = pass.pod_set.engines.iter().chain(pass.pod_set.own_gateways());
         self.key_sync.spread_changes(pass, own_pods.collect()).await;
         engines.and(gateway).and(budget).and(adapters)
+    }
+
+    /// The plan that is in force.
+    pub fn plan(&self, pass: &Pass<'_>) -> Option<Plan> {
+        self.lent_engines.plan().cloned().or_else(|| self.engines.plan(pass))
+    }
+
+    pub fn engine_counts(&self, pass: &Pass<'_>) -> Option<EngineCounts> {
+        let of_deployment = || Some(EngineCounts::of(&*self.engines.deployment(pass)?, pass.time));
+        self.lent_engines.counts.clone().or_else(of_deployment)
+    }
+
+    /// A resource that joins a pool keeps its pods until a lent engine serves.
+    async fn converge_engines(
+        &mut self,
+        pass: &Pass<'_>,
+        spec: &InferenceDeploymentSpec,
+        findings: &Findings<'_>,
+    ) -> Result<(), Problem> {
+        let Some(pool) = &spec.pool else {
+            let removed = self.lent_engines.remove(pass).await;
+            return self.engines.converge(pass, spec, findings).await.and(removed);
+        };
+        // It no longer offers or reserves room.
+        pass.neighbors.lock().withdraw(pass.parent.namespace, pass.parent.name);
+        self.lent_engines.converge(pass, spec, pool, findings, self.engines.plan(pass).as_ref()).await?;
+        if self.lent_engines.has_taken_over() { self.engines.remove(pass).await } else { Ok(()) }
     }
 
     pub fn service_target(&self, pass: &Pass<'_>) -> Option<ServiceTarget> {
@@ -117,7 +150,7 @@ impl Children {
             let is_in_use = *target == ServiceTarget::OwnGateway && live.is_some() && !spec.suspend;
             return if is_in_use { Ok(()) } else { self.gateway.remove(pass).await };
         }
-        let running = spec_for_gateway(spec, self.engines.plan(pass).as_ref());
+        let running = spec_for_gateway(spec, self.plan(pass).as_ref());
         let has_autoscaler = matches!(findings.writers.conflict, Some(Conflict::OnGateway(_)));
         let replicas =
             if spec.suspend { 0 } else { self.gateway.replicas(pass, spec.gateway.replicas, has_autoscaler) };

@@ -1,6 +1,6 @@
 //! Why a pod cannot start, in the words of whoever knows: scheduler, kubelet or engine. Pure.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::{
@@ -76,6 +76,22 @@ pub fn timeout_failure(pod: &Pod, limit_seconds: i32, time: Timestamp) -> Option
     let quote = format!("it had {limit_seconds} s (update.timeoutSeconds)");
     let is_late = time.duration_since(unready_since).as_secs() >= limit_seconds.into();
     is_late.then(|| failure("TimedOut", pod, "is not ready", &quote, true))
+}
+
+/// A pool's engine stays up where a resource's own pod would have stopped, so the reason is the same.
+pub fn load_failure(pod: &Pod, cause: &str) -> PodFailure {
+    failure("Crashed", pod, "cannot load the model", cause, true)
+}
+
+pub fn crash_while_loading(pod: &Pod) -> PodFailure {
+    let mut containers = pod.status.iter().flat_map(|status| status.container_statuses.iter().flatten());
+    let exit = containers.find_map(|container| container.last_state.as_ref()?.terminated.as_ref());
+    failure("Crashed", pod, "stopped while it loaded the model", &exit.map(exit_cause).unwrap_or_default(), true)
+}
+
+pub fn load_timeout(pod: &Pod, limit: Duration) -> PodFailure {
+    let quote = format!("it had {} s (update.timeoutSeconds)", limit.as_secs());
+    failure("TimedOut", pod, "has not loaded the model", &quote, true)
 }
 
 /// Whether the pod waits for something that shows only in its Events: a node, its volumes or its sandbox.

@@ -7,7 +7,7 @@ use inflight_policy::Observations;
 use k8s_openapi::api::apps::v1::Deployment;
 
 use super::{
-    canary::Canaries,
+    canary::{self, Canaries},
     child::Child,
     deletion_cost, desired,
     diagnosis::{PodEvents, PodFailure},
@@ -17,6 +17,7 @@ use super::{
     problem::Problem,
     writers::Writers,
 };
+use crate::cluster::Kind;
 
 #[derive(Default)]
 pub struct Engines {
@@ -34,6 +35,26 @@ pub struct Findings<'a> {
     pub observations: &'a Observations,
     pub pod_events: &'a PodEvents,
     pub writers: &'a Writers,
+}
+
+impl<'a> Findings<'a> {
+    /// Without a Deployment or a canary.
+    pub fn plan_inputs(&self, pass: &'a Pass<'_>, spec: &'a InferenceDeploymentSpec) -> PlanInputs<'a> {
+        PlanInputs {
+            parent: pass.parent,
+            generation: pass.generation,
+            spec,
+            pod_defaults: pass.pod_defaults,
+            observations: self.observations,
+            deployment: None,
+            pod_set: &pass.pod_set,
+            pod_events: self.pod_events,
+            writers: self.writers,
+            canary_refusal: None,
+            now: pass.now,
+            time: pass.time,
+        }
+    }
 }
 
 impl Engines {
@@ -94,6 +115,13 @@ impl Engines {
         self.canaries.carry_out(pass, spec, plan, &outcome.canary, live.as_deref()).await
     }
 
+    /// For a resource whose engines a pool has begun to lend.
+    pub async fn remove(&mut self, pass: &Pass<'_>) -> Result<(), Problem> {
+        self.deployment.remove(pass, pass.parent.name, &pass.cluster.deployments).await?;
+        *self = Self::default();
+        canary::delete_all(pass).await
+    }
+
     fn next_plan(
         &mut self,
         pass: &Pass<'_>,
@@ -102,23 +130,11 @@ impl Engines {
         before: Option<&Plan>,
         deployment: Option<&Deployment>,
     ) -> Outcome {
-        let inputs = PlanInputs {
-            parent: pass.parent,
-            generation: pass.generation,
-            spec,
-            pod_defaults: pass.pod_defaults,
-            observations: findings.observations,
-            deployment,
-            pod_set: &pass.pod_set,
-            pod_events: findings.pod_events,
-            writers: findings.writers,
-            canary_refusal: self.canaries.refusal.as_ref(),
-            now: pass.now,
-            time: pass.time,
-        };
+        let canary_refusal = self.canaries.refusal.as_ref();
+        let inputs = PlanInputs { deployment, canary_refusal, ..findings.plan_inputs(pass, spec) };
         let outcome = self.planner.next(before, &inputs, &mut pass.neighbors.lock());
         for (namespace, name) in &outcome.asked_neighbors {
-            pass.cluster.announce(namespace, name);
+            pass.cluster.announce(Kind::InferenceDeployment, namespace, name);
         }
         self.is_room_coming = outcome.is_room_coming;
         self.canary_failure.clone_from(&outcome.canary_failure);
@@ -126,7 +142,7 @@ impl Engines {
     }
 }
 
-async fn report_scaling(pass: &Pass<'_>, scaling: &Scaling) {
+pub async fn report_scaling(pass: &Pass<'_>, scaling: &Scaling) {
     pass.telemetry.record_scaling(scaling.to.replicas > scaling.from);
     events::scaled(pass, scaling).await;
 }

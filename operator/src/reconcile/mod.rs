@@ -1,4 +1,4 @@
-//! One pass over one InferenceDeployment. `shared_gateway` has that over an InferenceGateway.
+//! One pass over one InferenceDeployment. `shared_gateway` has that over an InferenceGateway, and `pool` over an EnginePool.
 //!
 //! ```text
 //! pod set -> collector -> plan (count, update, room) -> desired (objects) -> children (apply) -> status -> report
@@ -8,6 +8,7 @@
 //! changed writes nothing.
 
 mod adapter_sync;
+mod borrowers;
 mod canary;
 mod child;
 mod children;
@@ -19,11 +20,13 @@ mod engines;
 mod events;
 mod gateway;
 mod key_sync;
+mod lent_engines;
 mod pass;
 mod plan;
 mod pod_annotations;
 mod pod_defaults;
 mod pod_events;
+mod pool;
 mod problem;
 mod reminders;
 mod report;
@@ -51,12 +54,14 @@ use tracing::warn;
 
 pub use self::pod_defaults::PodDefaults;
 use self::{
+    borrowers::Borrowers,
     children::Children,
     collector::Collector,
     engines::Findings,
     pass::Pass,
     plan::Neighbors,
     pod_events::PodEventReader,
+    pool::Pools,
     problem::Problem,
     report::StatusWriter,
     shared_gateway::SharedGateways,
@@ -81,8 +86,10 @@ pub struct Reconciler {
     telemetry: Arc<Telemetry>,
     started: Instant,
     neighbors: Mutex<Neighbors>,
+    borrowers: Mutex<Borrowers>,
     states: Mutex<HashMap<NamespaceAndName, Box<ResourceState>>>,
     shared_gateways: SharedGateways,
+    pools: Pools,
 }
 
 /// What is kept of a resource from one pass to the next. The caches lag behind writes, so it has what was last written.
@@ -111,6 +118,8 @@ impl Reconciler {
             telemetry,
             started: Instant::now(),
             neighbors: Mutex::new(Neighbors::new(yields_across_namespaces)),
+            borrowers: Mutex::default(),
+            pools: Pools::default(),
             states: Mutex::default(),
             shared_gateways: SharedGateways::default(),
         }
@@ -121,6 +130,7 @@ impl Reconciler {
         // The garbage collector removes the objects of a resource that is being deleted; repair would fight it.
         if object.metadata.deletion_timestamp.is_some() {
             self.neighbors.lock().withdraw(parent.namespace, parent.name);
+            self.borrowers.lock().withdraw(parent.namespace, parent.name);
             return;
         }
         // The state is taken out for the pass, so that no lock is held across a call.
@@ -157,8 +167,7 @@ impl Reconciler {
         }
 
         state.pod_events.refresh(&pass).await;
-        let plan = state.children.engines.plan(&pass);
-        let engines = state.children.engines.deployment(&pass);
+        let plan = state.children.plan(&pass);
         let gateway = state.children.gateway.deployment(&pass);
         let named_gateway = spec.as_ref().ok().and_then(|spec| spec.gateway.name.as_deref());
         let target = state.children.service_target(&pass);
@@ -167,7 +176,7 @@ impl Reconciler {
             generation: object.metadata.generation,
             is_spec_new: state.spec_age.is_new(pass.generation, now),
             spec: spec.as_ref().ok(),
-            engines: engines.as_deref(),
+            engines: state.children.engine_counts(&pass),
             gateway: gateway.as_deref(),
             membership: named_gateway.map(|gateway| self.shared_gateways.membership(&pass, gateway, target)),
             plan: plan.as_ref(),
@@ -195,6 +204,7 @@ impl Reconciler {
             pod_defaults: &self.pod_defaults,
             telemetry: &self.telemetry,
             neighbors: &self.neighbors,
+            borrowers: &self.borrowers,
             parent,
             generation: object.metadata.generation,
             pod_set,
@@ -232,8 +242,10 @@ impl Reconciler {
             Kind::InferenceDeployment => {
                 self.states.lock().remove(&(parent_ref.namespace.clone(), parent_ref.name.clone()));
                 self.neighbors.lock().withdraw(namespace, &parent_ref.name);
+                self.borrowers.lock().withdraw(namespace, &parent_ref.name);
             }
             Kind::InferenceGateway => self.shared_gateways.forget(namespace, &parent_ref.name),
+            Kind::EnginePool => self.pools.forget(namespace, &parent_ref.name),
         }
     }
 }

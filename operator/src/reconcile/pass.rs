@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::{plan::Neighbors, pod_defaults::PodDefaults};
+use super::{borrowers::Borrowers, plan::Neighbors, pod_defaults::PodDefaults};
 use crate::{
     cluster::{Cluster, Parent, PodSet},
     telemetry::Telemetry,
@@ -16,6 +16,7 @@ pub struct Pass<'a> {
     pub pod_defaults: &'a PodDefaults,
     pub telemetry: &'a Telemetry,
     pub neighbors: &'a Mutex<Neighbors>,
+    pub borrowers: &'a Mutex<Borrowers>,
     pub parent: Parent<'a>,
     pub generation: Option<i64>,
     /// Read once, so that every step sees the same load.

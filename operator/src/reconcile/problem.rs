@@ -10,6 +10,8 @@ pub enum Problem {
     InvalidSpec(String),
     #[error("{kind} {name} exists and does not belong to this resource: delete it, or give the resource another name")]
     NameTaken { kind: String, name: String },
+    #[error("this namespace has no EnginePool {0}: create it, or correct pool.name")]
+    PoolNotFound(String),
     #[error("the API server refused the {kind}: {message}")]
     Refused { kind: String, message: String },
     #[error("cannot read or write the {kind}, and will try again: {message}")]
@@ -35,6 +37,7 @@ impl Problem {
         match self {
             Self::InvalidSpec(_) => "InvalidSpec",
             Self::NameTaken { .. } => "NameTaken",
+            Self::PoolNotFound(_) => "PoolNotFound",
             Self::Refused { .. } => "Refused",
             Self::ApiError { .. } => "ApiError",
         }

@@ -3,7 +3,7 @@
 //! | The spec asks for | The Service leads to it | Until then |
 //! |---|---|---|
 //! | A shared gateway | Once every ready pod of that has its keys, and listens for the resource | It stays. If it is new, or on engines of which none is ready, it leads nowhere |
-//! | Its own gateway | Once one of its pods is ready | It stays on a shared gateway that serves it, or else leads to the engines |
+//! | Its own gateway | Once one of its pods is ready | It stays on a shared gateway that serves it, or else leads to the engines, unless those are a pool's |
 //! | No gateway | Once an engine is ready, or none is wanted | It stays on a gateway that serves it |
 //!
 //! So no change of `spec.gateway` drops a request. It never falls back from a shared gateway that the spec names, since
@@ -65,6 +65,8 @@ impl ServiceTarget {
             Some(shared @ Self::Shared { .. }) if needs_gateway && !spec.suspend && shared.has_ready_pod(pod_set) => {
                 shared
             }
+            // A pool's engines answer only a gateway.
+            _ if spec.pool.is_some() => Self::OwnGateway,
             _ => Self::Engines,
         }
     }

@@ -35,6 +35,8 @@ pub struct Writers {
     pub conflict: Option<Conflict>,
     /// Whether one writes the resource's `spec.replicas`.
     pub has_autoscaler: bool,
+    /// Of that one.
+    pub min_replicas: Option<i32>,
 }
 
 /// `autoscalers` are those of the resource's namespace.
@@ -57,7 +59,9 @@ pub fn find(
     } else {
         on_gateway.first().cloned().map(Conflict::OnGateway)
     };
-    Writers { conflict, has_autoscaler: !on_resource.is_empty() }
+    let autoscaler = autoscalers.iter().find(|it| it.metadata.name.as_ref() == on_resource.first());
+    let min_replicas = autoscaler.and_then(|it| it.spec.as_ref()).map(|spec| spec.min_replicas.unwrap_or(1));
+    Writers { conflict, has_autoscaler: !on_resource.is_empty(), min_replicas }
 }
 
 /// The names of those that scale this object, sorted.

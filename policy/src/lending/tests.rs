@@ -135,8 +135,7 @@ fn a_model_that_failed_to_load_gets_no_further_engine() {
 #[test]
 fn two_busy_models_whose_loads_waver_trade_no_engine() {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(1);
-    let wavering =
-        |_| vec![(); 2].iter().map(|()| Claim { demand: random.random_range(9.0..11.0), ..busy(10) }).collect();
+    let wavering = |_| [(); 2].map(|()| Claim { demand: random.random_range(9.0..11.0), ..busy(10) }).to_vec();
     assert_eq!(num_moves(&run(5, 600, wavering)), 0);
 }
 

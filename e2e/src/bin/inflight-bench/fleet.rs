@@ -39,16 +39,16 @@ const SLOW_POD: usize = 1;
 const HANGING_POD: usize = 2;
 const REFUSING_POD: usize = 3;
 
-pub async fn follow() -> Result<()> {
+pub async fn follow(settle_seconds: u64) -> Result<()> {
     // The chart's operator could not reach this loopback.
     kubectl("scale deployment inflight-operator -n inflight-system --replicas=0").await?;
-    let outcome = measure().await;
+    let outcome = measure(settle_seconds).await;
     kubectl("delete idep --all").await?;
     kubectl("scale deployment inflight-operator -n inflight-system --replicas=2").await?;
     outcome
 }
 
-async fn measure() -> Result<()> {
+async fn measure(settle_seconds: u64) -> Result<()> {
     let images = "--engine-image none --vllm-image none --gateway-image none";
     let operator = Process::start(&operator_binary()?, &format!("run {images} --health-address 127.0.0.1:0"))?;
     let unschedulable = json!({"nodeSelector": {"node": "none"}});
@@ -60,7 +60,7 @@ async fn measure() -> Result<()> {
 
     let burst_requests: HashMap<_, _> = names.iter().map(|name| (name.clone(), Arc::new(AtomicU32::new(0)))).collect();
     fake_running_pods(&ResourceHandle::named("").await?.api(), &burst_requests).await?;
-    sleep(Duration::from_secs(15)).await;
+    sleep(Duration::from_secs(settle_seconds)).await;
     let totals = kubectl("get idep -o jsonpath={..status.requests}").await?;
     ensure!(totals.split(' ').filter(|total| *total != "0").count() == RESOURCES, "the totals are {totals}");
 

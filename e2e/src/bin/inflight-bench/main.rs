@@ -7,6 +7,7 @@ mod measure;
 mod mistakes;
 mod mock_engine;
 mod overhead;
+mod pools;
 mod reaction;
 mod replay;
 mod resuming;
@@ -14,6 +15,7 @@ mod routing;
 mod servers;
 mod shared_gateway;
 mod stalls;
+mod swaps;
 
 use std::num::NonZeroUsize;
 
@@ -52,7 +54,19 @@ enum Benchmark {
     },
     ScaleUp,
     Chats,
-    Fleet,
+    PoolWake,
+    PoolShare {
+        #[arg(long, default_value_t = 300)]
+        seconds: u64,
+        #[arg(long, default_value_t = 0)]
+        seed: u64,
+    },
+    Swaps(swaps::Options),
+    Fleet {
+        /// How long the pods report before the first burst
+        #[arg(long, default_value_t = 15)]
+        settle_seconds: u64,
+    },
     Replay,
 }
 
@@ -75,7 +89,10 @@ async fn main() -> Result<()> {
         Benchmark::Failover => reaction::failover().await,
         Benchmark::ScaleUp => routing::scale_up().await,
         Benchmark::Chats => routing::chats().await,
-        Benchmark::Fleet => fleet::follow().await,
+        Benchmark::PoolWake => pools::wake().await,
+        Benchmark::PoolShare { seconds, seed } => pools::share(seconds, seed).await,
+        Benchmark::Swaps(options) => swaps::memory(options).await,
+        Benchmark::Fleet { settle_seconds } => fleet::follow(settle_seconds).await,
         Benchmark::Replay => replay::compare().await,
     }
 }

@@ -64,8 +64,20 @@ impl Process {
     }
 
     pub fn peak_megabytes(&self) -> Result<f64> {
+        self.megabytes("VmHWM:")
+    }
+
+    pub fn resident_megabytes(&self) -> Result<f64> {
+        self.megabytes("VmRSS:")
+    }
+
+    fn megabytes(&self, field: &str) -> Result<f64> {
         let status = self.read("status")?;
-        let kibibytes = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).context("no VmHWM")?;
+        let kibibytes = status
+            .split_whitespace()
+            .skip_while(|word| *word != field)
+            .nth(1)
+            .context("the kernel gives no such figure")?;
         Ok(kibibytes.parse::<f64>()? * 1024.0 / 1e6)
     }
 

@@ -12,7 +12,7 @@ use crate::measure::{Times, remove, service};
 const ROUNDS: usize = 5;
 
 /// The 135M model, from the claim.
-fn real_model_spec(min_replicas: i32) -> Value {
+pub fn real_model_spec(min_replicas: i32) -> Value {
     let model =
         json!({"name": "HuggingFaceTB/SmolLM2-135M-Instruct", "servedName": "chat", "cache": {"claimName": "models"}});
     let autoscaling =
@@ -28,7 +28,7 @@ async fn real_model(name: &str, min_replicas: i32) -> Result<ResourceHandle> {
     Ok(resource)
 }
 
-async fn wait_until_idle(resource: &ResourceHandle, count: i32) -> Result<()> {
+pub async fn wait_until_idle(resource: &ResourceHandle, count: i32) -> Result<()> {
     resource.wait_for_drain(count).await?;
     // So that a round begins at any point between two polls.
     tokio::time::sleep(Duration::from_millis(rand::random_range(1000..1250))).await;

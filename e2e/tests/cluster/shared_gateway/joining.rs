@@ -107,8 +107,13 @@ async fn a_member_wakes_and_scales_for_its_own_calls_and_for_none_that_is_refuse
         resource.wait_for_rollout(3).await?;
         kubectl_shows("get idep member -o jsonpath={.status.requests}", "8").await?;
         let metric = "/apis/custom.metrics.k8s.io/v1beta2/namespaces/default/inferencedeployments.inflight.dev/member/inflight_requests";
-        let total = kubectl(&format!("get --raw {metric}")).await?;
-        ensure!(total.contains(r#""value":"8""#), "{total}");
+        // The status may still be that of before the engines were ready, so calls may be on their way to them now.
+        eventually(async || {
+            let total = kubectl(&format!("get --raw {metric}")).await?;
+            ensure!(total.contains(r#""value":"8""#), "{total}");
+            Ok(())
+        })
+        .await?;
         bystander.replicas_stay_at(0, 1).await
     };
     tokio::select! {

@@ -52,7 +52,7 @@ pub fn metadata(parent: Parent<'_>, component: Component) -> ObjectMeta {
     let mut labels = parent.selector(component);
     labels.insert("app.kubernetes.io/managed-by".into(), FIELD_MANAGER.into());
     ObjectMeta {
-        name: Some(if component == Component::Engine { parent.name.into() } else { parent.component_name(component) }),
+        name: Some(parent.object_name(component)),
         namespace: Some(parent.namespace.into()),
         labels: Some(labels),
         owner_references: Some(vec![OwnerReference {

@@ -7,6 +7,8 @@ mod engine_pod;
 pub mod gateway;
 pub mod own_gateway;
 mod pod;
+pub mod pool;
+pub mod pooled;
 pub mod shared_gateway;
 mod template_options;
 

@@ -9,12 +9,11 @@ use jiff::SignedDuration;
 use super::{
     Scaling,
     failure::{Failure, may_try},
-    inputs::{Context, Notice, PlanInputs},
-    pods::PodState,
+    inputs::{Notice, PlanInputs},
     record::{Plan, StartFailure, initial_replicas},
     timer::Timer,
 };
-use crate::reconcile::writers::Conflict;
+use crate::reconcile::{diagnosis::PodFailure, writers::Conflict};
 
 /// An HPA that has left its count unchanged this long has settled: eight of its default periods.
 const HPA_SETTLES_IN: Duration = Duration::from_secs(120);
@@ -24,6 +23,14 @@ const HPA_ARRIVES_IN: Duration = Duration::from_secs(60);
 const IDLE_BEFORE_GIVING_UP: Duration = Duration::from_secs(10);
 /// Half the default time for which the gateway holds a request, so that each one sees a try.
 const MAX_START_BACKOFF: SignedDuration = SignedDuration::from_secs(300);
+
+/// Of the engines that the count is for.
+#[derive(Clone, Copy)]
+pub struct StartProgress<'a> {
+    pub num_ready: i32,
+    pub num_starting: i32,
+    pub failure: Option<&'a PodFailure>,
+}
 
 #[derive(Default)]
 pub struct CountPlanner {
@@ -35,8 +42,13 @@ pub struct CountPlanner {
 }
 
 impl CountPlanner {
-    pub fn next(&mut self, plan: &mut Plan, context: &Context<'_>, notices: &mut Vec<Notice>) -> Option<Scaling> {
-        let inputs = context.inputs;
+    pub fn next(
+        &mut self,
+        plan: &mut Plan,
+        inputs: &PlanInputs<'_>,
+        pods: StartProgress<'_>,
+        notices: &mut Vec<Notice>,
+    ) -> Option<Scaling> {
         let spec = inputs.spec;
         plan.start_failure.take_if(|start| start.generation != inputs.generation);
         let is_autoscaled = spec.autoscaling.is_some();
@@ -47,7 +59,7 @@ impl CountPlanner {
         }
         self.was_autoscaled = is_autoscaled;
 
-        let decision = self.decide(plan, context).filter(|to| to.replicas != plan.replicas);
+        let decision = self.decide(plan, inputs, pods).filter(|to| to.replicas != plan.replicas);
         let scaling = decision.map(|to| Scaling { from: plan.replicas, to });
         if let Some(scaling) = &scaling {
             plan.replicas = scaling.to.replicas;
@@ -58,8 +70,7 @@ impl CountPlanner {
     }
 
     /// `None` keeps the count.
-    fn decide(&mut self, plan: &mut Plan, context: &Context<'_>) -> Option<Decision> {
-        let inputs = context.inputs;
+    fn decide(&mut self, plan: &mut Plan, inputs: &PlanInputs<'_>, pods: StartProgress<'_>) -> Option<Decision> {
         let spec = inputs.spec;
         let unchanged_for = self.track_fixed_count(inputs);
         let has_given_up = self.idle.has_held(inputs.is_idle(), IDLE_BEFORE_GIVING_UP, inputs.now);
@@ -82,7 +93,7 @@ impl CountPlanner {
             return follows_spec_replicas(plan, inputs, unchanged_for)
                 .then_some(Decision { replicas: spec.replicas, explanation });
         };
-        if has_given_up && let Some(decision) = remove_pods_that_cannot_start(plan, context) {
+        if has_given_up && let Some(decision) = remove_pods_that_cannot_start(plan, inputs, pods) {
             return Some(decision);
         }
         autoscale(plan, autoscaling, inputs)
@@ -143,20 +154,26 @@ fn autoscale(plan: &Plan, autoscaling: &Autoscaling, inputs: &PlanInputs<'_>) ->
     decision
 }
 
+pub fn record_start_failure(plan: &mut Plan, cause: &PodFailure, inputs: &PlanInputs<'_>) {
+    let earlier = plan.start_failure.as_ref().map(|start| &start.failure);
+    let failure = Failure::after(earlier, cause, MAX_START_BACKOFF, inputs.time);
+    plan.start_failure = Some(StartFailure { generation: inputs.generation, failure });
+}
+
 /// The policy would keep them, since it shrinks only on the word of a ready pod.
-fn remove_pods_that_cannot_start(plan: &mut Plan, context: &Context<'_>) -> Option<Decision> {
-    let Context { inputs, engines, .. } = *context;
-    let num_ready = engines.count(&PodState::Ready);
-    let num_viable = num_ready + engines.count(&PodState::Starting);
+fn remove_pods_that_cannot_start(
+    plan: &mut Plan,
+    inputs: &PlanInputs<'_>,
+    pods: StartProgress<'_>,
+) -> Option<Decision> {
+    let num_viable = pods.num_ready + pods.num_starting;
     let replicas = num_viable.max(inputs.floor());
     if replicas >= plan.replicas {
         return None;
     }
-    if let Some(cause) = engines.first_failure() {
-        if num_ready == 0 {
-            let earlier = plan.start_failure.as_ref().map(|start| &start.failure);
-            let failure = Failure::after(earlier, cause, MAX_START_BACKOFF, inputs.time);
-            plan.start_failure = Some(StartFailure { generation: inputs.generation, failure });
+    if let Some(cause) = pods.failure {
+        if pods.num_ready == 0 {
+            record_start_failure(plan, cause, inputs);
         }
         return Some(Decision { replicas, explanation: "pods cannot start, and no request waits for them".into() });
     }

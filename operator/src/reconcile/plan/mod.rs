@@ -12,6 +12,8 @@
 //! | `yielding` | Which idle pods leave for another resource's requests |
 //! | `holding` | Which pods wait, so that room which is being freed reaches the pod that it is for |
 //!
+//! A resource with `pool` has `count` alone of these, within `pooled`.
+//!
 //! What must outlive the operator is in the [`Plan`]. A step's own fields are timers, whose loss only delays it.
 
 mod count;
@@ -21,6 +23,7 @@ mod in_place;
 mod inputs;
 mod neighbors;
 mod pods;
+mod pooled;
 mod record;
 mod template;
 mod timer;
@@ -37,7 +40,9 @@ pub use self::{
     inputs::{CanaryRefusal, Notice, PlanInputs},
     neighbors::Neighbors,
     pods::Rollout,
+    pooled::{LentEngineCounts, PooledPlanner},
     record::{Plan, spec_for_gateway},
+    template::TemplateChoice,
 };
 use super::diagnosis::PodFailure;
 
@@ -91,7 +96,7 @@ impl Planner {
         let mut notices = Vec::new();
 
         update::track_proof(&mut plan, &context);
-        let mut scaling = self.count.next(&mut plan, &context, &mut notices);
+        let mut scaling = self.count.next(&mut plan, inputs, engines.start_progress(), &mut notices);
         self.update.next(&mut plan, &context, &mut notices);
         self.in_place.next(&mut plan, &context, &mut notices);
         holding::track_own_room(&mut plan, &context);

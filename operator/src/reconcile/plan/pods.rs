@@ -3,9 +3,9 @@
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
 use kube::ResourceExt;
 
-use super::{inputs::PlanInputs, record::Plan};
+use super::{count::StartProgress, inputs::PlanInputs, record::Plan};
 use crate::{
-    cluster::{CANARY_LABEL, PolledPod, node_name, unschedulable},
+    cluster::{CANARY_LABEL, PolledPod, node_name, pool_of, unschedulable},
     reconcile::{
         desired::START_SECONDS,
         diagnosis::{PodFailure, deployment_failure, pod_failure, timeout_failure},
@@ -72,7 +72,8 @@ impl<'a> EnginePods<'a> {
         let mut pods = Vec::new();
         let mut canaries = Vec::new();
         let mut num_draining = 0;
-        for polled in &inputs.pod_set.engines {
+        // A resource that has left a pool keeps its lent engines until one of these is ready.
+        for polled in inputs.pod_set.engines.iter().filter(|polled| pool_of(&polled.pod).is_none()) {
             if let Some(deadline) = &polled.pod.metadata.deletion_timestamp {
                 // One that outlasts its deadline is on a node that has died, and nothing should wait for it.
                 if node_name(&polled.pod).is_some() && inputs.time < deadline.0 {
@@ -128,6 +129,14 @@ impl<'a> EnginePods<'a> {
 
     pub fn count(&self, state: &PodState) -> i32 {
         self.pods.iter().filter(|pod| pod.state == *state).count() as i32
+    }
+
+    pub fn start_progress(&self) -> StartProgress<'_> {
+        StartProgress {
+            num_ready: self.count(&PodState::Ready),
+            num_starting: self.count(&PodState::Starting),
+            failure: self.first_failure(),
+        }
     }
 
     pub fn first_failure(&self) -> Option<&PodFailure> {

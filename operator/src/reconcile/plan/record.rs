@@ -1,4 +1,4 @@
-//! The plan, as it is kept in an annotation of the engines' Deployment. Later releases must read it, so fields are only
+//! The plan, as it is kept in an annotation of the engines' Deployment, or with `pool` of a ConfigMap. Later releases must read it, so fields are only
 //! added, each with a default.
 
 use std::collections::BTreeMap;

@@ -36,7 +36,7 @@ use crate::{
 pub const BLOCKED_AFTER: Duration = Duration::from_secs(5);
 /// More than the scheduler's longest backoff.
 const ROOM_DID_NOT_HELP_AFTER: Duration = Duration::from_secs(15);
-const MAX_UPDATE_BACKOFF: SignedDuration = SignedDuration::from_mins(15);
+pub const MAX_UPDATE_BACKOFF: SignedDuration = SignedDuration::from_mins(15);
 
 #[derive(Default)]
 pub struct UpdatePlanner {
@@ -138,7 +138,7 @@ impl UpdatePlanner {
 }
 
 /// Gives the Deployment this template, and ends any update.
-fn deploy(plan: &mut Plan, template: TemplateChoice, inputs: &PlanInputs<'_>) {
+pub fn deploy(plan: &mut Plan, template: TemplateChoice, inputs: &PlanInputs<'_>) {
     if template != plan.template {
         plan.template = template;
         plan.proved = false;

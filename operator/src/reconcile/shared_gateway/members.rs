@@ -10,6 +10,7 @@ use crate::{
     cluster::{Cluster, Parent, named_gateway},
     reconcile::{
         desired::{api_keys, own_gateway},
+        lent_engines,
         plan::{Plan, spec_for_gateway},
         service_target::ServiceTarget,
     },
@@ -70,7 +71,8 @@ pub fn find(cluster: &Cluster, gateway: Parent<'_>, previous: &GatewayConfig) ->
 fn backend(cluster: &Cluster, parent: Parent<'_>, resource: &DynamicObject) -> Option<BackendConfig> {
     let spec = InferenceDeploymentSpec::deserialize(&resource.data["spec"]).ok()?;
     let engines = cluster.deployments.get(&ObjectRef::new(parent.name).within(parent.namespace));
-    let plan = engines.filter(|it| parent.owns(&it.metadata)).and_then(|engines| Plan::recorded_on(&engines));
+    let of_pods = || Plan::recorded_on(&*engines.filter(|it| parent.owns(&it.metadata))?);
+    let plan = lent_engines::recorded_plan(cluster, parent).or_else(of_pods);
     let running = spec_for_gateway(&spec, plan.as_ref());
     let mut served_names = names_in_args::served_names(&running.engine.args).into_iter();
     let mut adapters = names_in_args::adapters(&running.engine.args);

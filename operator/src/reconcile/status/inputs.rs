@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::ResourceExt;
 
-use super::membership::Membership;
+use super::{engine_counts::EngineCounts, membership::Membership};
 use crate::{
     cluster::{PodSet, PolledPod, TEMPLATE_HASH_LABEL, is_canary},
     reconcile::{
@@ -26,7 +26,7 @@ pub struct StatusInputs<'a> {
     pub is_spec_new: bool,
     /// Absent if it cannot be read.
     pub spec: Option<&'a InferenceDeploymentSpec>,
-    pub engines: Option<&'a Deployment>,
+    pub engines: Option<EngineCounts>,
     pub gateway: Option<&'a Deployment>,
     /// Only with `gateway.name`.
     pub membership: Option<Membership>,
@@ -66,7 +66,7 @@ impl StatusInputs<'_> {
         let newest = deployed().max_by_key(|polled| &polled.pod.metadata.creation_timestamp);
         let template = |polled: &PolledPod| polled.pod.labels().get(TEMPLATE_HASH_LABEL).cloned();
         let mut failures = self.failures(deployed().filter(|polled| template(polled) == newest.and_then(template)));
-        failures.extend(self.engines.and_then(|deployment| deployment_failure(deployment, self.time)));
+        failures.extend(self.engines.as_ref().and_then(|engines| engines.failure.clone()));
         failures
     }
 

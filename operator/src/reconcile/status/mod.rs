@@ -1,6 +1,7 @@
 //! The status that describes one pass. Pure, and equal to the last one when nothing has changed.
 
 mod adapters;
+mod engine_counts;
 mod inputs;
 mod membership;
 mod progress;
@@ -13,9 +14,10 @@ use inflight_crds::{InferenceDeploymentStatus, PORT};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 pub use self::{
+    engine_counts::{EngineCounts, is_complete},
     inputs::StatusInputs,
     membership::{MemberNotes, Membership, MembershipState},
-    progress::{Progress, is_complete},
+    progress::Progress,
     spec_age::SpecAge,
     state::{ConditionState, into_conditions, is_settled},
 };
@@ -32,6 +34,8 @@ pub fn needs_warning(condition: &Condition) -> bool {
         "ApiError",
         "AddingPods",
         "Joining",
+        "PoolFull",
+        "Fetching",
     ];
     match &*condition.type_ {
         "Reconciling" => false,
@@ -45,7 +49,7 @@ pub fn build(
     inputs: &StatusInputs<'_>,
     before: &InferenceDeploymentStatus,
 ) -> InferenceDeploymentStatus {
-    let pods = inputs.engines.and_then(|deployment| deployment.status.as_ref());
+    let engines = inputs.engines.as_ref();
     let sample = inputs.pod_set.sample();
     let any_reports = inputs.pod_set.all().any(|polled| polled.load().is_some());
     // If every engine is silent, an idle gateway's report must not show as a total of 0.
@@ -53,12 +57,12 @@ pub fn build(
     let mut status = InferenceDeploymentStatus {
         observed_generation: inputs.generation,
         summary: None,
-        replicas: pods.and_then(|pods| pods.replicas).unwrap_or(0),
-        ready_replicas: pods.and_then(|pods| pods.ready_replicas).unwrap_or(0),
+        replicas: engines.map_or(0, |engines| engines.replicas),
+        ready_replicas: engines.map_or(0, |engines| engines.ready_replicas),
         desired_replicas: inputs.plan.map_or(0, |plan| plan.replicas),
         requests: (any_reports && !all_engines_are_silent).then(|| i64::try_from(sample.requests).unwrap_or(i64::MAX)),
         selector: Some(parent.selector_text(Component::Engine)),
-        url: inputs.engines.map(|_| format!("http://{}.{}.svc:{PORT}", parent.name, parent.namespace)),
+        url: engines.map(|_| format!("http://{}.{}.svc:{PORT}", parent.name, parent.namespace)),
         conditions: Vec::new(),
     };
 
@@ -138,7 +142,7 @@ mod tests {
                 &serde_json::from_value(json!({"model": {"name": "m"}, "replicas": 2, "gateway": {"enabled": false}}))
                     .unwrap(),
             ),
-            engines: Some(&deployment),
+            engines: Some(EngineCounts::of(&deployment, jiff::Timestamp::UNIX_EPOCH)),
             gateway: None,
             membership: None,
             plan: Some(&Plan { replicas: 2, proved: true, ..Plan::default() }),

@@ -4,9 +4,8 @@
 //! false, as in progress. At most one of `Stalled` and `Reconciling` holds.
 
 use inflight_crds::{DEPLOYMENT_LABEL, InferenceDeploymentStatus};
-use k8s_openapi::api::apps::v1::Deployment;
 
-use super::{inputs::StatusInputs, membership::Membership, state::ConditionState};
+use super::{engine_counts::is_complete, inputs::StatusInputs, membership::Membership, state::ConditionState};
 use crate::{
     cluster::{Parent, PolledPod, is_canary},
     reconcile::{diagnosis::PodFailure, plan::Rollout, problem::Problem},
@@ -37,12 +36,18 @@ pub fn ready(
     if let Some(refusal) = update_failure(inputs).filter(|failure| failure.reason == "Refused") {
         return refusal;
     }
+    let pool = inputs.spec.and_then(|spec| spec.pool.as_ref());
     let ready = status.ready_replicas;
     let desired = status.desired_replicas;
     if ready == 0 {
         let failures = inputs.failures(inputs.pod_set.engines.iter().filter(|polled| !is_canary(&polled.pod)));
         if let Some(failure) = start_failure(inputs).or(failures.first().filter(|_| desired > 0).map(Into::into)) {
             return failure;
+        }
+        if let Some(pool) = pool.filter(|_| desired > 0) {
+            let loading =
+                ConditionState::new(false, "NoReadyPod", format!("no engine of pool {} serves it yet", pool.name));
+            return inputs.engines.as_ref().and_then(|engines| engines.failure.as_ref()).map_or(loading, Into::into);
         }
         if desired > 0 {
             let pods = format!("-n {} -l {DEPLOYMENT_LABEL}={}", parent.namespace, parent.name);
@@ -54,7 +59,7 @@ pub fn ready(
         return obstacle;
     }
     // Engines that already serve go on doing so without a gateway, since the Service then leads straight to them.
-    let engines_serve_directly = was_ready && desired > 0;
+    let engines_serve_directly = was_ready && desired > 0 && pool.is_none();
     let needs_gateway = inputs.spec.is_some_and(|spec| spec.gateway.enabled) && !engines_serve_directly;
     if needs_gateway && !inputs.pod_set.gateways.iter().any(PolledPod::takes_traffic) {
         return match inputs.failures(inputs.pod_set.own_gateways()).first() {
@@ -83,7 +88,10 @@ pub fn rolled_out(inputs: &StatusInputs<'_>) -> ConditionState {
     }
     let is_as_planned =
         inputs.plan.is_some_and(|plan| plan.update.is_none() && plan.deployed_replicas() == plan.replicas);
-    if is_as_planned && inputs.engines.into_iter().chain(inputs.gateway).all(is_complete) {
+    if is_as_planned
+        && inputs.engines.as_ref().is_none_or(|it| it.is_complete)
+        && inputs.gateway.is_none_or(is_complete)
+    {
         ConditionState::new(true, "Complete", "every pod is ready and up to date")
     } else {
         ConditionState::new(false, "InProgress", "pods are being added, replaced or removed")
@@ -169,13 +177,13 @@ pub fn summary(inputs: &StatusInputs<'_>, ready: &ConditionState, progress: &Pro
 
 fn engine_work(inputs: &StatusInputs<'_>, was_settled: bool) -> Option<ConditionState> {
     let work = |reason, message: &str| Some(ConditionState::new(true, reason, message));
-    let (Some(spec), Some(plan), Some(engines)) = (inputs.spec, inputs.plan, inputs.engines) else {
+    let (Some(spec), Some(plan), Some(engines)) = (inputs.spec, inputs.plan, &inputs.engines) else {
         return work("Starting", "the engines' Deployment is being created");
     };
     if has_update(inputs) {
         return work("Updating", "one pod tries the new spec, and the others keep the last one that served");
     }
-    let rollout = Rollout::of(Some(engines));
+    let rollout = engines.rollout;
     if rollout == Rollout::UnderWay {
         return work("Updating", "pods of an older spec are being replaced");
     }
@@ -183,7 +191,7 @@ fn engine_work(inputs: &StatusInputs<'_>, was_settled: bool) -> Option<Condition
         Some(autoscaling) => autoscaling.min_replicas.max(i32::from(!plan.proved)),
         None => plan.replicas,
     };
-    let ready = engines.status.as_ref().and_then(|status| status.ready_replicas).unwrap_or(0);
+    let ready = engines.ready_replicas;
     if ready < minimum {
         return work(if ready == 0 { "Starting" } else { "Scaling" }, &format!("{ready} of {minimum} pods are ready"));
     }
@@ -214,12 +222,4 @@ fn start_failure(inputs: &StatusInputs<'_>) -> Option<ConditionState> {
     let failure = &inputs.plan.filter(|plan| plan.update.is_none())?.start_failure.as_ref()?.failure;
     let message = format!("{}. A request will start another pod", failure.message);
     Some(ConditionState::new(false, &failure.reason, message))
-}
-
-pub fn is_complete(deployment: &Deployment) -> bool {
-    let (Some(spec), Some(status)) = (&deployment.spec, &deployment.status) else { return false };
-    let wanted = spec.replicas.unwrap_or(0);
-    let counts = [status.replicas, status.updated_replicas, status.ready_replicas];
-    deployment.metadata.generation <= status.observed_generation
-        && counts.iter().all(|count| count.unwrap_or(0) == wanted)
 }

@@ -40,7 +40,7 @@ fn without_autoscaling_the_count_grows_at_once_and_shrinks_after_an_hpa_could_ha
 
 #[test]
 fn an_hpa_that_takes_over_loses_no_pod_while_it_catches_up() {
-    let with_hpa = || Steps { writers: Writers { has_autoscaler: true, conflict: None }, ..autoscaled(8) };
+    let with_hpa = || Steps { writers: Writers { has_autoscaler: true, ..Writers::default() }, ..autoscaled(8) };
     assert_eq!(counts(with_hpa(), &[(1, 0), (4, 100), (4, 200), (8, 201), (6, 202)]), [8, 8, 8, 8, 6]);
     assert_eq!(counts(with_hpa(), &[(1, 0), (1, 119), (1, 120)]), [8, 8, 1]);
 }

@@ -152,7 +152,11 @@ impl Resource {
             generation: Some(self.generation),
             is_spec_new: self.memory.spec_age.is_new(Some(self.generation), now),
             spec: Some(&self.spec),
-            engines: self.deployment.object.as_ref(),
+            engines: self
+                .deployment
+                .object
+                .as_ref()
+                .map(|deployment| status::EngineCounts::of(deployment, time(now.as_secs()))),
             gateway: None,
             plan: Some(&outcome.plan),
             pod_set,

@@ -18,8 +18,7 @@ const IDLE_BEFORE_BURST: Duration = Duration::from_millis(2500);
 const BURST: Duration = Duration::from_secs(20);
 const DEADLINE: Duration = Duration::from_secs(300);
 
-#[tokio::main]
-async fn main() -> Result<()> {
+pub async fn show() -> Result<()> {
     let chat = ResourceHandle::named("chat").await?;
     let service = chat.service();
     eventually(async || service.get("/v1/models").await).await?;

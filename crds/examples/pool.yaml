@@ -1,7 +1,0 @@
-# Engines that load whichever model has requests.
-apiVersion: inflight.dev/v1alpha1
-kind: EnginePool
-metadata:
-  name: engines
-spec:
-  replicas: 2

@@ -1,0 +1,82 @@
+//! The objects of an EnginePool. Its models are in no pod template, so a change to them restarts nothing.
+
+use inflight_crds::{DEPLOYMENT_LABEL, EnginePoolSpec, GATEWAY_LABEL, InferenceDeploymentSpec, Model};
+use inflight_protocol::pool::{CONFIG_VARIABLE, PoolConfig};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{ConfigMap, ConfigMapVolumeSource, PodTemplateSpec, Volume},
+};
+use kube::ResourceExt;
+use serde_json::json;
+
+use super::{TemplateOptions, common, engine_pod, pod::mount_file, with_image};
+use crate::{
+    cluster::{Component, Parent},
+    reconcile::plan::TemplateChoice,
+};
+
+const CONFIG_FILE: &str = "pool.json";
+/// Keeps the pods' image and options through an upgrade, as a resource's plan does.
+const TEMPLATE_ANNOTATION: &str = "inflight.dev/template";
+
+pub fn config_map(parent: Parent<'_>, config: &PoolConfig) -> ConfigMap {
+    let data = [(CONFIG_FILE.into(), json!(config).to_string())];
+    ConfigMap { metadata: common::metadata(parent, Component::Engine), data: Some(data.into()), ..ConfigMap::default() }
+}
+
+/// `unavailable` pods may be missing during an update.
+pub fn deployment(
+    parent: Parent<'_>,
+    spec: &EnginePoolSpec,
+    choice: &TemplateChoice,
+    replicas: i32,
+    unavailable: i32,
+) -> Deployment {
+    let template = with_image(pod_template(parent, spec, choice.options), &choice.image);
+    let mut deployment = common::deployment(parent, Component::Engine, template, replicas, unavailable);
+    deployment.annotations_mut().insert(TEMPLATE_ANNOTATION.into(), json!(choice).to_string());
+    deployment
+}
+
+pub fn template_choice_on(deployment: &Deployment) -> Option<TemplateChoice> {
+    serde_json::from_str(deployment.annotations().get(TEMPLATE_ANNOTATION)?).ok()
+}
+
+/// An engine's pod, without what belongs to one resource: a model, keys and adapters.
+pub fn pod_template(parent: Parent<'_>, spec: &EnginePoolSpec, options: TemplateOptions) -> PodTemplateSpec {
+    let options = TemplateOptions { live_keys: false, live_adapters: false, hand_over_key: false, ..options };
+    let mut template = engine_pod::build(parent, &as_resource(spec), options);
+    if let Some(pod) = &mut template.spec {
+        for args in pod.containers.iter_mut().filter_map(|container| container.args.as_mut()) {
+            args.retain(|arg| arg != "--model=");
+        }
+        let source = ConfigMapVolumeSource { name: parent.object_name(Component::Engine), ..Default::default() };
+        let volume = Volume { name: "inflight-pool".into(), config_map: Some(source), ..Volume::default() };
+        mount_file(pod, volume, "/var/run/inflight-pool", CONFIG_FILE, CONFIG_VARIABLE);
+    }
+    template
+}
+
+/// With an empty model name.
+fn as_resource(spec: &EnginePoolSpec) -> InferenceDeploymentSpec {
+    let EnginePoolSpec { engine, mut pod, cache, token_secret_ref, drain_timeout_seconds, replicas, .. } = spec.clone();
+    // With either, a pod would look lent, or like a gateway's.
+    pod.labels.remove(DEPLOYMENT_LABEL);
+    pod.labels.remove(GATEWAY_LABEL);
+    let model =
+        Model { name: String::new(), revision: None, served_name: None, token_secret_ref, cache, adapters: Vec::new() };
+    InferenceDeploymentSpec {
+        model,
+        engine,
+        pod,
+        replicas,
+        drain_timeout_seconds,
+        autoscaling: None,
+        pool: None,
+        gateway: Default::default(),
+        service: Default::default(),
+        update: Default::default(),
+        api_key_secret_ref: None,
+        suspend: false,
+    }
+}
