@@ -125,14 +125,18 @@ pub fn event_streams(input: &[u8]) {
     assert_eq!(sent, received);
 }
 
-/// A trace is refused, or starts at zero and is in order. Its line ends make no difference.
+/// A trace is refused, or has requests in order. Its line ends make no difference.
 pub fn traces(input: &str) {
-    let requests = trace::parse(input).ok();
+    let read = |text: &str| {
+        let rows = trace::parse(text).ok()?;
+        Some(Vec::from_iter(rows.iter().map(|row| (row.model.clone(), row.request(rows[0].time)))))
+    };
+    let requests = read(input);
     if let Some(requests) = &requests {
-        assert!(requests[0].arrival.is_zero() && requests.is_sorted_by_key(|request| request.arrival));
+        assert!(!requests.is_empty() && requests.is_sorted_by_key(|(_, request)| request.arrival));
     }
     if !input.contains('\r') {
-        assert_eq!(trace::parse(&input.replace('\n', "\r\n")).ok(), requests);
+        assert_eq!(read(&input.replace('\n', "\r\n")), requests);
     }
 }
 
