@@ -6473,7 +6473,7 @@ spec:
             x-kubernetes-validations:
             - message: 'engine.runtime: vLLM cannot change its model in place, so
                 a pool runs Inflight''s engine'
-              rule: self.engine.runtime == 'Inflight'
+              rule: '!has(self.engine) || self.engine.runtime == ''Inflight'''
           status:
             default:
               observedGeneration: 0

@@ -30,7 +30,7 @@ use crate::{
     validation = crate::names::service_name_rule(),
     validation = crate::names::reserved_suffix_rule()
 )]
-#[x_kube(validation = Rule::new("self.engine.runtime == 'Inflight'")
+#[x_kube(validation = Rule::new("!has(self.engine) || self.engine.runtime == 'Inflight'")
     .message("engine.runtime: vLLM cannot change its model in place, so a pool runs Inflight's engine"))]
 #[serde(rename_all = "camelCase")]
 pub struct EnginePoolSpec {

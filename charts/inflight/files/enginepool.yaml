@@ -2373,7 +2373,7 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: "engine.runtime: vLLM cannot change its model in place, so a pool runs Inflight's engine"
-              rule: self.engine.runtime == 'Inflight'
+              rule: "!has(self.engine) || self.engine.runtime == 'Inflight'"
           status:
             default:
               observedGeneration: 0
