@@ -20,17 +20,18 @@ limits      engine   run_on_model    The worst request of each kind, under a mem
 formats     engine   run_on_model    Speed and memory of quantized checkpoints and of the FP8 cache, beside int8
 adapters    engine   run_on_model    A batch over eight adapters beside one on the base model: [--quantization NAME]
 embeddings  engine   run_script      Texts a second beside ONNX Runtime and sentence-transformers: [--texts N] [-- FLAG...]
-swaps       engine   run_on_host     Memory of an engine of a pool over 200 swaps: [--swaps N] [--models A B] [--tokens N] [--flags FLAGS]
 perplexity  -        run_perplexity  Perplexity in int8, in FP8 and with an FP8 cache, beside 16 bits: --text FILE
 kernels     -        run_kernels     The CPU kernels, with criterion: [-- FILTER]
 gpu         -        run_gpu         The CUDA kernels and whole steps, on a GPU: [--model FOLDER] [--filter TEXT]
 policy      -        run_policy      The scaling policy beside the HPA and Knative, simulated: --traces FOLDER [--out FOLDER]
+pool-simulation -    run_pools       Devices of a pool beside separate deployments, simulated: [--traces FOLDER] [--only NAME...] [--late TIME]
 overhead    cluster  run_on_host     Time that the gateway adds to a request, beside other builds: [NAME=BINARY...]
 streams     cluster  run_on_host     Memory and CPU of a gateway with 5,000 open streams: [NAME=BINARY...]
 models      cluster  run_on_host     Memory of a shared gateway with 200 models and 5,000 open streams, and the time that it adds
 shares      cluster  run_on_host     How teams with shares of 3 and 1 divide a full model, and how long a third waits
 kills       cluster  run_on_host     Streams lost, and their pauses, with an engine killed every 2 s: [--streams N] [--at-once N] [--longest-prompt N]
 journals    cluster  run_on_host     Throughput of an engine whose replies can be resumed, beside that when they cannot
+swaps       cluster  run_on_host     Memory of an engine of a pool over 200 swaps: [--swaps N] [--models A B] [--tokens N] [--flags FLAGS]
 step        cluster  run_in_cluster  Time from a burst to the full replica count
 wake        cluster  run_in_cluster  Time from a request at zero pods to the scale write, and to its first token
 turns       cluster  run_in_cluster  Time to an answer when two models at zero take turns on one device
@@ -76,6 +77,11 @@ run_policy() {
   python3 "$SCRIPTS/policy.py" "$RELEASE/inflight-operator" "${@:2}"
 }
 
+run_pools() {
+  build_workspace --release
+  python3 "$SCRIPTS/pool_simulation.py" "$RELEASE/inflight-operator" "${@:2}"
+}
+
 # These need no cluster, and come first in their group: a cluster on the same cores would be most of their p99.
 run_on_host() {
   build_workspace --release
@@ -96,9 +102,9 @@ run_in_cluster() {
 
 list() {
   local name group description
-  printf '%-11s %-8s %s\n' NAME GROUP 'MEASURES: ARGUMENTS'
+  printf '%-15s %-8s %s\n' NAME GROUP 'MEASURES: ARGUMENTS'
   while read -r name group _ description; do
-    [ -z "$name" ] || printf '%-11s %-8s %s\n' "$name" "$group" "$description"
+    [ -z "$name" ] || printf '%-15s %-8s %s\n' "$name" "$group" "$description"
   done <<<"$BENCHMARKS"
 }
 

@@ -8,6 +8,12 @@ use serde::{Deserialize, Serialize};
 #[serde(into = "String", try_from = "String")]
 pub struct Fingerprint(pub u64);
 
+impl Fingerprint {
+    pub fn from_hash(&[a, b, c, d, e, f, g, h, ..]: &[u8; 32]) -> Self {
+        Self(u64::from_le_bytes([a, b, c, d, e, f, g, h]))
+    }
+}
+
 impl From<Fingerprint> for String {
     fn from(fingerprint: Fingerprint) -> Self {
         format!("{:016x}", fingerprint.0)

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AdapterReport, Fingerprint, Latencies, pool::PoolStatus};
+use crate::{AdapterReport, Fingerprint, Latencies, pool::PooledEngineStatus};
 
 /// A reading outlives this much failure, so one lost packet raises no alarm.
 pub const STALE_AFTER: Duration = Duration::from_secs(3);
@@ -48,7 +48,7 @@ pub struct EngineLoad {
     /// If it is an EnginePool's.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
-    pub pool: Option<PoolStatus>,
+    pub pool: Option<PooledEngineStatus>,
     /// With `?adapters=true`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(skip)]
@@ -104,7 +104,7 @@ pub struct Load {
     pub adapter_list_version: Option<u32>,
     pub adapter_changes: Option<u32>,
     pub fingerprint: Option<Fingerprint>,
-    pub pool: Option<PoolStatus>,
+    pub pool: Option<PooledEngineStatus>,
 }
 
 #[derive(Deserialize)]
@@ -125,7 +125,7 @@ struct ReportedLoad {
     adapter_list_version: Option<u32>,
     adapter_changes: Option<u32>,
     fingerprint: Option<Fingerprint>,
-    pool: Option<PoolStatus>,
+    pool: Option<PooledEngineStatus>,
 }
 
 impl TryFrom<ReportedLoad> for Load {

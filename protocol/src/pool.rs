@@ -3,7 +3,7 @@
 //! ```text
 //! operator -- PoolConfig, in a mounted file --> every engine: whose orders to take, which weights to fetch
 //!          -- PUT an Order, with its key -----> one engine: which model to have
-//!          <- PoolStatus in /load, and a PoolReport when something has failed
+//!          <- PooledEngineStatus in /load, and a EngineErrors when something has failed
 //! ```
 
 use std::collections::BTreeMap;
@@ -14,7 +14,7 @@ use crate::{AdapterList, AdapterSource, Fingerprint};
 
 /// The variable that names an engine's file with a [`PoolConfig`].
 pub const CONFIG_VARIABLE: &str = "INFLIGHT_POOL_FILE";
-/// Takes an [`Order`] by PUT, and gives a [`PoolReport`] by GET. Both need the operator's key as a bearer token.
+/// Takes an [`Order`] by PUT, and gives a [`EngineErrors`] by GET. Both need the operator's key as a bearer token.
 pub const ORDER_PATH: &str = "/pool/order";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,7 +48,7 @@ pub struct Order {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
-    /// The resource's hand-over key. The model answers no request without it.
+    /// The resource's hand-over key, which is its UID. The model answers no request without it.
     pub key: String,
     /// Of `args` and `drain_timeout_seconds`.
     pub template: Fingerprint,
@@ -63,14 +63,14 @@ pub struct Assignment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ModelId {
     /// Of the assignment's key.
-    pub holder: Fingerprint,
+    pub key_hash: Fingerprint,
     pub template: Fingerprint,
 }
 
 /// What a pool's engine adds to `/load`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct PoolStatus {
+pub struct PooledEngineStatus {
     pub phase: Phase,
     /// Of the last order.
     pub model: Option<ModelId>,
@@ -88,8 +88,10 @@ pub struct PoolStatus {
 pub enum Phase {
     #[default]
     Empty,
-    /// The model before is finishing its replies.
+    /// The model before is finishing its replies, or a load that cannot be stopped.
     Draining,
+    /// The model's files are not all there yet. Another order ends this at once.
+    Fetching,
     Loading,
     Serving,
     /// The load failed, and the engine has no model.
@@ -98,14 +100,14 @@ pub enum Phase {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct PoolReport {
+pub struct EngineErrors {
     pub load_error: Option<String>,
     /// By the resource's name.
     pub fetch_errors: BTreeMap<String, String>,
 }
 
-impl PoolStatus {
-    pub fn serves(&self, holder: Fingerprint) -> bool {
-        self.phase == Phase::Serving && self.model.is_some_and(|model| model.holder == holder)
+impl PooledEngineStatus {
+    pub fn serves(&self, key_hash: Fingerprint) -> bool {
+        self.phase == Phase::Serving && self.model.is_some_and(|model| model.key_hash == key_hash)
     }
 }

@@ -1,18 +1,18 @@
 //! An engine of an EnginePool. It starts with no model, and loads and unloads one in place.
 //!
 //! ```text
-//! the operator's order -> routes -> slot <-> swaps: drain, unload, load
-//! a gateway's request --> routes -> the model in the slot, if it is that gateway's resource's
+//! the operator's order -> routes -> current_model <-> swaps: drain, unload, load
+//! a gateway's request --> routes -> the current model, if it is that gateway's resource's
 //! the pool's file ------> prefetch: every model's files, before they are needed
 //! ```
 //!
 //! Each model gets a whole server of its own, as if it had the process to itself. So its cache, adapters, keys and
 //! metrics go when it does.
 
+mod current_model;
 mod flags;
 mod prefetch;
 mod routes;
-mod slot;
 mod swaps;
 
 use std::sync::Arc;
@@ -26,8 +26,8 @@ use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use self::current_model::CurrentModel;
 use self::prefetch::Prefetcher;
-use self::slot::Slot;
 use crate::api::Task;
 use crate::cli::ServeArgs;
 use crate::http::client_timeout;
@@ -53,12 +53,12 @@ pub trait ModelLoader: Send + Sync + 'static {
 }
 
 /// What the parts of this module share.
-struct PoolMember<L: ModelLoader> {
+struct PooledEngine<L: ModelLoader> {
     loader: L,
     /// The process's own arguments.
-    words: Vec<String>,
+    pool_args: Vec<String>,
     config: watch::Receiver<PoolConfig>,
-    slot: Slot,
+    current: CurrentModel,
     prefetcher: Prefetcher<L::Files>,
 }
 
@@ -66,23 +66,28 @@ struct PoolMember<L: ModelLoader> {
 pub async fn serve(args: ServeArgs, loader: impl ModelLoader, listener: TcpListener, signals: Signals) -> Result<()> {
     ensure!(args.model.name().is_empty(), "a pool's engine gets its models from the operator: remove --model");
     let config = follow_json_file(args.model.pool_file.as_deref().context("--pool-file is missing")?);
-    let member =
-        Arc::new(PoolMember { loader, words: args.words, config, slot: Slot::new(), prefetcher: Prefetcher::new() });
-    tokio::spawn(prefetch::follow_config(Arc::clone(&member)));
+    let engine = Arc::new(PooledEngine {
+        loader,
+        pool_args: args.words,
+        config,
+        current: CurrentModel::new(),
+        prefetcher: Prefetcher::new(),
+    });
+    tokio::spawn(prefetch::follow_config(Arc::clone(&engine)));
 
     let shutdown_timeout = Duration::from_secs(args.listen.shutdown_timeout.into());
     let stop = async {
         signals.next().await;
-        member.slot.close();
+        engine.current.close();
         // A second signal is someone at a terminal who does not want to wait.
         tokio::select! {
-            () = member.slot.wait_until_drained() => {}
-            _ = timeout(shutdown_timeout, signals.next()) => member.slot.end_open_requests(),
+            () = engine.current.wait_until_drained() => {}
+            _ = timeout(shutdown_timeout, signals.next()) => engine.current.end_open_requests(),
         }
     };
-    let accepting = Connections::accept(listener, routes::router(Arc::clone(&member)), client_timeout(&args.api), stop);
+    let accepting = Connections::accept(listener, routes::router(Arc::clone(&engine)), client_timeout(&args.api), stop);
     tokio::select! {
-        outcome = swaps::follow_orders(&member) => outcome,
+        outcome = swaps::follow_orders(&engine) => outcome,
         () = async { accepting.await.close(async {}).await } => Ok(()),
     }
 }

@@ -1,6 +1,6 @@
 //! Fetches the files of every model on the pool's list, so that a load waits for no hub and no bucket.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
-use super::{ModelLoader, PoolMember, flags};
+use super::{ModelLoader, PooledEngine, flags};
 
 /// More than one, so that a hub that does not answer holds up no other. Few, so that a load's own download gets most
 /// of the network.
@@ -27,8 +27,7 @@ pub struct Prefetcher<Files> {
 
 struct State<Files> {
     config_version: u32,
-    /// By the model's arguments.
-    models: HashMap<Vec<String>, Prefetch<Files>>,
+    models: Vec<Prefetch<Files>>,
 }
 
 struct Prefetch<Files> {
@@ -53,21 +52,23 @@ pub struct PrefetchProgress {
 
 impl<Files: Clone> Prefetcher<Files> {
     pub fn new() -> Self {
-        let state = State { config_version: 0, models: HashMap::new() };
+        let state = State { config_version: 0, models: Vec::new() };
         Self { state: Mutex::new(state), turns: Semaphore::new(CONCURRENT_FETCHES) }
     }
 
     /// They stay the same while the model is listed, so its replies can be resumed across loads though a branch moves.
     pub fn files(&self, args: &[String]) -> Option<Files> {
-        match &self.state.lock().models.get(args)?.outcome {
-            Outcome::Fetched(files) => files.clone(),
+        let state = self.state.lock();
+        state.models.iter().find_map(|prefetch| match &prefetch.outcome {
+            Outcome::Fetched(files) if prefetch.listed.args == args => files.clone(),
             _ => None,
-        }
+        })
     }
 
-    pub fn forget_files(&self, args: &[String]) {
-        if let Some(Prefetch { outcome: Outcome::Fetched(files), .. }) = self.state.lock().models.get_mut(args) {
-            *files = None;
+    /// After a load: the files that served, or `None` if it failed.
+    pub fn set_files(&self, args: &[String], files: Option<Files>) {
+        for prefetch in self.state.lock().models.iter_mut().filter(|prefetch| prefetch.listed.args == args) {
+            prefetch.outcome = Outcome::Fetched(files.clone());
         }
     }
 
@@ -75,7 +76,7 @@ impl<Files: Clone> Prefetcher<Files> {
         let state = self.state.lock();
         let mut progress =
             PrefetchProgress { config_version: state.config_version, num_pending: 0, errors: BTreeMap::new() };
-        for Prefetch { listed, outcome, .. } in state.models.values() {
+        for Prefetch { listed, outcome, .. } in &state.models {
             match outcome {
                 Outcome::Pending => progress.num_pending += 1,
                 Outcome::Fetched(_) => {}
@@ -85,38 +86,38 @@ impl<Files: Clone> Prefetcher<Files> {
         progress
     }
 
-    fn record(&self, args: &[String], outcome: Outcome<Files>) {
-        if let Some(prefetch) = self.state.lock().models.get_mut(args) {
+    fn record(&self, listed: &ListedModel, outcome: Outcome<Files>) {
+        if let Some(prefetch) = self.state.lock().models.iter_mut().find(|prefetch| prefetch.listed == *listed) {
             prefetch.outcome = outcome;
         }
     }
 }
 
-pub async fn follow_config<L: ModelLoader>(member: Arc<PoolMember<L>>) {
-    let mut updates = member.config.clone();
+pub async fn follow_config<L: ModelLoader>(engine: Arc<PooledEngine<L>>) {
+    let mut updates = engine.config.clone();
     updates.mark_changed();
     while updates.changed().await.is_ok() {
         let config = updates.borrow_and_update().clone();
-        let mut state = member.prefetcher.state.lock();
+        let mut state = engine.prefetcher.state.lock();
         state.config_version = config.version;
-        state.models.retain(|_, prefetch| config.models.contains(&prefetch.listed));
+        state.models.retain(|prefetch| config.models.contains(&prefetch.listed));
         for listed in config.models {
-            state.models.entry(listed.args.clone()).or_insert_with(|| {
-                let task = tokio::spawn(fetch_until_done(Arc::clone(&member), listed.clone()));
-                Prefetch { listed, outcome: Outcome::Pending, _task: AbortOnDropHandle::new(task) }
-            });
+            if state.models.iter().all(|prefetch| prefetch.listed != listed) {
+                let task = tokio::spawn(fetch_until_done(Arc::clone(&engine), listed.clone()));
+                state.models.push(Prefetch { listed, outcome: Outcome::Pending, _task: AbortOnDropHandle::new(task) });
+            }
         }
     }
 }
 
-async fn fetch_until_done<L: ModelLoader>(member: Arc<PoolMember<L>>, listed: ListedModel) {
+async fn fetch_until_done<L: ModelLoader>(engine: Arc<PooledEngine<L>>, listed: ListedModel) {
     let mut delay = FIRST_RETRY_DELAY;
     loop {
-        match fetch(&member, &listed).await {
-            Ok(files) => return member.prefetcher.record(&listed.args, Outcome::Fetched(Some(files))),
+        match fetch(&engine, &listed).await {
+            Ok(files) => return engine.prefetcher.record(&listed, Outcome::Fetched(Some(files))),
             Err(error) => {
                 warn!("cannot fetch the model of {}, and will try again: {error:#}", listed.resource);
-                member.prefetcher.record(&listed.args, Outcome::Failed(format!("{error:#}")));
+                engine.prefetcher.record(&listed, Outcome::Failed(format!("{error:#}")));
             }
         }
         sleep(delay).await;
@@ -124,13 +125,13 @@ async fn fetch_until_done<L: ModelLoader>(member: Arc<PoolMember<L>>, listed: Li
     }
 }
 
-async fn fetch<L: ModelLoader>(member: &PoolMember<L>, listed: &ListedModel) -> Result<L::Files> {
-    let args = flags::read(&member.words, &listed.args)?;
-    let _turn = member.prefetcher.turns.acquire().await?;
-    let files = member.loader.fetch(&args).await?;
+async fn fetch<L: ModelLoader>(engine: &PooledEngine<L>, listed: &ListedModel) -> Result<L::Files> {
+    let args = flags::read(&engine.pool_args, &listed.args)?;
+    let _turn = engine.prefetcher.turns.acquire().await?;
+    let files = engine.loader.fetch(&args).await?;
     for adapter in listed.adapters.iter().chain(&args.lora.lora_modules) {
         // Its load tries again, and reports to its resource.
-        let _ = member.loader.fetch_adapter(&args, adapter).await;
+        let _ = engine.loader.fetch_adapter(&args, adapter).await;
     }
     Ok(files)
 }

@@ -1,15 +1,15 @@
-//! Carries out the slot's orders, one step at a time, so that two models never share the device.
+//! Carries out the operator's orders, one step at a time, so that two models never share the device.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::slot::{LoadedModel, PendingLoad, Slot, Work};
-use super::{ModelLoader, PoolMember, flags};
+use super::current_model::{CurrentModel, LoadedModel, PendingLoad, Work};
+use super::{ModelLoader, PooledEngine, flags};
 
 /// A request that was admitted just before the order gets its ticket a moment later.
 const HAND_OVER_INTERVAL: Duration = Duration::from_millis(20);
@@ -17,41 +17,53 @@ const HAND_OVER_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_UNLOAD_TIME: Duration = Duration::from_secs(120);
 
 /// Returns only if the device can take no other model.
-pub async fn follow_orders<L: ModelLoader>(member: &PoolMember<L>) -> Result<()> {
+pub async fn follow_orders<L: ModelLoader>(engine: &PooledEngine<L>) -> Result<()> {
     loop {
-        match member.slot.next_work().await {
-            Work::Unload(model) => unload(&member.slot, model).await?,
+        match engine.current.next_work().await {
+            Work::Unload(model) => unload(&engine.current, model).await?,
             Work::Load(pending) => {
                 let serial = pending.serial;
-                let Some(loaded) = load(member, pending).await.transpose() else { continue };
-                let loaded = loaded.map_err(|error| format!("{error:#}"));
-                if let Err(cause) = &loaded {
-                    warn!("cannot load the model: {cause}");
+                let overdue = async {
+                    engine.current.wait_until_superseded(serial).await;
+                    sleep(MAX_UNLOAD_TIME).await;
+                };
+                let outcome = tokio::select! {
+                    outcome = load(engine, pending) => outcome,
+                    () = overdue => bail!("a load that is no longer wanted does not end"),
+                };
+                match outcome {
+                    Ok(None) => continue,
+                    Ok(Some(model)) => engine.current.finish_load(serial, Ok(model)),
+                    Err(error) => {
+                        warn!("cannot load the model: {error:#}");
+                        engine.current.finish_load(serial, Err(format!("{error:#}")));
+                    }
                 }
-                member.slot.finish_load(serial, loaded);
             }
         }
-        member.loader.release_memory()?;
+        engine.loader.release_memory()?;
     }
 }
 
 /// `None` if another order came while the files were being fetched.
-async fn load<L: ModelLoader>(member: &PoolMember<L>, pending: PendingLoad) -> Result<Option<LoadedModel>> {
+async fn load<L: ModelLoader>(engine: &PooledEngine<L>, pending: PendingLoad) -> Result<Option<LoadedModel>> {
     let PendingLoad { serial, assignment, adapters } = pending;
-    let mut args = flags::read(&member.words, &assignment.args)?;
+    let mut args = flags::read(&engine.pool_args, &assignment.args)?;
     args.api.hand_over_key = Some(assignment.key.clone());
-    let files = match member.prefetcher.files(&assignment.args) {
+    let files = match engine.prefetcher.files(&assignment.args) {
         Some(files) => files,
         None => tokio::select! {
-            files = member.loader.fetch(&args) => files?,
-            () = member.slot.wait_until_superseded(serial) => return Ok(None),
+            files = engine.loader.fetch(&args) => files?,
+            () = engine.current.wait_until_superseded(serial) => return Ok(None),
         },
     };
 
+    engine.current.begin_load(serial);
     let started = Instant::now();
-    let loaded = member.loader.load(args, files, adapters).await;
-    // The files may have been removed from the cache, or be replaced by the next try.
-    let task = loaded.inspect_err(|_| member.prefetcher.forget_files(&assignment.args))?;
+    let loaded = engine.loader.load(args, files.clone(), adapters).await;
+    // Files that fail may have been removed from the cache, or be corrected before the next try.
+    engine.prefetcher.set_files(&assignment.args, loaded.is_ok().then_some(files));
+    let task = loaded?;
     let router = crate::api::server(task.clone())?.into_router();
     let load_time = started.elapsed();
     info!("serving {} after {load_time:.2?}", task.frontend().model.names[0]);
@@ -65,12 +77,12 @@ async fn load<L: ModelLoader>(member: &PoolMember<L>, pending: PendingLoad) -> R
     }))
 }
 
-async fn unload(slot: &Slot, model: Arc<LoadedModel>) -> Result<()> {
+async fn unload(current: &CurrentModel, model: Arc<LoadedModel>) -> Result<()> {
     let frontend = Arc::clone(model.task.frontend());
     info!("unloading {}, which has {} open requests", frontend.model.names[0], frontend.engine.load.read().server_load);
     let hand_over = async {
         loop {
-            if slot.wants_hand_over() {
+            if current.wants_hand_over() {
                 model.task.hand_over_all();
             }
             sleep(HAND_OVER_INTERVAL).await;
@@ -89,6 +101,6 @@ async fn unload(slot: &Slot, model: Arc<LoadedModel>) -> Result<()> {
     // The runner's thread has the weights, and stops once nothing can send it a request.
     let stopped = frontend.engine.stopped();
     drop((model, frontend));
-    slot.finish_drain();
+    current.finish_drain();
     timeout(MAX_UNLOAD_TIME, stopped).await.context("the model did not leave the device")
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use inflight_protocol::Load;
-use inflight_serving::{AdapterReader, LoadError, LoadReader, Probe, holder_of};
+use inflight_serving::{AdapterReader, LoadError, LoadReader, Probe, key_hash};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
@@ -99,7 +99,7 @@ impl Pollers {
 /// A pool's engine that has another resource's model, or none, is like one that drains. Its counts are not ours.
 fn own_load(load: Load, settings: &BackendSettings) -> Load {
     let Some(pool) = load.pool else { return load };
-    let is_ours = settings.hand_over_key.as_ref().is_some_and(|key| pool.serves(holder_of(key.as_bytes())));
+    let is_ours = settings.hand_over_key.as_ref().is_some_and(|key| pool.serves(key_hash(key.as_bytes())));
     if is_ours { load } else { Load { draining: true, ..Load::default() } }
 }
 

@@ -46,7 +46,7 @@ pub fn add_trusted(headers: &mut HeaderMap, journal_bytes: Option<usize>, team: 
     {
         headers.insert(TEAM_HEADER, team);
     }
-    // Even without those, since a pool's engine knows by it whose model is meant.
+    // Always sent: a pool's engine checks by it that the request is for the model that it has.
     if let Some(key) = key {
         headers.insert(KEY_HEADER, key.clone());
     }

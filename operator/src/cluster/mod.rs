@@ -13,7 +13,7 @@ use anyhow::Result;
 use futures::{Stream, StreamExt, stream};
 use inflight_crds::{GATEWAY_LABEL, api_resource};
 use inflight_protocol::{AdapterReports, Load};
-use inflight_serving::holder_of;
+use inflight_serving::key_hash;
 use k8s_openapi::api::{
     apps::v1::Deployment,
     autoscaling::v2::HorizontalPodAutoscaler,
@@ -195,7 +195,7 @@ impl Cluster {
             (Reading::Pending, Some(uid)) => self.pool_pods.reading(uid),
             (reading, _) => reading.clone(),
         };
-        let serves_holder = |load: &Load| load.pool.is_some_and(|pool| pool.serves(holder_of(holder.uid.as_bytes())));
+        let serves_holder = |load: &Load| load.pool.is_some_and(|pool| pool.serves(key_hash(holder.uid.as_bytes())));
         match reading {
             Reading::Fresh(load) if !serves_holder(&load) => Reading::NotServing,
             reading => reading,

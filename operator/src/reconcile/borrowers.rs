@@ -25,6 +25,12 @@ pub struct Borrower {
     pub load_timeout: Duration,
 }
 
+impl Borrower {
+    pub fn assignments(&self) -> impl Iterator<Item = &Assignment> {
+        self.trial.iter().chain([&self.current])
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Grant {
     /// `None` until the pool has seen the claim.

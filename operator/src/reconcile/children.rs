@@ -92,6 +92,10 @@ impl Children {
             let removed = self.lent_engines.remove(pass).await;
             return self.engines.converge(pass, spec, findings).await.and(removed);
         };
+        // Service `NAME` would select a lent engine, so it moves to a gateway first.
+        if self.service_target(pass) == Some(ServiceTarget::Engines) {
+            return Ok(());
+        }
         // It no longer offers or reserves room.
         pass.neighbors.lock().withdraw(pass.parent.namespace, pass.parent.name);
         self.lent_engines.converge(pass, spec, pool, findings, self.engines.plan(pass).as_ref()).await?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube::ResourceExt;
 
-use super::{pass::Pass, pod_annotations};
+use super::{pass::Pass, pod_metadata};
 use crate::cluster::PolledPod;
 
 const ANNOTATION: &str = "controller.kubernetes.io/pod-deletion-cost";
@@ -22,7 +22,7 @@ pub async fn mark(pass: &Pass<'_>, first_to_go: &[String]) {
     if changes.is_empty() {
         return;
     }
-    pod_annotations::set(pass, ANNOTATION, changes).await;
+    pod_metadata::set(pass, ANNOTATION, changes).await;
     tokio::time::sleep(PROPAGATION_DELAY).await;
 }
 

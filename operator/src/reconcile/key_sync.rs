@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use kube::ResourceExt;
 
-use super::{pass::Pass, pod_annotations};
+use super::{pass::Pass, pod_metadata};
 use crate::cluster::PolledPod;
 
 const ANNOTATION: &str = "inflight.dev/keys-changed-at";
@@ -21,7 +21,7 @@ pub struct KeySync {
 impl KeySync {
     pub async fn spread_changes(&mut self, pass: &Pass<'_>, pods: Vec<&PolledPod>) {
         let stale = self.pods_to_refresh(pods);
-        pod_annotations::touch(pass, ANNOTATION, stale).await;
+        pod_metadata::touch(pass, ANNOTATION, stale).await;
     }
 
     /// The names of those that have not just changed, if any has.

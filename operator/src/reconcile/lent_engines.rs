@@ -15,10 +15,11 @@ use super::{
     events,
     pass::Pass,
     plan::{LentEngineCounts, Plan, PooledPlanner, Rollout},
+    pod_metadata,
     problem::Problem,
     status::EngineCounts,
 };
-use crate::cluster::{Cluster, Kind, Parent};
+use crate::cluster::{Cluster, Kind, Parent, pool_of};
 
 #[derive(Default)]
 pub struct LentEngines {
@@ -85,6 +86,7 @@ impl LentEngines {
         for notice in &outcome.notices {
             events::notice(pass, notice).await;
         }
+        disown_strays(pass).await?;
         self.record.ensure(pass, &cluster.config_maps, desired::pooled::plan_config_map(parent, plan)).await?;
         match cluster.pools.get(&Kind::EnginePool.parent_ref(parent.namespace, &pool.name)) {
             Some(_) => Ok(()),
@@ -114,10 +116,20 @@ impl LentEngines {
         let is_lasting = pass.now - self.short_since? >= PLACEMENT_GRACE.unsigned_abs() && !grant.is_pool_growing;
         let name = &pool.name;
         let message = format!(
-            "pool {name} has too few engines for it: see `kubectl describe epool {name}`, and enlarge the pool or raise pool.priority"
+            "pool {name} has no engine that it may take: `kubectl describe epool {name}` shows how many are ready, and who holds them"
         );
         Some(PodFailure { reason: "PoolFull", message, is_lasting })
     }
+}
+
+/// An engine whose pool's label has been removed follows no more orders, and would serve its last model for ever.
+async fn disown_strays(pass: &Pass<'_>) -> Result<(), Problem> {
+    for polled in &pass.pod_set.engines {
+        if pool_of(&polled.pod).is_none() && polled.load().is_some_and(|load| load.pool.is_some()) {
+            pod_metadata::set_holder(pass, polled.pod.name_any(), None).await?;
+        }
+    }
+    Ok(())
 }
 
 fn engine_counts(lent: LentEngineCounts, plan: &Plan, failure: Option<PodFailure>) -> EngineCounts {

@@ -10,7 +10,9 @@ pub enum Problem {
     InvalidSpec(String),
     #[error("{kind} {name} exists and does not belong to this resource: delete it, or give the resource another name")]
     NameTaken { kind: String, name: String },
-    #[error("this namespace has no EnginePool {0}: create it, or correct pool.name")]
+    #[error(
+        "this namespace has no EnginePool {0}: create it, or correct pool.name. Any engines that it had go on serving"
+    )]
     PoolNotFound(String),
     #[error("the API server refused the {kind}: {message}")]
     Refused { kind: String, message: String },

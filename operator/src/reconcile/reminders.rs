@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use super::{pass::Pass, pod_annotations};
+use super::{pass::Pass, pod_metadata};
 
 /// Each wait is twice the last, so a pod that never catches up costs few writes.
 const FIRST_WAIT: Duration = Duration::from_millis(1500);
@@ -28,7 +28,7 @@ impl Reminders {
     /// `behind` names the pods that lack this version.
     pub async fn send(&mut self, pass: &Pass<'_>, annotation: &str, version: u32, behind: Vec<String>) {
         let due = self.take_due(version, behind, pass.now);
-        pod_annotations::touch(pass, annotation, due).await;
+        pod_metadata::touch(pass, annotation, due).await;
     }
 
     fn take_due(&mut self, version: u32, behind: Vec<String>, now: Duration) -> Vec<String> {

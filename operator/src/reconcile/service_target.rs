@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use inflight_crds::{GATEWAY_LABEL, InferenceDeploymentSpec, PORT};
 use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::util::intstr::IntOrString};
 
-use crate::cluster::{Component, Kind, Parent, PodSet, PolledPod, SharedPod};
+use crate::cluster::{Component, Kind, Parent, PodSet, PolledPod, SharedPod, pool_of};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum ServiceTarget {
@@ -65,7 +65,7 @@ impl ServiceTarget {
             Some(shared @ Self::Shared { .. }) if needs_gateway && !spec.suspend && shared.has_ready_pod(pod_set) => {
                 shared
             }
-            // A pool's engines answer only a gateway.
+            Some(Self::Engines) if Self::Engines.has_ready_pod(pod_set) => Self::Engines,
             _ if spec.pool.is_some() => Self::OwnGateway,
             _ => Self::Engines,
         }
@@ -73,7 +73,11 @@ impl ServiceTarget {
 
     pub fn has_ready_pod(&self, pod_set: &PodSet) -> bool {
         match self {
-            Self::Engines => pod_set.engines.iter().any(PolledPod::takes_traffic),
+            // The Service would select a lent engine too, which answers only a gateway.
+            Self::Engines => {
+                let has_lent_engine = pod_set.engines.iter().any(|polled| pool_of(&polled.pod).is_some());
+                !has_lent_engine && pod_set.engines.iter().any(PolledPod::takes_traffic)
+            }
             Self::OwnGateway => pod_set.own_gateways().any(PolledPod::takes_traffic),
             Self::Shared { .. } => pod_set.gateways.iter().any(|polled| polled.is_shared() && polled.takes_traffic()),
         }

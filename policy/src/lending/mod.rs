@@ -152,24 +152,30 @@ impl<'a> Pool<'a> {
             let Some(holder) = self.holders[index].filter(|&holder| holder != taker) else { continue };
             let rank = Rank::of(&self.claims[holder], self.num_held[holder]);
             if !self.has_moved[index] && taker_rank.takes_from(&rank, engine.has_had_its_turn(self.now)) {
-                candidates.push((index, holder, rank));
+                candidates.push(Candidate { index, engine, holder: &self.claims[holder], rank });
             }
         }
-        let in_case = candidates.iter().filter(|(_, _, rank)| rank.tier == Tier::InCase);
-        let least_missed = in_case.min_by_key(|&&(index, holder, rank)| {
-            (rank.priority, self.engines[index].requests, Reverse(rank.nth), self.claims[holder].active_at)
-        });
-        if let Some(&(index, ..)) = least_missed {
-            return Some(index);
-        }
-        // Between resources that hold one engine each, the turn goes round.
-        let cost = |index: usize, rank: &Rank| {
-            let engine = &self.engines[index];
-            (if rank.nth > 1 { engine.requests } else { 0 }, engine.since)
-        };
-        let weakest = candidates.iter().min_by(|(one, _, one_rank), (other, _, other_rank)| {
-            one_rank.compare(other_rank).then(cost(*one, one_rank).cmp(&cost(*other, other_rank)))
-        });
-        weakest.map(|&(index, ..)| index)
+        Some(least_used_in_case(&candidates).or_else(|| with_weakest_claim(&candidates))?.index)
     }
+}
+
+/// An engine that its holder would have to give up.
+#[derive(Clone, Copy)]
+struct Candidate<'a> {
+    index: usize,
+    engine: &'a PoolEngine,
+    holder: &'a Claim,
+    rank: Rank,
+}
+
+/// A resource's last engine goes after its others, since its next request would wait for a load.
+fn least_used_in_case<'a>(candidates: &[Candidate<'a>]) -> Option<Candidate<'a>> {
+    let in_case = candidates.iter().copied().filter(|it| it.rank.tier == Tier::InCase);
+    in_case.min_by_key(|it| (it.rank.priority, it.engine.requests, Reverse(it.rank.nth), it.holder.active_at))
+}
+
+/// Of several with one holder, the least busy. Among holders of one engine each, the one that has served longest.
+fn with_weakest_claim<'a>(candidates: &[Candidate<'a>]) -> Option<Candidate<'a>> {
+    let cost = |it: &Candidate<'_>| (if it.rank.nth > 1 { it.engine.requests } else { 0 }, it.engine.since);
+    candidates.iter().copied().min_by(|one, other| one.rank.compare(&other.rank).then(cost(one).cmp(&cost(other))))
 }

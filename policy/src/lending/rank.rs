@@ -35,6 +35,8 @@ pub struct Rank {
     pub nth: u32,
     /// Demands of 6 and 2 give 6, 3, 2, 1.5 and 2, 1. So the four strongest split 3 to 1, as the demands do.
     demand_per_engine: f64,
+    /// How far chance alone moves that.
+    noise: f64,
     unserved_since: Option<Duration>,
 }
 
@@ -48,10 +50,11 @@ impl Rank {
             Tier::InCase
         };
         // Minimums that do not all fit are met evenly, whatever the load.
-        let demand = if tier == Tier::Minimum { 1.0 } else { claim.demand };
+        let (demand, noise) = if tier == Tier::Minimum { (1.0, 0.0) } else { (claim.demand, claim.demand_noise) };
         // First engines are equal, so that a small model's requests do not wait behind a large one's for ever.
         let demand_per_engine = if nth == 1 { f64::INFINITY } else { demand / f64::from(nth) };
-        Self { tier, priority: claim.priority, nth, demand_per_engine, unserved_since: claim.unserved_since }
+        let noise = noise / f64::from(nth);
+        Self { tier, priority: claim.priority, nth, demand_per_engine, noise, unserved_since: claim.unserved_since }
     }
 
     /// The stronger is the greater.
@@ -74,8 +77,12 @@ impl Rank {
             Ordering::Equal => match (self.nth, holder.nth) {
                 (1, 1) => has_had_its_turn && self.unserved_since.is_some(),
                 (1, _) => true,
-                _ => has_had_its_turn && self.demand_per_engine > DEMAND_MARGIN * holder.demand_per_engine,
+                _ => has_had_its_turn && self.has_clearly_more_demand_than(holder),
             },
         }
+    }
+
+    fn has_clearly_more_demand_than(&self, other: &Self) -> bool {
+        self.demand_per_engine - self.noise > DEMAND_MARGIN * (other.demand_per_engine + other.noise)
     }
 }

@@ -140,6 +140,16 @@ fn two_busy_models_whose_loads_waver_trade_no_engine() {
 }
 
 #[test]
+fn a_difference_moves_an_engine_only_if_chance_does_not_explain_it() {
+    let split_after_turn = |requests: [f64; 2]| {
+        let claims = requests.map(|count| Claim { demand: count / 4.0, demand_noise: count.sqrt() / 4.0, ..busy(4) });
+        counts(&claims, &lend(&claims, &[0, 0, 0, 1, 1, 1].map(held_by), seconds(600)))
+    };
+    assert_eq!(split_after_turn([32.0, 16.0]), [3, 3]);
+    assert_eq!(split_after_turn([640.0, 320.0]), [4, 2]);
+}
+
+#[test]
 fn engines_follow_the_demand_after_their_turn() {
     let history = run(4, 30, |second| if second < 5 { vec![busy(12), busy(4)] } else { vec![busy(4), busy(12)] });
     let claims = [busy(0); 2];

@@ -79,17 +79,30 @@ async fn joining_a_pool_updating_its_pods_on_a_full_node_and_leaving_it_drop_no_
     add_node_capacity("example.com/pooled", 2).await?;
     let engine = json!({"resources": {"limits": {"example.com/pooled": 1}}});
     let pool = scripted_pool("moves", json!({"replicas": 2, "engine": engine})).await?;
-    let with_pods = scripted(json!({"gateway": {"replicas": 1}}));
+    // So the Service must move to a gateway and back as well.
+    let with_pods = scripted(json!({"gateway": {"enabled": false}}));
     resource.serve(with_pods.clone(), 1).await?;
     let traffic = Traffic::start("mover").await?;
 
     resource.apply(borrower(pool, 1, json!({}))).await?;
     pool.wait_for_engines(2, 1).await?;
     resource.wait_for_drain(1).await?;
-    assert!(resource.deployment().await.is_err());
+    assert_eq!(kubectl("get deployment mover --ignore-not-found -o name").await?, "");
 
     let before = names(&pool.pods().await?);
-    pool.edit(json!({"pod": {"annotations": {"edited": "yes"}}})).await?;
+    // No old pod's room would help these, so none is given up.
+    pool.edit(json!({"pod": {"nodeSelector": {"node": "misspelt"}}})).await?;
+    pool.wait_for_condition("Ready", "Serving").await?;
+    eventually(async || {
+        let pods = pool.pods().await?;
+        ensure!(pods.iter().any(|pod| format!("{:?}", pod.status).contains("Unschedulable")), "no pod waits");
+        Ok(())
+    })
+    .await?;
+    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+    assert_eq!(pool.status().await?.ready_replicas, 2);
+
+    pool.edit(json!({"pod": {"nodeSelector": null, "annotations": {"edited": "yes"}}})).await?;
     eventually(async || {
         ensure!(names(&pool.pods().await?).iter().all(|name| !before.contains(name)), "an old pod is left");
         Ok(())

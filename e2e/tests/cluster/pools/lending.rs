@@ -58,7 +58,7 @@ async fn a_borrower_scales_as_one_with_pods_does_and_the_pool_keeps_an_engine_sp
     let pool = scripted_pool("elastic", json!({"autoscaling": autoscaling})).await?;
     join(&resource, borrower(pool, 2, json!({}))).await?;
     pool.wait_for_engines(2, 1).await?;
-    assert!(resource.deployment().await.is_err());
+    assert_eq!(kubectl("get deployment borrows --ignore-not-found -o name").await?, "");
 
     kubectl("scale idep borrows --replicas 2").await?;
     let lent = resource.wait_for_rollout(2).await?;
@@ -72,6 +72,15 @@ async fn a_borrower_scales_as_one_with_pods_does_and_the_pool_keeps_an_engine_sp
     let kept = names(&resource.wait_for_rollout(1).await?);
     pool.wait_for_engines(2, 1).await?;
     assert_eq!(names(&resource.pods().await?), kept);
+
+    // A pod that is taken out of the pool is taken from its holder too.
+    kubectl(&format!("label pod {} inflight.dev/pool-", kept[0])).await?;
+    eventually(async || {
+        ensure!(!names(&resource.pods().await?).contains(&kept[0]), "it is still among the resource's engines");
+        Ok(())
+    })
+    .await?;
+    kubectl(&format!("delete pod {} --wait=false", kept[0])).await?;
 
     resource.edit(json!({"autoscaling": {"minReplicas": 0, "maxReplicas": 3, "targetRequests": 2, "scaleDownDelaySeconds": 2}})).await?;
     resource.wait_for_no_engine().await?;

@@ -29,7 +29,7 @@ async fn assert_swaps_leak_nothing(command: Command, num_swaps: usize) {
 }
 
 #[tokio::test]
-async fn swaps_on_the_cpu_leave_no_thread_and_no_file() {
+async fn swaps_on_the_cpu_do_not_each_leave_a_thread_or_a_file() {
     assert_swaps_leak_nothing(command(), 40).await;
 }
 

@@ -145,7 +145,7 @@ async fn listed_models_are_fetched_before_any_order_and_a_failure_is_reported_by
 
 /// So many choices that it is still running when a test looks.
 fn long_request() -> Value {
-    json!({"prompt": [5], "seed": 1, "max_tokens": 250, "ignore_eos": true, "n": 32, "return_metrics": true})
+    json!({"prompt": [5], "seed": 1, "max_tokens": 250, "ignore_eos": true, "n": 32})
 }
 
 #[tokio::test]

@@ -18,24 +18,33 @@ use crate::{
 const CONFIG_FILE: &str = "pool.json";
 /// Keeps the pods' image and options through an upgrade, as a resource's plan does.
 const TEMPLATE_ANNOTATION: &str = "inflight.dev/template";
+/// Set while an update replaces pods in place. A figure that followed the pods would fall with each one removed.
+const KEEP_READY_ANNOTATION: &str = "inflight.dev/keep-ready";
 
 pub fn config_map(parent: Parent<'_>, config: &PoolConfig) -> ConfigMap {
     let data = [(CONFIG_FILE.into(), json!(config).to_string())];
     ConfigMap { metadata: common::metadata(parent, Component::Engine), data: Some(data.into()), ..ConfigMap::default() }
 }
 
-/// `unavailable` pods may be missing during an update.
 pub fn deployment(
     parent: Parent<'_>,
     spec: &EnginePoolSpec,
     choice: &TemplateChoice,
     replicas: i32,
-    unavailable: i32,
+    keep_ready: Option<i32>,
 ) -> Deployment {
     let template = with_image(pod_template(parent, spec, choice.options), &choice.image);
+    let unavailable = keep_ready.map_or(0, |ready| (replicas - ready).max(1));
     let mut deployment = common::deployment(parent, Component::Engine, template, replicas, unavailable);
     deployment.annotations_mut().insert(TEMPLATE_ANNOTATION.into(), json!(choice).to_string());
+    if let Some(ready) = keep_ready {
+        deployment.annotations_mut().insert(KEEP_READY_ANNOTATION.into(), ready.to_string());
+    }
     deployment
+}
+
+pub fn keep_ready_on(deployment: &Deployment) -> Option<i32> {
+    deployment.annotations().get(KEEP_READY_ANNOTATION)?.parse().ok()
 }
 
 pub fn template_choice_on(deployment: &Deployment) -> Option<TemplateChoice> {

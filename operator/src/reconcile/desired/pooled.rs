@@ -24,8 +24,7 @@ pub fn assignment(parent: Parent<'_>, spec: &InferenceDeploymentSpec, adapters: 
 /// It must stay the same in later releases, or an upgrade would load every pooled model again.
 pub fn template(spec: &InferenceDeploymentSpec) -> Fingerprint {
     let contents = json!([args(spec), spec.drain_timeout_seconds]).to_string();
-    let [a, b, c, d, e, f, g, h, ..] = *blake3::hash(contents.as_bytes()).as_bytes();
-    Fingerprint(u64::from_le_bytes([a, b, c, d, e, f, g, h]))
+    Fingerprint::from_hash(blake3::hash(contents.as_bytes()).as_bytes())
 }
 
 /// No kubelet reads these, so unlike a pod's they need no escapes.

@@ -96,8 +96,10 @@ impl PooledPlanner {
             num_starting: counts.num_lent - counts.num_serving,
             failure: None,
         };
-        let scaling = self.count.next(&mut plan, inputs, progress, &mut notices);
-        let scaling = scaling.or_else(|| give_up_taken_engines(&mut plan, inputs, grant));
+        let mut scaling = self.count.next(&mut plan, inputs, progress, &mut notices);
+        if scaling.is_none() {
+            scaling = give_up_taken_engines(&mut plan, inputs, grant);
+        }
         next_update(&mut plan, inputs, pool, &mut notices);
 
         let has_trial =

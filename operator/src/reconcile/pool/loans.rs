@@ -6,14 +6,14 @@ use std::{
 };
 
 use inflight_crds::DEPLOYMENT_LABEL;
-use inflight_policy::lending::{self, PoolEngine};
-use inflight_protocol::pool::{Assignment, ModelId, Phase, PoolReport, PoolStatus};
-use inflight_serving::holder_of;
+use inflight_policy::lending::{self, ClaimIndex, PoolEngine};
+use inflight_protocol::pool::{EngineErrors, ModelId, Phase, PooledEngineStatus};
+use inflight_serving::model_id;
 use kube::ResourceExt;
 
 use super::{members::Members, templates};
 use crate::{
-    cluster::{PodSet, PolledPod},
+    cluster::{PodSet, PolledPod, TEMPLATE_HASH_LABEL},
     reconcile::{
         borrowers::{Borrower, LoadFailure},
         diagnosis::{self, PodFailure},
@@ -32,13 +32,16 @@ pub struct Loan {
     /// Whether the replies of the model before it are sent back to their gateways.
     pub hand_over: bool,
     /// `None` while the engine is not ready, or does not report.
-    pub status: Option<PoolStatus>,
+    pub status: Option<PooledEngineStatus>,
     pub requests: u64,
     /// When it began to serve its holder, or became spare.
     since: Duration,
     /// Until it has been seen to serve `model`.
     load: Option<LoadAttempt>,
     restarts: i32,
+    is_pod_ready: bool,
+    /// Differs between pods while the pool is being updated.
+    pub pod_template: Option<String>,
 }
 
 #[derive(Debug)]
@@ -46,10 +49,6 @@ struct LoadAttempt {
     /// Not counting the drain before it.
     began_at: Duration,
     restarts_before: i32,
-}
-
-pub fn model_id(assignment: &Assignment) -> ModelId {
-    ModelId { holder: holder_of(assignment.key.as_bytes()), template: assignment.template }
 }
 
 impl Loan {
@@ -62,23 +61,37 @@ impl Loan {
         Some(self.status.filter(|status| status.model == self.model)?.phase)
     }
 
+    pub fn is_draining(&self) -> bool {
+        self.status.is_some_and(|status| status.phase == Phase::Draining)
+    }
+
     pub fn set_model(&mut self, model: Option<ModelId>, now: Duration) {
         if model != self.model {
             self.model = model;
-            self.load = model.map(|_| LoadAttempt { began_at: now, restarts_before: self.restarts });
+            self.load = if model.is_some() { Some(self.load_from(now)) } else { None };
         }
     }
 
+    fn load_from(&self, now: Duration) -> LoadAttempt {
+        LoadAttempt { began_at: now, restarts_before: self.restarts }
+    }
+
     fn observe(&mut self, polled: &PolledPod, now: Duration) {
+        self.is_pod_ready = polled.takes_traffic();
         self.status = pool_status(polled);
         self.requests = polled.load().map_or(0, |load| load.requests.into());
         self.restarts = restarts(polled);
         match self.phase() {
-            Some(Phase::Serving) if self.load.take().is_some() => self.since = now,
-            Some(Phase::Draining) => self.load = Some(LoadAttempt { began_at: now, restarts_before: self.restarts }),
-            Some(Phase::Loading) if self.load.is_none() => {
-                self.load = Some(LoadAttempt { began_at: now, restarts_before: self.restarts });
+            Some(Phase::Serving) if self.load.is_some() => {
+                self.load = None;
+                self.since = now;
             }
+            // A delay or a crash meanwhile is the doing of the model before.
+            Some(Phase::Draining) => {
+                self.load = None;
+                self.since = now;
+            }
+            Some(Phase::Fetching | Phase::Loading) if self.load.is_none() => self.load = Some(self.load_from(now)),
             _ => {}
         }
         // A spare engine that has restarted is not given its model again.
@@ -87,11 +100,33 @@ impl Loan {
         }
     }
 
+    /// Whether the policy may count on it. A spare one may take minutes to finish its last model's replies.
+    fn is_usable(&self) -> bool {
+        self.status.is_some() && !(self.holder.is_none() && self.is_draining())
+    }
+
+    /// `models` has each present model, with the index of its resource in `members`.
+    fn as_pool_engine(&self, members: &Members, models: &[(ModelId, ClaimIndex)]) -> PoolEngine {
+        let load_time = match self.phase() {
+            Some(Phase::Serving) => self.status.and_then(|it| Duration::try_from_secs_f64(it.load_seconds?).ok()),
+            // A download may take an hour, and goes on without the loan. So it has the shortest turn.
+            Some(Phase::Fetching) => Some(Duration::ZERO),
+            _ => None,
+        };
+        PoolEngine {
+            holder: members.keys().position(|name| Some(name) == self.holder.as_ref()),
+            model: models.iter().find(|(model, _)| Some(*model) == self.model).map(|&(_, index)| index),
+            requests: self.requests,
+            load_time,
+            since: self.since,
+        }
+    }
+
     fn failure(
         &self,
         polled: &PolledPod,
         timeout: Duration,
-        report: Option<&PoolReport>,
+        report: Option<&EngineErrors>,
         now: Duration,
     ) -> Option<PodFailure> {
         if self.phase() == Some(Phase::Failed) {
@@ -102,7 +137,7 @@ impl Loan {
         if self.restarts > load.restarts_before {
             return Some(diagnosis::crash_while_loading(&polled.pod));
         }
-        let is_late = self.phase() == Some(Phase::Loading) && now - load.began_at >= timeout;
+        let is_late = matches!(self.phase(), Some(Phase::Fetching | Phase::Loading)) && now - load.began_at >= timeout;
         is_late.then(|| diagnosis::load_timeout(&polled.pod, timeout))
     }
 }
@@ -116,6 +151,7 @@ impl Loans {
                 holder: polled.pod.labels().get(DEPLOYMENT_LABEL).cloned(),
                 model: pool_status(polled).and_then(|status| status.model),
                 since: now,
+                pod_template: polled.pod.labels().get(TEMPLATE_HASH_LABEL).cloned(),
                 ..Loan::default()
             });
             loan.observe(polled, now);
@@ -128,7 +164,7 @@ impl Loans {
         &mut self,
         pod_set: &PodSet,
         borrowers: &BTreeMap<String, Borrower>,
-        reports: &HashMap<String, PoolReport>,
+        reports: &HashMap<String, EngineErrors>,
         now: Duration,
     ) -> Vec<(String, LoadFailure)> {
         let mut failures = Vec::new();
@@ -136,7 +172,7 @@ impl Loans {
             let name = polled.pod.name_any();
             let Some(loan) = self.0.get_mut(&name) else { continue };
             let Some(model) = loan.model else { continue };
-            let is_owner = |(_, borrower): &(_, &Borrower)| model_id(&borrower.current).holder == model.holder;
+            let is_owner = |(_, borrower): &(_, &Borrower)| model_id(&borrower.current).key_hash == model.key_hash;
             let Some((owner, borrower)) = borrowers.iter().find(is_owner) else { continue };
             if let Some(cause) = loan.failure(polled, borrower.load_timeout, reports.get(&name), now) {
                 failures.push((owner.clone(), LoadFailure { template: model.template, cause }));
@@ -150,28 +186,18 @@ impl Loans {
     pub fn lend(&mut self, members: &Members, now: Duration) {
         let names = Vec::from_iter(members.keys());
         let claims = Vec::from_iter(members.values().map(|member| member.claim));
-        let mut up_to_date = Vec::new();
+        let mut models = Vec::new();
         for (index, member) in members.values().enumerate() {
-            let assignments =
-                member.borrower.iter().flat_map(|borrower| borrower.trial.iter().chain([&borrower.current]));
-            up_to_date.extend(assignments.map(|assignment| (model_id(assignment), index)));
+            for assignment in member.borrower.iter().flat_map(Borrower::assignments) {
+                models.push((model_id(assignment), index));
+            }
         }
-        let as_engine = |loan: &Loan| PoolEngine {
-            holder: names.iter().position(|&name| Some(name) == loan.holder.as_ref()),
-            model: up_to_date.iter().find(|(model, _)| Some(*model) == loan.model).map(|&(_, index)| index),
-            requests: loan.requests,
-            load_time: loan
-                .status
-                .and_then(|it| Duration::try_from_secs_f64(it.load_seconds?).ok())
-                .filter(|_| loan.is_serving()),
-            since: loan.since,
-        };
-
-        let (mut usable, lost): (Vec<_>, Vec<_>) = self.0.values_mut().partition(|loan| loan.status.is_some());
-        for loan in lost {
+        // One that is ready and only silent keeps its holder, whose gateways may well reach it.
+        for loan in self.0.values_mut().filter(|loan| !loan.is_pod_ready) {
             loan.holder = None;
         }
-        let engines = Vec::from_iter(usable.iter().map(|loan| as_engine(loan)));
+        let mut usable = Vec::from_iter(self.0.values_mut().filter(|loan| loan.is_usable()));
+        let engines = Vec::from_iter(usable.iter().map(|loan| loan.as_pool_engine(members, &models)));
         for (loan, holder) in usable.iter_mut().zip(lending::lend(&claims, &engines, now)) {
             let holder = holder.map(|index| names[index].clone());
             if holder != loan.holder {
@@ -197,7 +223,7 @@ impl Loans {
     }
 }
 
-fn pool_status(polled: &PolledPod) -> Option<PoolStatus> {
+fn pool_status(polled: &PolledPod) -> Option<PooledEngineStatus> {
     polled.load()?.pool.filter(|_| polled.takes_traffic())
 }
 

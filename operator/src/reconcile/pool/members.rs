@@ -23,7 +23,7 @@ pub struct Member {
     pub borrower: Option<Borrower>,
 }
 
-/// A new leader that went ahead would take a missing claim for none, and a missing reading for a lost engine.
+/// A new leader waits for every claim and reading, or it would take back engines that are in use.
 pub fn are_still_unknown(pass: &Pass<'_>) -> bool {
     if pass.now >= KNOWN_AFTER {
         return false;
@@ -52,7 +52,7 @@ pub fn find(pass: &Pass<'_>, borrowers: BTreeMap<String, Borrower>, loans: &Loan
     members
 }
 
-/// Of a resource that claims nothing. One that has left keeps them until it has another engine, or wants none.
+/// For a resource without a claim. One that has left the pool keeps its engines until another serves, or it wants none.
 fn keeps_engines(pass: &Pass<'_>, name: &str) -> bool {
     let resource = pass.cluster.resources.get(&Kind::InferenceDeployment.parent_ref(pass.parent.namespace, name));
     let Some(resource) = resource.filter(|it| it.metadata.deletion_timestamp.is_none()) else { return false };

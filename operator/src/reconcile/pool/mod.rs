@@ -32,7 +32,7 @@ use super::{
     pod_events::PodEventReader,
     problem::Problem,
     report,
-    status::{EngineCounts, SpecAge},
+    status::{EngineCounts, SpecAge, is_true},
 };
 use crate::cluster::{Kind, Parent, PolledPod};
 
@@ -132,7 +132,8 @@ impl PoolState {
         let members = members::find(pass, borrowers.of_pool(pass.parent), &self.loans);
         self.loans.lend(&members, pass.now);
 
-        let is_pool_growing = self.status.ready_replicas < self.status.desired_replicas;
+        let is_stalled = is_true(&self.status.conditions, "Stalled");
+        let is_pool_growing = self.status.ready_replicas < self.status.desired_replicas && !is_stalled;
         for (name, member) in &members {
             let Some(grant) = borrowers.grant_mut(namespace, name).filter(|_| member.borrower.is_some()) else {
                 continue;

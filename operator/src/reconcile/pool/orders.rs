@@ -8,23 +8,19 @@ use std::{collections::HashMap, net::SocketAddr, time::Duration};
 use axum::http::{Request, header};
 use futures::future::{join, join_all};
 use inflight_crds::DEPLOYMENT_LABEL;
-use inflight_protocol::pool::{Assignment, ModelId, ORDER_PATH, Order, Phase, PoolReport};
-use inflight_serving::Probe;
-use k8s_openapi::api::core::v1::Pod;
-use kube::{
-    Api, ResourceExt,
-    api::{Patch, PatchParams},
-};
+use inflight_protocol::pool::{Assignment, EngineErrors, ModelId, ORDER_PATH, Order, Phase};
+use inflight_serving::{Probe, model_id};
+use kube::ResourceExt;
 use serde_json::json;
 use tracing::{debug, info};
 
 use super::{
-    loans::{Loan, Loans, model_id},
+    loans::{Loan, Loans},
     members::Members,
 };
 use crate::{
     cluster::{PolledPod, address},
-    reconcile::{pass::Pass, problem::Problem},
+    reconcile::{borrowers::Borrower, pass::Pass, pod_metadata::set_holder, problem::Problem},
 };
 
 /// The pods' cache and their readings lag behind a write by less than this.
@@ -38,7 +34,7 @@ pub struct OrderSender {
     orders: HashMap<String, Sent<OrderSummary>>,
     labels: HashMap<String, Sent<Option<String>>>,
     /// By the name of each pod whose `/load` says that something has failed.
-    pub reports: HashMap<String, PoolReport>,
+    pub reports: HashMap<String, EngineErrors>,
     reports_due: Duration,
 }
 
@@ -77,18 +73,22 @@ impl OrderSender {
             let (Some(status), Some(address)) = (polled.load().and_then(|load| load.pool), address(&polled.pod)) else {
                 continue;
             };
+            let has_failed = status.phase == Phase::Failed;
+            if !has_failed && status.not_fetched == 0 {
+                continue;
+            }
             let name = polled.pod.name_any();
-            let report = match before.remove(&name) {
-                _ if status.phase == Phase::Failed => self.read_report(address).await,
-                _ if status.not_fetched == 0 => None,
-                Some(report) if !is_due => Some(report),
-                _ => self.read_report(address).await,
-            };
-            self.reports.extend(report.map(|report| (name, report)));
+            let mut report = before.remove(&name);
+            if has_failed || is_due || report.is_none() {
+                report = self.read_report(address).await;
+            }
+            if let Some(report) = report {
+                self.reports.insert(name, report);
+            }
         }
     }
 
-    async fn read_report(&self, address: SocketAddr) -> Option<PoolReport> {
+    async fn read_report(&self, address: SocketAddr) -> Option<EngineErrors> {
         let head = Request::get(ORDER_PATH).header(header::AUTHORIZATION, format!("Bearer {}", self.key));
         serde_json::from_slice(&Probe::new(address).send(head, Vec::new()).await.ok()?).ok()
     }
@@ -102,8 +102,9 @@ impl OrderSender {
             let name = polled.pod.name_any();
             let Some(loan) = loans.0.get(&name) else { continue };
             let has_label = polled.pod.labels().get(DEPLOYMENT_LABEL) == loan.holder.as_ref();
-            if is_due(&mut self.labels, &name, loan.holder.clone(), has_label, pass.now) {
-                labels.push(set_label(pass, name.clone(), loan.holder.as_deref()));
+            if record_if_due(&mut self.labels, &name, loan.holder.clone(), has_label, pass.now) {
+                info!(pool = %pass.parent, pod = name, holder = loan.holder.as_deref().unwrap_or("none"), "lending");
+                labels.push(set_holder(pass, name.clone(), loan.holder.as_deref()));
             }
             if let (Some(order), Some(address)) =
                 (self.due_order(polled, loan, members, pass.now), address(&polled.pod))
@@ -126,13 +127,13 @@ impl OrderSender {
         let has_adapters = polled.load()?.adapter_list_version.is_none_or(|version| Some(version) == adapters_version);
         let is_in_effect = status.model == loan.model && has_adapters;
         let summary = loan.model.zip(adapters_version);
-        is_due(&mut self.orders, &polled.pod.name_any(), summary, is_in_effect, now)
+        record_if_due(&mut self.orders, &polled.pod.name_any(), summary, is_in_effect, now)
             .then(|| Order { assignment: assignment.cloned(), hand_over: loan.hand_over })
     }
 }
 
 /// What looks in effect must still be sent if something else was sent since, which may not show yet.
-fn is_due<T: PartialEq>(
+fn record_if_due<T: PartialEq>(
     sent: &mut HashMap<String, Sent<T>>,
     pod: &str,
     what: T,
@@ -152,7 +153,7 @@ fn is_due<T: PartialEq>(
 
 fn assignment_of(model: ModelId, members: &Members) -> Option<&Assignment> {
     let borrowers = members.values().filter_map(|member| member.borrower.as_ref());
-    let mut assignments = borrowers.flat_map(|borrower| borrower.trial.iter().chain([&borrower.current]));
+    let mut assignments = borrowers.flat_map(Borrower::assignments);
     assignments.find(|assignment| assignment.template == model.template && model_id(assignment) == model)
 }
 
@@ -163,15 +164,5 @@ async fn send(key: String, address: SocketAddr, order: Order) {
         .header(header::CONTENT_TYPE, "application/json");
     if let Err(error) = Probe::new(address).send(head, json!(order).to_string().into()).await {
         debug!("the engine at {address} has not taken its order: it {error}");
-    }
-}
-
-async fn set_label(pass: &Pass<'_>, pod: String, holder: Option<&str>) -> Result<(), Problem> {
-    info!(pool = %pass.parent, pod, holder = holder.unwrap_or("none"), "lending");
-    let pods = Api::<Pod>::namespaced(pass.cluster.client().clone(), pass.parent.namespace);
-    let patch = Patch::Merge(json!({"metadata": {"labels": {DEPLOYMENT_LABEL: holder}}}));
-    match pods.patch_metadata(&pod, &PatchParams::default(), &patch).await {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-        outcome => outcome.map(drop).map_err(Problem::from_api::<Pod>),
     }
 }

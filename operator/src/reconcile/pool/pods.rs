@@ -9,7 +9,7 @@ use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap, policy::v1::Po
 
 use super::{loans::Loans, members::Members};
 use crate::{
-    cluster::{Component, node_name, unschedulable},
+    cluster::{Component, PolledPod, node_name, unschedulable},
     reconcile::{
         child::Child,
         deletion_cost,
@@ -17,9 +17,10 @@ use crate::{
         diagnosis::deployment_failure,
         engines::report_scaling,
         pass::Pass,
-        plan::{Scaling, TemplateChoice},
+        plan::{Rollout, Scaling, TemplateChoice},
         problem::Problem,
         reminders::Reminders,
+        room::Shortage,
     },
 };
 
@@ -88,8 +89,8 @@ impl PoolPods {
 
         let before = live.as_deref().and_then(desired::pool::template_choice_on);
         let choice = TemplateChoice::next_of_pool(before.as_ref(), parent, spec, pass.pod_defaults);
-        let unavailable = unavailable_in_update(pass, live.as_deref(), replicas);
-        let deployment = desired::pool::deployment(parent, spec, &choice, replicas, unavailable);
+        let keep_ready = live.as_deref().and_then(|live| keep_ready(pass, live));
+        let deployment = desired::pool::deployment(parent, spec, &choice, replicas, keep_ready);
         self.deployment.apply(pass, live.as_deref(), deployment).await?;
         if let Some(to) = decision.filter(|_| live.is_some()) {
             report_scaling(pass, &Scaling { from: current, to }).await;
@@ -102,7 +103,7 @@ fn listed_models(members: &Members) -> Vec<ListedModel> {
     let mut models = Vec::new();
     for (name, member) in members {
         let Some(borrower) = &member.borrower else { continue };
-        for assignment in borrower.trial.iter().chain([&borrower.current]) {
+        for assignment in borrower.assignments() {
             let adapters = assignment.adapters.adapters.clone();
             models.push(ListedModel { resource: name.clone(), args: assignment.args.clone(), adapters });
         }
@@ -110,15 +111,29 @@ fn listed_models(members: &Members) -> Vec<ListedModel> {
     models
 }
 
-/// An old pod leaves only once a new one is ready, unless the new one has no room. Then they are replaced one at a time.
-fn unavailable_in_update(pass: &Pass<'_>, live: Option<&Deployment>, replicas: i32) -> i32 {
-    let pods = || pass.pod_set.engines.iter().map(|polled| &*polled.pod);
-    let is_refused =
-        live.is_some_and(|live| deployment_failure(live, pass.time).is_some_and(|it| it.message.contains("quota")));
-    if !is_refused && pods().all(|pod| unschedulable(pod).is_none()) {
-        return 0;
+/// As [`Plan::keep_ready`](crate::reconcile::plan::Plan::keep_ready): an old pod leaves only once a new one is ready,
+/// unless the new one needs its room. Then they are replaced one at a time.
+fn keep_ready(pass: &Pass<'_>, live: &Deployment) -> Option<i32> {
+    let recorded = desired::pool::keep_ready_on(live);
+    match Rollout::of(Some(live)) {
+        Rollout::Done => return None,
+        Rollout::UnderWay if recorded.is_none() => {}
+        _ => return recorded,
     }
-    // A pod that is leaving still counts, so that no second one follows it before its room has been used.
-    let num_scheduled = pods().filter(|pod| node_name(pod).is_some()).count() as i32;
-    (replicas - num_scheduled).max(0) + 1
+    let shortage = shortage(pass, live)?;
+    let pods = pass.pod_set.engines.iter().filter(|polled| node_name(&polled.pod).is_some());
+    let scheduled = Vec::from_iter(pods.filter_map(|polled| polled.pod.spec.as_ref()));
+    // A pod that is leaving frees room by itself.
+    let is_blocked = !pass.pod_set.engines.iter().any(PolledPod::is_terminating);
+    (is_blocked && scheduled.iter().any(|old| shortage.is_relieved_by(old))).then_some(scheduled.len() as i32 - 1)
+}
+
+fn shortage(pass: &Pass<'_>, live: &Deployment) -> Option<Shortage> {
+    let waiting = pass.pod_set.engines.iter().map(|polled| &polled.pod).filter(|pod| unschedulable(pod).is_some());
+    match waiting.max_by_key(|pod| &pod.metadata.creation_timestamp) {
+        Some(newest) => Shortage::of(newest.spec.as_ref()?, unschedulable(newest)?),
+        None => {
+            Shortage::of(live.spec.as_ref()?.template.spec.as_ref()?, &deployment_failure(live, pass.time)?.message)
+        }
+    }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use inflight_crds::{EnginePoolSpec, EnginePoolStatus, PoolShare};
-use inflight_protocol::pool::PoolReport;
+use inflight_protocol::pool::EngineErrors;
 use jiff::Timestamp;
 
 use super::{loans::Loans, members::Members};
@@ -32,7 +32,7 @@ pub struct PoolStatusInputs<'a> {
     pub members: &'a Members,
     pub loans: &'a Loans,
     pub config_version: u32,
-    pub reports: &'a HashMap<String, PoolReport>,
+    pub reports: &'a HashMap<String, EngineErrors>,
     pub problem: Option<&'a Problem>,
     pub time: Timestamp,
 }
@@ -73,12 +73,15 @@ impl PoolStatusInputs<'_> {
     fn shares(&self) -> Vec<PoolShare> {
         let mut shares = Vec::new();
         for (name, member) in self.members {
+            let holds = self.loans.num_held_by(name);
+            // More engines would not help a model that has just failed to load.
+            let needs = if member.claim.may_load { member.claim.needed } else { member.claim.needed.min(holds) };
             shares.push(PoolShare {
                 name: name.clone(),
                 priority: member.claim.priority,
-                holds: self.loans.num_held_by(name) as i32,
+                holds: holds as i32,
                 wants: member.claim.wanted as i32,
-                needs: member.claim.needed as i32,
+                needs: needs as i32,
             });
         }
         shares
@@ -148,9 +151,9 @@ impl PoolStatusInputs<'_> {
         let mut statuses = self.loans.0.values().filter_map(|loan| loan.status);
         let has_all = statuses.all(|it| it.config_version == self.config_version && it.fetching + it.not_fetched == 0);
         if has_all && self.num_ready() > 0 {
-            ConditionState::new(true, "Cached", "every engine has the files of every model")
+            ConditionState::new(true, "Cached", "every engine has the files of every model that is in use or on trial")
         } else {
-            ConditionState::new(false, "Fetching", "each engine fetches the models' files once it runs")
+            ConditionState::new(false, "Fetching", "not every engine has the files of every model yet")
         }
     }
 }

@@ -4,43 +4,55 @@
 //! |---|---|
 //! | Spare, with a model that is still its resource's present one | Nothing: it keeps that |
 //! | Spare, with any other | No model |
-//! | Lent, and serves nothing of its holder's | The trial's template if that has no engine and may have this one, or else the present one |
+//! | Lent, and serves nothing of its holder's | The trial's template, if no engine has it and the resource can spare this one. Otherwise the current one |
 //! | Lent, and serves, while its holder has a trial or a rollout that got no engine of its own | That template, one engine at a time |
 
 use std::time::Duration;
 
-use inflight_protocol::pool::{ModelId, Phase};
+use inflight_protocol::pool::ModelId;
+use inflight_serving::model_id;
 
-use super::{
-    loans::{Loan, model_id},
-    members::Members,
-};
+use super::{loans::Loan, members::Members};
 use crate::reconcile::borrowers::Borrower;
 
 pub fn assign(loans: &mut [&mut Loan], members: &Members, now: Duration) {
-    let borrowers = Vec::from_iter(members.iter().filter_map(|(name, it)| Some((name, it.borrower.as_ref()?))));
-    let present = Vec::from_iter(borrowers.iter().map(|&(_, borrower)| (model_id(&borrower.current), borrower)));
-    let borrower_with = |model| present.iter().find(|(id, _)| Some(*id) == model).map(|&(_, borrower)| borrower);
+    // An engine of another release or with other flags may not be able to go on with a reply.
+    let is_pool_updating = loans.iter().any(|loan| loan.pod_template != loans[0].pod_template);
     let models_before = Vec::from_iter(loans.iter().map(|loan| loan.model));
-
-    for loan in loans.iter_mut().filter(|loan| loan.holder.is_none() && borrower_with(loan.model).is_none()) {
-        loan.set_model(None, now);
+    for loan in loans.iter_mut().filter(|loan| loan.holder.is_none()) {
+        if borrower_running(loan.model, members).is_none() {
+            loan.set_model(None, now);
+        }
     }
-    for (name, borrower) in borrowers {
+    for (name, member) in members {
+        let Some(borrower) = &member.borrower else { continue };
         let held = loans.iter_mut().filter(|loan| loan.holder.as_ref() == Some(name));
         let mut engines = HeldEngines::new(held.map(|loan| &mut **loan).collect(), borrower);
         engines.load_missing(now);
         engines.replace_one(now);
     }
-
-    for (loan, before) in loans.iter_mut().zip(models_before) {
-        let is_still_draining = loan.status.is_some_and(|status| status.phase == Phase::Draining);
-        if loan.model != before && !is_still_draining {
-            // A reply can be resumed only on the template that began it, so its resource must go on wanting that.
-            let is_taken = loan.model.map(|model| model.holder) != before.map(|model| model.holder);
-            loan.hand_over = is_taken && borrower_with(before).is_some_and(|it| it.replicas > 0 && it.trial.is_none());
+    for (index, &before) in models_before.iter().enumerate() {
+        // While it drains, the replies are still those of an earlier model.
+        if loans[index].model != before && !loans[index].is_draining() {
+            loans[index].hand_over =
+                before.is_some_and(|model| can_be_resumed(model, &models_before, members) && !is_pool_updating);
         }
     }
+}
+
+/// The one whose current template this is.
+fn borrower_running(model: Option<ModelId>, members: &Members) -> Option<&Borrower> {
+    let model = model?;
+    let mut borrowers = members.values().filter_map(|member| member.borrower.as_ref());
+    borrowers.find(|borrower| borrower.current.template == model.template && model_id(&borrower.current) == model)
+}
+
+/// A reply can go on only with the template that began it. So its resource must still want that one, and have no other.
+fn can_be_resumed(model: ModelId, models_in_pool: &[Option<ModelId>], members: &Members) -> bool {
+    let Some(borrower) = borrower_running(Some(model), members) else { return false };
+    let has_other_template =
+        models_in_pool.iter().flatten().any(|&other| other.key_hash == model.key_hash && other != model);
+    borrower.replicas > 0 && borrower.trial.is_none() && !has_other_template
 }
 
 struct HeldEngines<'a> {
@@ -72,7 +84,7 @@ impl<'a> HeldEngines<'a> {
             let loan = &self.loans[index];
             let is_up_to_date = loan.model.is_some_and(|model| model == self.current || Some(model) == self.trial);
             let serves_holder =
-                loan.is_serving() && loan.model.is_some_and(|model| model.holder == self.current.holder);
+                loan.is_serving() && loan.model.is_some_and(|model| model.key_hash == self.current.key_hash);
             if !is_up_to_date && !serves_holder {
                 let model = self.trial_without_engine().filter(|_| self.may_spare_one()).unwrap_or(self.current);
                 self.loans[index].set_model(Some(model), now);

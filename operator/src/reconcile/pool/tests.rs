@@ -5,12 +5,13 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use inflight_policy::lending::Claim;
 use inflight_protocol::{
     Fingerprint, Load,
-    pool::{Assignment, Phase, PoolReport, PoolStatus},
+    pool::{Assignment, EngineErrors, Phase, PooledEngineStatus},
 };
+use inflight_serving::{LoadError, model_id};
 use serde_json::json;
 
 use super::{
-    loans::{Loans, model_id},
+    loans::Loans,
     members::{Member, Members},
 };
 use crate::{
@@ -54,15 +55,17 @@ fn with_trial(mut borrower: Borrower) -> Borrower {
 #[derive(Default)]
 struct Engine {
     label: Option<String>,
-    status: PoolStatus,
+    status: PooledEngineStatus,
     restarts: i32,
+    requests: u32,
+    is_silent: bool,
 }
 
 #[derive(Default)]
 struct Pool {
     engines: Vec<Engine>,
     loans: Loans,
-    reports: HashMap<String, PoolReport>,
+    reports: HashMap<String, EngineErrors>,
     now: Duration,
 }
 
@@ -85,7 +88,8 @@ impl Pool {
                     "containerStatuses": [{"restartCount": engine.restarts}],
                 },
             });
-            let reading = Reading::Fresh(Load { pool: Some(engine.status), ..Load::default() });
+            let load = Load { pool: Some(engine.status), requests: engine.requests, ..Load::default() };
+            let reading = if engine.is_silent { Reading::Stale(LoadError::Timeout) } else { Reading::Fresh(load) };
             PolledPod { pod: Arc::new(serde_json::from_value(pod).unwrap()), reading }
         };
         PodSet { engines: self.engines.iter().enumerate().map(polled).collect(), gateways: Vec::new() }
@@ -106,7 +110,7 @@ impl Pool {
             engine.label.clone_from(&loan.holder);
             if engine.status.model != loan.model {
                 let phase = if loan.model.is_some() { Phase::Loading } else { Phase::Empty };
-                engine.status = PoolStatus { phase, model: loan.model, ..PoolStatus::default() };
+                engine.status = PooledEngineStatus { phase, model: loan.model, ..PooledEngineStatus::default() };
             }
         }
         failures
@@ -149,15 +153,17 @@ fn an_engine_keeps_its_model_while_spare_and_drops_it_when_its_resource_is_gone(
 fn a_new_leader_reads_the_loans_back_and_completes_one_that_was_cut_short() {
     let borrowers = [borrower("chat", 1), borrower("code", 1)];
     let mut pool = Pool::serving(3, &borrowers);
+    // Not as a fresh start would lend them.
+    pool.engines.reverse();
     pool.loans = Loans::default();
     pool.pass(&borrowers);
-    assert_eq!(pool.describe(), "chat:1 code:1 -:0");
+    assert_eq!(pool.describe(), "-:0 code:1 chat:1");
 
     // The label was written, and the order was not sent.
-    pool.engines[0].label = Some("code".into());
+    pool.engines[2].label = Some("code".into());
     pool.loans = Loans::default();
     pool.pass(&[borrower("chat", 0), borrower("code", 2)]);
-    assert_eq!(pool.engines[0].status.model, Some(model_id(&assignment("code", OLD))));
+    assert_eq!(pool.engines[2].status.model, Some(model_id(&assignment("code", OLD))));
 }
 
 #[test]
@@ -205,7 +211,8 @@ fn replies_are_handed_over_only_if_their_model_will_come_back() {
 fn a_load_that_fails_crashes_or_takes_too_long_returns_its_engine() {
     let fail: fn(&mut Pool) = |pool| {
         pool.engines[0].status.phase = Phase::Failed;
-        pool.reports.insert("0".into(), PoolReport { load_error: Some("no such model".into()), ..Default::default() });
+        pool.reports
+            .insert("0".into(), EngineErrors { load_error: Some("no such model".into()), ..Default::default() });
     };
     let crash: fn(&mut Pool) = |pool| pool.engines[0] = Engine { restarts: 1, ..Engine::default() };
     let wait: fn(&mut Pool) = |pool| pool.now += Duration::from_secs(60);
@@ -227,4 +234,49 @@ fn an_engine_that_restarts_after_it_has_served_loads_its_model_again() {
     pool.engines[0] = Engine { restarts: 1, ..Engine::default() };
     assert_eq!([pool.pass(&borrowers), pool.pass(&borrowers)], [[], []]);
     assert_eq!(pool.describe(), "chat:1+");
+}
+
+#[test]
+fn an_engine_that_the_operator_cannot_read_stays_with_its_holder_who_gets_another_too() {
+    let borrowers = [borrower("chat", 1)];
+    let mut pool = Pool::serving(2, &borrowers);
+    pool.engines[0].is_silent = true;
+    pool.pass(&borrowers);
+    assert_eq!(pool.describe(), "chat:1 chat:1+");
+}
+
+#[test]
+fn a_spare_engine_that_still_drains_is_passed_over() {
+    let mut pool = Pool::serving(2, &[borrower("chat", 2)]);
+    pool.pass(&[borrower("chat", 0)]);
+    pool.engines[0].status = PooledEngineStatus { phase: Phase::Draining, ..PooledEngineStatus::default() };
+    pool.pass(&[borrower("chat", 0), borrower("code", 1)]);
+    assert_eq!(pool.describe(), "-:0 code:1+");
+}
+
+#[test]
+fn replies_are_not_handed_over_while_their_resources_other_engine_has_another_template() {
+    let mut pool = Pool::serving(2, &[borrower("chat", 2)]);
+    let updated = Borrower { current: assignment("chat", NEW), ..borrower("chat", 2) };
+    pool.pass(std::slice::from_ref(&updated));
+    pool.finish_loads();
+    pool.now += Duration::from_secs(1);
+    let mut urgent = borrower("code", 1);
+    urgent.claim.priority = 1;
+    // The engine with the older template has a request, so the other is taken.
+    pool.engines[1].requests = 1;
+    pool.pass(&[updated, urgent]);
+    assert_eq!((pool.engines[0].label.as_deref(), pool.hands_over()), (Some("code"), false));
+}
+
+#[test]
+fn a_download_that_does_not_end_keeps_no_engine_from_waiting_requests() {
+    let mut pool = Pool::serving(1, &[]);
+    let mut waiting = borrower("code", 1);
+    pool.pass(&[borrower("chat", 1)]);
+    pool.engines[0].status.phase = Phase::Fetching;
+    waiting.claim.unserved_since = Some(pool.now);
+    pool.now += Duration::from_secs(5);
+    pool.pass(&[borrower("chat", 1), waiting]);
+    assert_eq!(pool.describe(), "code:1+");
 }

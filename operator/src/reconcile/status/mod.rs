@@ -19,7 +19,7 @@ pub use self::{
     membership::{MemberNotes, Membership, MembershipState},
     progress::Progress,
     spec_age::SpecAge,
-    state::{ConditionState, into_conditions, is_settled},
+    state::{ConditionState, into_conditions, is_settled, is_true},
 };
 use crate::cluster::{Component, Parent};
 

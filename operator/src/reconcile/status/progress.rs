@@ -170,6 +170,7 @@ impl Progress {
 pub fn summary(inputs: &StatusInputs<'_>, ready: &ConditionState, progress: &Progress) -> String {
     match progress {
         Progress::Stalled(_) if update_failure(inputs).is_some() => "UpdateFailed".into(),
+        Progress::Reconciling(_) if ready.reason == "PoolFull" => ready.reason.clone(),
         Progress::Stalled(state) | Progress::Reconciling(state) => state.reason.clone(),
         Progress::Settled => ready.reason.clone(),
     }
@@ -220,6 +221,12 @@ fn update_failure(inputs: &StatusInputs<'_>) -> Option<ConditionState> {
 /// While a change is on trial, that may be the correction, and so decides.
 fn start_failure(inputs: &StatusInputs<'_>) -> Option<ConditionState> {
     let failure = &inputs.plan.filter(|plan| plan.update.is_none())?.start_failure.as_ref()?.failure;
-    let message = format!("{}. A request will start another pod", failure.message);
+    let is_pooled = inputs.spec.is_some_and(|spec| spec.pool.is_some());
+    let outlook = if is_pooled {
+        "It is loaded again when it is wanted, after a pause"
+    } else {
+        "A request will start another pod"
+    };
+    let message = format!("{}. {outlook}", failure.message);
     Some(ConditionState::new(false, &failure.reason, message))
 }

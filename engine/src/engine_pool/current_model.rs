@@ -2,7 +2,8 @@
 //!
 //! | Phase | When | Then |
 //! |---|---|---|
-//! | Any | An order names another model, or none | `Draining` while a model is there, and then `Loading` or `Empty` |
+//! | Any | An order names another model, or none | `Draining` while a model is there, and then `Fetching` or `Empty` |
+//! | `Fetching` | The files are there | `Loading` |
 //! | `Loading` | The load ends | `Serving` or `Failed` |
 //!
 //! An order takes the model out of service under the lock by which requests find it. So no request begins on a model
@@ -13,8 +14,8 @@ use std::time::Duration;
 
 use axum::Router;
 use inflight_protocol::AdapterList;
-use inflight_protocol::pool::{Assignment, ModelId, Order, Phase, PoolStatus};
-use inflight_serving::holder_of;
+use inflight_protocol::pool::{Assignment, ModelId, Order, Phase, PooledEngineStatus};
+use inflight_serving::model_id;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -26,11 +27,11 @@ pub struct LoadedModel {
     pub router: Router,
     pub load_time: Duration,
     pub drain_timeout: Duration,
-    /// Ends the requests that are no load, such as one to `/tokenize` whose body never comes.
+    /// Cancelled at the unload, to end the requests that `/load` does not count, such as one to `/tokenize`.
     pub unloaded: CancellationToken,
 }
 
-pub struct Slot(watch::Sender<State>);
+pub struct CurrentModel(watch::Sender<State>);
 
 #[derive(Default)]
 struct State {
@@ -41,6 +42,8 @@ struct State {
     outcome: Outcome,
     /// It takes no new request.
     leaving: Option<Arc<LoadedModel>>,
+    /// The serial of the order whose weights are being put on the device.
+    loading: Option<u64>,
     is_closed: bool,
 }
 
@@ -65,7 +68,7 @@ pub enum Work {
     Load(PendingLoad),
 }
 
-impl Slot {
+impl CurrentModel {
     pub fn new() -> Self {
         Self(watch::Sender::default())
     }
@@ -111,19 +114,22 @@ impl Slot {
         state.serving().or_else(|| state.leaving.clone())
     }
 
-    /// Both from one instant. The status lacks what the slot does not know.
-    pub fn status(&self) -> (PoolStatus, Option<Arc<LoadedModel>>) {
+    /// Both from one instant. The status lacks the progress of the prefetches.
+    pub fn status(&self) -> (PooledEngineStatus, Option<Arc<LoadedModel>>) {
         let state = self.0.borrow();
         let phase = match (&state.outcome, &state.order.assignment) {
-            _ if state.leaving.is_some() => Phase::Draining,
+            _ if state.leaving.is_some() || state.loading.is_some_and(|serial| serial != state.serial) => {
+                Phase::Draining
+            }
             (Outcome::Serving(_), _) => Phase::Serving,
             (Outcome::Failed(_), _) => Phase::Failed,
-            (Outcome::Pending, Some(_)) => Phase::Loading,
+            (Outcome::Pending, Some(_)) if state.loading.is_some() => Phase::Loading,
+            (Outcome::Pending, Some(_)) => Phase::Fetching,
             (Outcome::Pending, None) => Phase::Empty,
         };
         let serving = state.serving();
         let load_seconds = serving.as_ref().map(|model| model.load_time.as_secs_f64());
-        (PoolStatus { phase, model: model_id(&state.order), load_seconds, ..PoolStatus::default() }, serving)
+        (PooledEngineStatus { phase, model: state.model_id(), load_seconds, ..PooledEngineStatus::default() }, serving)
     }
 
     pub fn load_error(&self) -> Option<String> {
@@ -152,13 +158,20 @@ impl Slot {
         let _ = self.0.subscribe().wait_for(|state| state.serial != serial).await;
     }
 
+    pub fn begin_load(&self, serial: u64) {
+        self.0.send_modify(|state| state.loading = Some(serial));
+    }
+
     /// A model that is no longer wanted has served no request, and leaves at once.
     pub fn finish_load(&self, serial: u64, loaded: Result<LoadedModel, String>) {
-        self.0.send_modify(|state| match (loaded, state.serial == serial) {
-            (Ok(model), true) => state.outcome = Outcome::Serving(Arc::new(model)),
-            (Ok(model), false) => state.leaving = Some(Arc::new(model)),
-            (Err(cause), true) => state.outcome = Outcome::Failed(cause),
-            (Err(_), false) => {}
+        self.0.send_modify(|state| {
+            state.loading = None;
+            match (loaded, state.serial == serial) {
+                (Ok(model), true) => state.outcome = Outcome::Serving(Arc::new(model)),
+                (Ok(model), false) => state.leaving = Some(Arc::new(model)),
+                (Err(cause), true) => state.outcome = Outcome::Failed(cause),
+                (Err(_), false) => {}
+            }
         });
     }
 
@@ -170,7 +183,7 @@ impl Slot {
 impl State {
     fn take_order(&mut self, order: Order) {
         let adapters = order.assignment.as_ref().map(|it| it.adapters.clone()).unwrap_or_default();
-        if model_id(&order) == model_id(&self.order) && !matches!(self.outcome, Outcome::Failed(_)) {
+        if order.assignment.as_ref().map(model_id) == self.model_id() && !matches!(self.outcome, Outcome::Failed(_)) {
             self.adapters.send_replace(adapters);
         } else {
             self.serial += 1;
@@ -180,6 +193,10 @@ impl State {
             }
         }
         self.order = order;
+    }
+
+    fn model_id(&self) -> Option<ModelId> {
+        self.order.assignment.as_ref().map(model_id)
     }
 
     fn serving(&self) -> Option<Arc<LoadedModel>> {
@@ -196,9 +213,4 @@ impl State {
         let assignment = self.order.assignment.clone().filter(|_| matches!(self.outcome, Outcome::Pending))?;
         Some(Work::Load(PendingLoad { serial: self.serial, assignment, adapters: self.adapters.subscribe() }))
     }
-}
-
-fn model_id(order: &Order) -> Option<ModelId> {
-    let assignment = order.assignment.as_ref()?;
-    Some(ModelId { holder: holder_of(assignment.key.as_bytes()), template: assignment.template })
 }

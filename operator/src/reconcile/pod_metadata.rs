@@ -1,6 +1,7 @@
-//! Sets one annotation on several of a resource's pods.
+//! Writes to pods' metadata: one annotation on several of them, or the label that lends one.
 
 use futures::{StreamExt, stream};
+use inflight_crds::DEPLOYMENT_LABEL;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api,
@@ -9,7 +10,7 @@ use kube::{
 use serde_json::json;
 use tracing::warn;
 
-use super::pass::Pass;
+use super::{pass::Pass, problem::Problem};
 
 const CONCURRENT_WRITES: usize = 16;
 
@@ -28,4 +29,14 @@ pub async fn set(pass: &Pass<'_>, annotation: &str, values: Vec<(String, String)
         }
     };
     stream::iter(values).for_each_concurrent(CONCURRENT_WRITES, write).await;
+}
+
+/// Puts a pool's pod among a resource's engines, or takes it out.
+pub async fn set_holder(pass: &Pass<'_>, pod: String, holder: Option<&str>) -> Result<(), Problem> {
+    let pods = Api::<Pod>::namespaced(pass.cluster.client().clone(), pass.parent.namespace);
+    let patch = Patch::Merge(json!({"metadata": {"labels": {DEPLOYMENT_LABEL: holder}}}));
+    match pods.patch_metadata(&pod, &PatchParams::default(), &patch).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+        outcome => outcome.map(drop).map_err(Problem::from_api::<Pod>),
+    }
 }
