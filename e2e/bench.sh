@@ -44,7 +44,7 @@ scale-up    cluster  run_in_cluster  Time to first token while one pod becomes f
 scale-down  cluster  run_in_cluster  Time until busy pods are gone, for several values of gateway.handOverAfterSeconds
 chats       cluster  run_in_cluster  Prefix cache hits on four pods, with and without the gateway
 fleet       cluster  run_in_cluster  One operator that follows 100 resources and 1,200 pods: [--settle-seconds N]
-replay      cluster  run_in_cluster  The simulator beside real pods, on the same requests
+replay      cluster  run_in_cluster  The simulator beside real pods, on the same requests: [--gateway-pods N]
 '
 
 # Each of these takes the benchmark's name, and then its arguments.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use inflight_e2e::Endpoint;
+use inflight_e2e::{Answer, Endpoint};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::json;
 use tokio::time::{Instant, sleep_until};
@@ -44,9 +44,18 @@ pub fn generate(seed: u64, phases: &[Phase], longest_prompt: f64, longest_reply:
 
 /// Sends each at its moment, and returns their times to first token.
 pub async fn send(arrivals: &[Arrival], service: &Endpoint, start: Instant) -> Result<Times> {
+    Ok(first_tokens(&answers(arrivals, service, start).await?))
+}
+
+/// In the order of the arrivals.
+pub async fn answers(arrivals: &[Arrival], service: &Endpoint, start: Instant) -> Result<Vec<Answer>> {
     let ask = async |Arrival { second, prompt, tokens }: &Arrival| {
         sleep_until(start + Duration::from_secs_f64(*second)).await;
-        anyhow::Ok(service.chat(prompt, json!({"max_tokens": tokens})).await?.time_to_first_token)
+        service.chat(prompt, json!({"max_tokens": tokens, "return_metrics": true})).await
     };
-    Ok(Times::new(try_join_all(arrivals.iter().map(ask)).await?))
+    try_join_all(arrivals.iter().map(ask)).await
+}
+
+pub fn first_tokens(answers: &[Answer]) -> Times {
+    Times::new(answers.iter().map(|answer| answer.time_to_first_token).collect())
 }

@@ -67,7 +67,10 @@ enum Benchmark {
         #[arg(long, default_value_t = 15)]
         settle_seconds: u64,
     },
-    Replay,
+    Replay {
+        #[arg(long, default_value_t = 2)]
+        gateway_pods: u32,
+    },
 }
 
 #[tokio::main]
@@ -93,6 +96,6 @@ async fn main() -> Result<()> {
         Benchmark::PoolShare { seconds, seed } => pools::share(seconds, seed).await,
         Benchmark::Swaps(options) => swaps::memory(options).await,
         Benchmark::Fleet { settle_seconds } => fleet::follow(settle_seconds).await,
-        Benchmark::Replay => replay::compare().await,
+        Benchmark::Replay { gateway_pods } => replay::compare(gateway_pods).await,
     }
 }

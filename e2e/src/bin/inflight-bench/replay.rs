@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt};
-use inflight_e2e::{ResourceHandle, manifest, run};
+use inflight_e2e::{Answer, ResourceHandle, manifest, run};
 use k8s_openapi::api::{apps::v1::Deployment, discovery::v1::EndpointSlice};
 use kube::runtime::{
     WatchStreamExt,
@@ -31,15 +31,20 @@ const PHASES: [Phase; 5] = [
     Phase { seconds: 40.0, arrivals_per_second: 0.5 },
 ];
 /// The scripted model's times.
-const MODEL_FLAGS: &str = "--step-time 20ms --token-time 50us";
+const STEP_MS: f64 = 20.0;
+const TOKEN_MS: f64 = 0.05;
+const SLOTS: usize = 4;
+/// A request that waits this long has met the backlog that sets the 95th percentile.
+const BACKLOG_WAIT: Duration = Duration::from_millis(500);
 
-pub async fn compare() -> Result<()> {
+pub async fn compare(gateway_pods: u32) -> Result<()> {
     let trace = arrivals::generate(0, &PHASES, 1024.0, 256.0);
     let spec = |autoscaling: Value| {
         json!({
             "model": {"name": "scripted", "servedName": "chat"},
-            "engine": {"image": "localhost/inflight-stand-in:dev", "args": ["--max-num-seqs=4"]},
+            "engine": {"image": "localhost/inflight-stand-in:dev", "args": [format!("--max-num-seqs={SLOTS}")]},
             "autoscaling": autoscaling,
+            "gateway": {"replicas": gateway_pods},
         })
     };
     // Each runs beside the other, on a resource of its own.
@@ -62,31 +67,45 @@ async fn compare_one(name: &str, spec: Value, trace: &[Arrival]) -> Result<()> {
 
     let start = Instant::now();
     let last = trace.last().map_or(0.0, |last| last.second);
-    let (first_tokens, real, pod_starts) = tokio::try_join!(
-        arrivals::send(trace, &service, start),
+    let (answers, real, pod_starts) = tokio::try_join!(
+        arrivals::answers(trace, &service, start),
         count_pod_seconds(&resource, start, last),
         time_pod_starts(&resource, start + Duration::from_secs_f64(last)),
     )?;
     ensure!(!pod_starts.is_empty(), "{name} started no pod");
     let each_start = Vec::from_iter(pod_starts.iter().map(|seconds| format!("{seconds:.2}"))).join(",");
-    let mean_start = format!("{:.2}", pod_starts.iter().sum::<f64>() / pod_starts.len() as f64);
 
     let manifest = manifest(name, spec);
-    let simulated = simulate(&manifest, trace, &each_start).await?;
-    let with_mean_start = simulate(&manifest, trace, &mean_start).await?;
+    let simulated = simulate(&manifest, trace, &each_start, STEP_MS).await?;
+    let step_ms = step_time_in_backlog(trace, &answers);
+    let with_measured_step = simulate(&manifest, trace, &each_start, step_ms).await?;
     let figure =
         |rows: &Value, field: &str| rows[0][field].as_f64().with_context(|| format!("simulate gave no {field}"));
     let predicted = figure(&simulated, "replica_seconds")?;
-    let p95 = first_tokens.milliseconds(0.95);
+    let p95 = arrivals::first_tokens(&answers).milliseconds(0.95);
     println!(
         "{name}, {} requests, pods start in {each_start} s: {real:.0} replica-seconds, {predicted:.0} simulated ({:+.1}%); \
-         p95 time to first token {p95:.0} ms, {:.0} simulated, and {:.0} with the mean start of {mean_start} s",
+         p95 time to first token {p95:.0} ms, {:.0} simulated, and {:.0} with the measured step of {step_ms:.1} ms",
         trace.len(),
         100.0 * (predicted / real - 1.0),
         figure(&simulated, "p95_time_to_first_token_ms")?,
-        figure(&with_mean_start, "p95_time_to_first_token_ms")?,
+        figure(&with_measured_step, "p95_time_to_first_token_ms")?,
     );
     remove(&resource).await
+}
+
+/// The engines share the node's cores with the pods that are starting, and so step more slowly than their script says.
+fn step_time_in_backlog(trace: &[Arrival], answers: &[Answer]) -> f64 {
+    let mut gaps = Vec::<f64>::new();
+    let mut num_tokens = 0;
+    for (arrival, answer) in trace.iter().zip(answers).filter(|(_, answer)| answer.time_to_first_token >= BACKLOG_WAIT)
+    {
+        gaps.extend(&answer.inter_token_latencies_ms);
+        num_tokens += answer.prompt_tokens as usize + arrival.tokens;
+    }
+    // A gap also has the tokens of its step. With every slot busy, a step gives as many gaps as there are slots.
+    let for_tokens = TOKEN_MS * (num_tokens * SLOTS) as f64;
+    ((gaps.iter().sum::<f64>() - for_tokens) / gaps.len() as f64).max(STEP_MS)
 }
 
 async fn count_pod_seconds(resource: &ResourceHandle, start: Instant, seconds: f64) -> Result<f64> {
@@ -141,7 +160,7 @@ async fn time_pod_starts(resource: &ResourceHandle, end: Instant) -> Result<Vec<
     }
 }
 
-async fn simulate(manifest: &str, trace: &[Arrival], pod_start: &str) -> Result<Value> {
+async fn simulate(manifest: &str, trace: &[Arrival], pod_start: &str, step_ms: f64) -> Result<Value> {
     let row = |Arrival { second, prompt, tokens }: &Arrival| {
         format!("{second},{},{tokens}\n", prompt.split_whitespace().count())
     };
@@ -152,7 +171,7 @@ async fn simulate(manifest: &str, trace: &[Arrival], pod_start: &str) -> Result<
     )?;
     let operator = operator_binary()?;
     let command = format!(
-        "{} simulate --json --resource /dev/stdin {MODEL_FLAGS} --pod-start {pod_start} --trace {}",
+        "{} simulate --json --resource /dev/stdin --step-time {step_ms:.3}ms --token-time {TOKEN_MS}ms --pod-start {pod_start} --trace {}",
         operator.display(),
         file.path().display()
     );
