@@ -26,7 +26,7 @@ pub use choice::{Choice, LogitEdit, Logprobs, Pick, Picks, TokenMask};
 pub use cpu::Cpu;
 pub use cuda::{Cuda, Gpu, KernelSet, Memory};
 pub use encoder::{EncoderBackend, EncoderRow, LayerNorm, PlainActivation, Pooling};
-pub use heap::release_free_memory;
+pub use heap::{limit_free_memory, release_free_memory};
 pub use host::{Dtype, HostMatrix};
 pub use kv_layout::{AttentionShape, CacheGroup, KvDtype, KvLayout};
 pub use params::{

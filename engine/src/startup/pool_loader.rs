@@ -1,7 +1,7 @@
 //! Loads a pool's models one after another, on a device that it keeps.
 
 use anyhow::{Context, Result};
-use inflight_kernels::{Cuda, release_free_memory};
+use inflight_kernels::{Cuda, limit_free_memory, release_free_memory};
 use inflight_protocol::{AdapterList, AdapterSource};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -22,6 +22,7 @@ pub struct PoolLoader {
 
 impl PoolLoader {
     pub async fn open(device: Device) -> Result<Self> {
+        limit_free_memory();
         let gpu = spawn_blocking(move || device::choose(device)).await??;
         Ok(Self { gpu: gpu.map(Mutex::new) })
     }
