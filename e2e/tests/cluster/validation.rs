@@ -69,7 +69,10 @@ async fn defaults_are_filled_in_but_not_the_delay() -> Result<()> {
 #[tokio::test]
 #[ignore = "cluster test, skipped without the cluster: run `make test`"]
 async fn the_definitions_and_every_example_pass_a_client_side_apply() -> Result<()> {
-    let applied = kubectl("apply --dry-run=server -o name -f crds -f deploy/ingress.yaml -f crds/examples").await?;
+    // In a namespace where no other test has a resource with an example's name.
+    let applied =
+        kubectl("apply --dry-run=server -n kube-public -o name -f crds -f deploy/ingress.yaml -f crds/examples")
+            .await?;
     let mut num_examples = 0;
     for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../crds/examples"))? {
         num_examples += std::fs::read_to_string(file?.path())?.matches("\nkind: ").count();

@@ -79,8 +79,7 @@ async fn joining_a_pool_updating_its_pods_on_a_full_node_and_leaving_it_drop_no_
     add_node_capacity("example.com/pooled", 2).await?;
     let engine = json!({"resources": {"limits": {"example.com/pooled": 1}}});
     let pool = scripted_pool("moves", json!({"replicas": 2, "engine": engine})).await?;
-    // So the Service must move to a gateway and back as well.
-    let with_pods = scripted(json!({"gateway": {"enabled": false}}));
+    let with_pods = scripted(json!({"gateway": {"replicas": 1}}));
     resource.serve(with_pods.clone(), 1).await?;
     let traffic = Traffic::start("mover").await?;
 
