@@ -2,8 +2,12 @@
 //!
 //! Both start as zeroed memory that the system maps only when it is touched, and whole pages are marked without
 //! touching either. So a gigabyte costs next to nothing until it is used, even after it is filled with zeros.
+//! They are mappings of their own, because the heap must write zeros to memory that it gives out a second time.
 
 use std::ops::Range;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use memmap2::MmapMut;
 
 use crate::fault::{Checked, Fault, FaultKind};
 
@@ -17,10 +21,10 @@ struct Page {
 }
 
 pub struct Allocation {
-    bytes: Vec<u8>,
+    bytes: MmapMut,
     pages: Vec<Page>,
     /// A bit for each byte of the pages that are not `all_written`.
-    written: Vec<u64>,
+    written: MmapMut,
 }
 
 /// Cuts a range at the multiples of `step`.
@@ -37,12 +41,13 @@ fn word_and_bits(range: &Range<usize>) -> (usize, u64) {
 }
 
 impl Allocation {
-    pub fn new(num_bytes: usize) -> Self {
-        Self {
-            bytes: vec![0; num_bytes],
+    /// None if the host has no address space for it.
+    pub fn new(num_bytes: usize) -> Option<Self> {
+        Some(Self {
+            bytes: MmapMut::map_anon(num_bytes).ok()?,
             pages: vec![Page::default(); num_bytes.div_ceil(PAGE_BYTES)],
-            written: vec![0; num_bytes.div_ceil(BITS_PER_WORD)],
-        }
+            written: MmapMut::map_anon(num_bytes.div_ceil(BITS_PER_WORD) * size_of::<u64>()).ok()?,
+        })
     }
 
     /// A thread's read. Being aligned, it lies within one page and one word of `written`.
@@ -60,7 +65,7 @@ impl Allocation {
     pub fn store(&mut self, offset: i64, bytes: &[u8]) -> Checked {
         let range = self.range(offset, bytes.len())?;
         let (word, bits) = word_and_bits(&range);
-        self.written[word] |= bits;
+        cast_slice_mut::<_, u64>(&mut self.written)[word] |= bits;
         self.pages[range.start / PAGE_BYTES].may_be_nonzero = true;
         self.bytes[range].copy_from_slice(bytes);
         Ok(())
@@ -103,7 +108,7 @@ impl Allocation {
         page.all_written |= piece_of_page.len() == PAGE_BYTES;
         if !page.all_written {
             for (word, bits) in pieces(piece_of_page, BITS_PER_WORD).map(|within_word| word_and_bits(&within_word)) {
-                self.written[word] |= bits;
+                cast_slice_mut::<_, u64>(&mut self.written)[word] |= bits;
             }
         }
         page
@@ -112,7 +117,7 @@ impl Allocation {
     #[inline(always)]
     fn check_written(&self, within_word: &Range<usize>) -> Checked {
         let (word, bits) = word_and_bits(within_word);
-        match bits & !self.written[word] {
+        match bits & !cast_slice::<_, u64>(&self.written)[word] {
             0 => Ok(()),
             missing => Err(self.never_written(word * BITS_PER_WORD + missing.trailing_zeros() as usize)),
         }

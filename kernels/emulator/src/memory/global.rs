@@ -46,10 +46,11 @@ impl Heap {
         if num_bytes > self.capacity_bytes - table.used_bytes {
             return None;
         }
+        let allocation = Allocation::new(num_bytes)?;
         table.used_bytes += num_bytes;
         table.last_number += 1;
         let number = table.last_number;
-        table.live.insert(number, (num_bytes, Arc::new(Mutex::new(Allocation::new(num_bytes)))));
+        table.live.insert(number, (num_bytes, Arc::new(Mutex::new(allocation))));
         Some((number << OFFSET_BITS) + FIRST_BYTE)
     }
 
