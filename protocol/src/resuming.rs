@@ -26,6 +26,7 @@ pub const KEY_VARIABLE: &str = "INFLIGHT_HAND_OVER_KEY";
 /// Of a reply that is in frames.
 pub const FRAMES_CONTENT_TYPE: &str = "application/vnd.inflight.frames";
 /// A POST to this path, with `/TICKET` after it, makes an engine end that reply with [`FrameKind::HandedOver`].
+/// A DELETE withdraws the ticket: the gateway could not resume the reply, so the engine must finish it.
 pub const HAND_OVER_PATH: &str = "/inflight/hand_over";
 
 /// A kind, and two lengths of four bytes each.

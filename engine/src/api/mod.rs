@@ -47,7 +47,7 @@ pub fn server(task: impl Into<Task>) -> Result<Server> {
         ("/tokenize", Open, post(tokenize::tokenize)),
         ("/detokenize", Open, post(tokenize::detokenize)),
         ("/tokenizer_info", Open, get(tokenize::tokenizer_info)),
-        (&hand_over_path, Open, post(answer::hand_over)),
+        (&hand_over_path, Open, post(answer::hand_over).delete(answer::withdraw_ticket)),
         ("/openapi.json", Open, get(openapi::openapi)),
     ];
     routes.extend(ranking::RERANK_PATHS.map(|path| (path, Inference, post(pool::<ranking::Rerank>))));

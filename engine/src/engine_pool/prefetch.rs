@@ -46,8 +46,7 @@ enum Outcome<Files> {
 pub struct PrefetchProgress {
     pub config_version: u32,
     pub num_pending: u32,
-    /// By the resource's name.
-    pub errors: BTreeMap<String, String>,
+    pub num_failed: u32,
 }
 
 impl<Files: Clone> Prefetcher<Files> {
@@ -74,16 +73,26 @@ impl<Files: Clone> Prefetcher<Files> {
 
     pub fn progress(&self) -> PrefetchProgress {
         let state = self.state.lock();
-        let mut progress =
-            PrefetchProgress { config_version: state.config_version, num_pending: 0, errors: BTreeMap::new() };
-        for Prefetch { listed, outcome, .. } in &state.models {
-            match outcome {
+        let mut progress = PrefetchProgress { config_version: state.config_version, num_pending: 0, num_failed: 0 };
+        for prefetch in &state.models {
+            match prefetch.outcome {
                 Outcome::Pending => progress.num_pending += 1,
                 Outcome::Fetched(_) => {}
-                Outcome::Failed(cause) => _ = progress.errors.insert(listed.resource.clone(), cause.clone()),
+                Outcome::Failed(_) => progress.num_failed += 1,
             }
         }
         progress
+    }
+
+    /// By the resource's name.
+    pub fn errors(&self) -> BTreeMap<String, String> {
+        let mut errors = BTreeMap::new();
+        for Prefetch { listed, outcome, .. } in &self.state.lock().models {
+            if let Outcome::Failed(cause) = outcome {
+                errors.insert(listed.resource.clone(), cause.clone());
+            }
+        }
+        errors
     }
 
     fn record(&self, listed: &ListedModel, outcome: Outcome<Files>) {

@@ -31,7 +31,7 @@ pub fn router<L: ModelLoader>(engine: Arc<PooledEngine<L>>) -> Router {
         .route("/load", get(load))
         .route("/metrics", get(metrics))
         .route("/version", get(probes::version))
-        .route(&format!("{HAND_OVER_PATH}/{{ticket}}"), post(hand_over))
+        .route(&format!("{HAND_OVER_PATH}/{{ticket}}"), post(hand_over).delete(hand_over))
         .fallback(for_model)
         .with_state(engine)
 }
@@ -47,7 +47,7 @@ async fn take_order<L: ModelLoader>(State(engine): Shared<L>, Json(order): Json<
 }
 
 async fn report<L: ModelLoader>(State(engine): Shared<L>) -> Json<EngineErrors> {
-    Json(EngineErrors { load_error: engine.current.load_error(), fetch_errors: engine.prefetcher.progress().errors })
+    Json(EngineErrors { load_error: engine.current.load_error(), fetch_errors: engine.prefetcher.errors() })
 }
 
 /// A model that fails in a step may have left the device unusable, so the pod is restarted, as any engine's is.
@@ -74,7 +74,7 @@ async fn load<L: ModelLoader>(
     let status = PooledEngineStatus {
         config_version: progress.config_version,
         fetching: progress.num_pending,
-        not_fetched: progress.errors.len() as u32,
+        not_fetched: progress.num_failed,
         ..status
     };
     Ok(Json(EngineLoad { pool: Some(status), ..load }))

@@ -43,6 +43,11 @@ impl Tickets {
         self.0.lock().get(&ticket).map(HandOverSignal::set).is_some()
     }
 
+    /// The reply then stays with this engine.
+    pub fn withdraw(&self, ticket: u128) {
+        self.0.lock().remove(&ticket);
+    }
+
     pub fn hand_over_all(&self) {
         for signal in self.0.lock().values() {
             signal.set();
@@ -62,7 +67,7 @@ pub struct ResumableReply {
 
 impl Drop for ResumableReply {
     fn drop(&mut self) {
-        self.tickets.0.lock().remove(&self.opening.ticket);
+        self.tickets.withdraw(self.opening.ticket);
     }
 }
 

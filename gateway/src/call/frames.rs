@@ -7,7 +7,7 @@ use std::{
 
 use axum::{
     body::{Body, BodyDataStream},
-    http::{HeaderMap, HeaderName, Request, StatusCode, header},
+    http::{HeaderMap, HeaderName, Method, Request, StatusCode, header},
     response::Response,
 };
 use bytes::BytesMut;
@@ -158,7 +158,7 @@ impl FramedReply {
 
     /// If this returns true, the reply ends after the tokens that the engine has made by its next step.
     pub async fn ask_to_hand_over(&mut self, gateway: &Gateway) -> bool {
-        let asking = request_hand_over(gateway, self.decision, self.opening.ticket);
+        let asking = send_for_ticket(gateway, Method::POST, self.decision, self.opening.ticket);
         timeout(HAND_OVER_TIMEOUT, asking).await.unwrap_or(false)
     }
 
@@ -170,15 +170,25 @@ impl FramedReply {
         let decision = self.decision;
         let ticket = self.opening.ticket;
         tokio::spawn(async move {
-            let _ = timeout(LOST_ENGINE_TIMEOUT, request_hand_over(&gateway, decision, ticket)).await;
+            let _ = timeout(LOST_ENGINE_TIMEOUT, send_for_ticket(&gateway, Method::POST, decision, ticket)).await;
             drop(body);
+        });
+    }
+
+    /// For a reply without a journal. A pool's engine would otherwise hand it over when it changes model.
+    pub fn withdraw_ticket(&self, gateway: &Arc<Gateway>) {
+        let gateway = gateway.clone();
+        let decision = self.decision;
+        let ticket = self.opening.ticket;
+        tokio::spawn(async move {
+            let _ = timeout(LOST_ENGINE_TIMEOUT, send_for_ticket(&gateway, Method::DELETE, decision, ticket)).await;
         });
     }
 }
 
-async fn request_hand_over(gateway: &Gateway, decision: RoutingDecision, ticket: u128) -> bool {
-    let request = Request::post(format!("{HAND_OVER_PATH}/{ticket}")).header(header::CONTENT_LENGTH, 0);
-    let Ok(request) = request.body(Vec::new()) else { return false };
+async fn send_for_ticket(gateway: &Gateway, method: Method, decision: RoutingDecision, ticket: u128) -> bool {
+    let request = Request::builder().method(method).uri(format!("{HAND_OVER_PATH}/{ticket}"));
+    let Ok(request) = request.header(header::CONTENT_LENGTH, 0).body(Vec::new()) else { return false };
     let response = gateway.engine_client.send(decision.address, request).await;
     response.is_ok_and(|response| response.status().is_success())
 }

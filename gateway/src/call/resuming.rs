@@ -61,7 +61,7 @@ impl Call {
         if let Some(cause) = self.progress.open(new_journal) {
             self.backend.telemetry.record_hand_over(cause);
         }
-        self.add_to_journal(&opening_frame);
+        self.add_to_journal(&opening_frame, &reply);
 
         match self.next_output(&mut reply).await? {
             Output::Events(first) => Ok(Begun::Stream(Box::new(reply), first)),
@@ -125,7 +125,7 @@ impl Call {
         loop {
             match reply.next().await? {
                 ReadOutcome::Frame(frame) => {
-                    self.add_to_journal(&frame);
+                    self.add_to_journal(&frame, reply);
                     self.count_tokens(&frame, &reply.opening);
                     if let Some(output) = output_of(frame)? {
                         return Ok(output);
@@ -147,9 +147,10 @@ impl Call {
         }
     }
 
-    fn add_to_journal(&mut self, frame: &Frame) {
+    fn add_to_journal(&mut self, frame: &Frame, reply: &FramedReply) {
         if let Err(NoRoom) = self.progress.add(frame) {
             self.backend.telemetry.record_dropped_journal();
+            reply.withdraw_ticket(&self.gateway);
         }
     }
 }

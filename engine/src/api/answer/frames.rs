@@ -59,3 +59,10 @@ pub async fn hand_over(State(task): State<Task>, Path(ticket): Path<String>) -> 
     let is_open = ticket.parse().is_ok_and(|ticket| tickets.hand_over(ticket));
     Ok(if is_open { StatusCode::NO_CONTENT } else { StatusCode::NOT_FOUND })
 }
+
+pub async fn withdraw_ticket(State(task): State<Task>, Path(ticket): Path<String>) -> Result<StatusCode, ApiError> {
+    if let Ok(ticket) = ticket.parse() {
+        task.generator()?.tickets.withdraw(ticket);
+    }
+    Ok(StatusCode::NO_CONTENT)
+}

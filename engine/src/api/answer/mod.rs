@@ -19,7 +19,7 @@ use futures::StreamExt;
 use inflight_serving::ApiError;
 use tokio_util::sync::CancellationToken;
 
-pub use self::frames::hand_over;
+pub use self::frames::{hand_over, withdraw_ticket};
 use self::pieces::Piece;
 use super::Task;
 use super::dialect::Dialect;

@@ -171,6 +171,28 @@ async fn a_reply_that_is_handed_over_waits_at_its_gateway_for_its_model_to_retur
 }
 
 #[tokio::test]
+async fn a_stream_that_its_gateway_could_not_resume_finishes_before_its_engine_is_taken() {
+    let engine = PoolEngine::start(command()).await;
+    engine.serve(&tiny("llama3")).await;
+    let gateway = Gateway::start(&[&engine], &["--hand-over-key", "llama3"]).await;
+    let mut request = long_request();
+    request["stream"] = true.into();
+    // With the body at its limit, no byte of a journal fits.
+    let mut body = request.to_string();
+    body += &" ".repeat(inflight_serving::MAX_BODY_BYTES - body.len());
+    let mut stream = gateway.http.post(gateway.url("/v1/completions")).body(body).send().await.unwrap();
+    for _ in 0..20 {
+        stream.chunk().await.unwrap();
+    }
+
+    assert!(engine.load().await["running"].as_u64() > Some(0));
+    engine.order(Some(&tiny("qwen2")), true).await;
+    let events = stream.text().await.unwrap();
+    assert!(!events.contains(r#""error""#) && events.ends_with("data: [DONE]\n\n"), "{:?}", events.lines().nth_back(3));
+    engine.phase_becomes("serving").await;
+}
+
+#[tokio::test]
 async fn without_a_hand_over_open_replies_finish_before_a_swap_or_an_exit() {
     let mut engine = PoolEngine::start(command()).await;
     let models = [tiny("llama3"), tiny("qwen2")];
