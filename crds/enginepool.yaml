@@ -2501,7 +2501,7 @@ spec:
         title: EnginePool
         type: object
         x-kubernetes-validations:
-        - message: "the name also names a Service: use at most 55 lower-case letters, digits and '-', starting with a letter"
+        - message: "the name also labels the pool's pods: use at most 55 lower-case letters, digits and '-', starting with a letter"
           rule: self.metadata.name.matches('^[a-z]([-a-z0-9]{0,53}[a-z0-9])?$')
         - message: "names that end in -engine or -gateway are reserved for the operator's objects: choose another"
           rule: "!self.metadata.name.endsWith('-engine') && !self.metadata.name.endsWith('-gateway')"

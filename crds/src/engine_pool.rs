@@ -27,7 +27,7 @@ use crate::{
     printcolumn(name = "Spare", type_ = "integer", json_path = ".status.spareReplicas"),
     printcolumn(name = "Status", type_ = "string", json_path = ".status.summary"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
-    validation = crate::names::service_name_rule(),
+    validation = crate::names::pool_name_rule(),
     validation = crate::names::reserved_suffix_rule()
 )]
 #[x_kube(validation = Rule::new("!has(self.engine) || self.engine.runtime == 'Inflight'")

@@ -3,9 +3,17 @@
 use kube::core::Rule;
 
 /// 55 leaves room for a suffix such as "-gateway" within a Service name's 63 characters.
+const IS_SHORT_LABEL: &str = "self.metadata.name.matches('^[a-z]([-a-z0-9]{0,53}[a-z0-9])?$')";
+
 pub fn service_name_rule() -> Rule {
-    Rule::new("self.metadata.name.matches('^[a-z]([-a-z0-9]{0,53}[a-z0-9])?$')").message(
+    Rule::new(IS_SHORT_LABEL).message(
         "the name also names a Service: use at most 55 lower-case letters, digits and '-', starting with a letter",
+    )
+}
+
+pub fn pool_name_rule() -> Rule {
+    Rule::new(IS_SHORT_LABEL).message(
+        "the name also labels the pool's pods: use at most 55 lower-case letters, digits and '-', starting with a letter",
     )
 }
 

@@ -3,7 +3,7 @@
 //! ```text
 //! operator -- PoolConfig, in a mounted file --> every engine: whose orders to take, which weights to fetch
 //!          -- PUT an Order, with its key -----> one engine: which model to have
-//!          <- PooledEngineStatus in /load, and a EngineErrors when something has failed
+//!          <- PooledEngineStatus in /load, and an EngineErrors when something has failed
 //! ```
 
 use std::collections::BTreeMap;
@@ -14,7 +14,7 @@ use crate::{AdapterList, AdapterSource, Fingerprint};
 
 /// The variable that names an engine's file with a [`PoolConfig`].
 pub const CONFIG_VARIABLE: &str = "INFLIGHT_POOL_FILE";
-/// Takes an [`Order`] by PUT, and gives a [`EngineErrors`] by GET. Both need the operator's key as a bearer token.
+/// Takes an [`Order`] by PUT, and gives an [`EngineErrors`] by GET. Both need the operator's key as a bearer token.
 pub const ORDER_PATH: &str = "/pool/order";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub struct PoolConfig {
     /// BLAKE3, in hexadecimal. Whoever can read the file still cannot give orders.
     pub operator_key_hash: String,
     pub models: Vec<ListedModel>,
+    /// An engine that starts now is ready only once it has loaded each of these. Empty unless the pool has been edited.
+    pub must_load: Vec<ListedModel>,
 }
 
 /// One whose files every engine fetches beforehand.

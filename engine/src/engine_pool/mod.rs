@@ -4,6 +4,7 @@
 //! the operator's order -> routes -> current_model <-> swaps: drain, unload, load
 //! a gateway's request --> routes -> the current model, if it is that gateway's resource's
 //! the pool's file ------> prefetch: every model's files, before they are needed
+//!                 +-----> start_check: after an edit of the pool, a trial load of each before the pod is ready
 //! ```
 //!
 //! Each model gets a whole server of its own, as if it had the process to itself. So its cache, adapters, keys and
@@ -13,6 +14,7 @@ mod current_model;
 mod flags;
 mod prefetch;
 mod routes;
+mod start_check;
 mod swaps;
 
 use std::sync::Arc;
@@ -73,6 +75,10 @@ pub async fn serve(args: ServeArgs, loader: impl ModelLoader, listener: TcpListe
         current: CurrentModel::new(),
         prefetcher: Prefetcher::new(),
     });
+    tokio::select! {
+        outcome = start_check::load_required_models(&engine) => outcome?,
+        _ = signals.next() => return Ok(()),
+    }
     tokio::spawn(prefetch::follow_config(Arc::clone(&engine)));
 
     let shutdown_timeout = Duration::from_secs(args.listen.shutdown_timeout.into());

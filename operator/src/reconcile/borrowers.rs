@@ -18,6 +18,8 @@ pub struct Borrower {
     pub replicas: usize,
     /// Of the last spec that served.
     pub current: Assignment,
+    /// Whether `current` has served, and has not failed since.
+    pub is_proved: bool,
     /// Of a change that no engine has proved yet.
     pub trial: Option<Assignment>,
     /// Whether its only engine may stop serving, to load another template.

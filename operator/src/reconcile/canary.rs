@@ -17,6 +17,7 @@ use super::{
     desired,
     pass::Pass,
     plan::{CanaryActions, CanaryRefusal, Plan},
+    pod_metadata::ignore_absent,
     problem::Problem,
 };
 use crate::cluster::{CANARY_LABEL, Component, FIELD_MANAGER, TEMPLATE_HASH_LABEL, is_canary};
@@ -136,11 +137,4 @@ async fn newest_replica_set(pass: &Pass<'_>, deployment: &Deployment) -> Result<
 
 fn pods(pass: &Pass<'_>) -> Api<Pod> {
     Api::namespaced(pass.cluster.client().clone(), pass.parent.namespace)
-}
-
-fn ignore_absent(outcome: kube::Result<()>) -> Result<(), Problem> {
-    match outcome {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-        other => other.map_err(Problem::from_api::<Pod>),
-    }
 }

@@ -14,7 +14,7 @@ use super::{
     engines::{Findings, report_scaling},
     events,
     pass::Pass,
-    plan::{LentEngineCounts, Plan, PooledPlanner, Rollout},
+    plan::{LentEngineCounts, Plan, PooledPlanner, Rollout, Timer},
     pod_metadata,
     problem::Problem,
     status::EngineCounts,
@@ -26,8 +26,8 @@ pub struct LentEngines {
     planner: PooledPlanner,
     plan: Option<Plan>,
     record: Child<ConfigMap>,
-    /// Since when the pool has had no engine for one that is needed.
-    short_since: Option<Duration>,
+    /// For how long the pool has had no engine for one that is needed.
+    shortage_timer: Timer,
     /// For the status.
     pub counts: Option<EngineCounts>,
 }
@@ -69,6 +69,7 @@ impl LentEngines {
             claim: outcome.claim,
             replicas: plan.replicas as usize,
             current: desired::pooled::assignment(parent, &plan.running_spec(spec), &adapters),
+            is_proved: plan.proved && plan.start_failure.is_none(),
             trial: outcome.has_trial.then(|| desired::pooled::assignment(parent, spec, &adapters)),
             may_leave_gap: spec.update.allow_gap && is_first_trial,
             load_timeout: Duration::from_secs(timeout_seconds.unsigned_abs().into()),
@@ -112,8 +113,8 @@ impl LentEngines {
     /// What `Unschedulable` is to a pod.
     fn shortage(&mut self, pass: &Pass<'_>, pool: &PoolRef, grant: &Grant, needed: u32) -> Option<PodFailure> {
         let is_short = grant.is_short && grant.num_held < Some(needed as i32);
-        self.short_since = if is_short { self.short_since.or(Some(pass.now)) } else { None };
-        let is_lasting = pass.now - self.short_since? >= PLACEMENT_GRACE.unsigned_abs() && !grant.is_pool_growing;
+        let short_for = self.shortage_timer.run_while(is_short, pass.now)?;
+        let is_lasting = short_for >= PLACEMENT_GRACE.unsigned_abs() && !grant.is_pool_growing;
         let name = &pool.name;
         let message = format!(
             "pool {name} has no engine that it may take: `kubectl describe epool {name}` shows how many are ready, and who holds them"

@@ -35,8 +35,13 @@ pub async fn set(pass: &Pass<'_>, annotation: &str, values: Vec<(String, String)
 pub async fn set_holder(pass: &Pass<'_>, pod: String, holder: Option<&str>) -> Result<(), Problem> {
     let pods = Api::<Pod>::namespaced(pass.cluster.client().clone(), pass.parent.namespace);
     let patch = Patch::Merge(json!({"metadata": {"labels": {DEPLOYMENT_LABEL: holder}}}));
-    match pods.patch_metadata(&pod, &PatchParams::default(), &patch).await {
+    ignore_absent(pods.patch_metadata(&pod, &PatchParams::default(), &patch).await.map(drop))
+}
+
+/// Of a write to a pod, which may be gone by then.
+pub fn ignore_absent(outcome: kube::Result<()>) -> Result<(), Problem> {
+    match outcome {
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-        outcome => outcome.map(drop).map_err(Problem::from_api::<Pod>),
+        other => other.map_err(Problem::from_api::<Pod>),
     }
 }

@@ -4,9 +4,9 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::{Container, PodSpec};
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 
-use crate::quantity::Quantity;
+use crate::{cluster::unschedulable, quantity::Quantity};
 
 const NO_DEVICE_FOR_CLAIMS: &str = "cannot allocate all claims";
 
@@ -35,7 +35,16 @@ enum Resource {
     Claims,
 }
 
+/// Its condition has the scheduler's latest word on the room.
+pub fn newest_unschedulable<'a>(pods: impl Iterator<Item = &'a Pod>) -> Option<&'a Pod> {
+    pods.filter(|pod| unschedulable(pod).is_some()).max_by_key(|pod| &pod.metadata.creation_timestamp)
+}
+
 impl Shortage {
+    pub fn of_unschedulable(pod: &Pod) -> Option<Self> {
+        Self::of(pod.spec.as_ref()?, unschedulable(pod)?)
+    }
+
     /// `None` if the message, the scheduler's or a quota's, is about anything else.
     pub fn of(pod: &PodSpec, message: &str) -> Option<Self> {
         let mut shortage = Self { pod: pod.clone(), lacks: Vec::new(), is_quota: false, has_unfit_nodes: false };

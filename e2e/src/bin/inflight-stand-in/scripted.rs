@@ -3,11 +3,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use inflight_engine::{
     api::Task,
-    cli::{Cli, Command, ServeArgs},
+    cli::{Cli, Command, ContextLength, ServeArgs},
     clock::Clock,
     engine_pool::{self, ModelLoader},
     frontend::ModelInfo,
@@ -21,6 +21,7 @@ use inflight_protocol::{AdapterList, AdapterSource, Fingerprint};
 use inflight_serving::Signals;
 use tokio::{net::TcpListener, sync::watch};
 
+const MAX_MODEL_LEN: usize = 16_384;
 const VOCABULARY: usize = 1000;
 const TEMPLATE: &str = "{% for message in messages %}0 {{ message.content }} {% endfor %}0";
 
@@ -88,6 +89,9 @@ impl ModelLoader for ScriptedLoader {
     }
 
     async fn load(&self, args: ServeArgs, step: u32, _: watch::Receiver<AdapterList>) -> Result<Task> {
+        if let Some(ContextLength::Tokens(tokens)) = args.capacity.max_model_len {
+            ensure!(tokens.get() <= MAX_MODEL_LEN, "--max-model-len is above the model's {MAX_MODEL_LEN}");
+        }
         Ok(generator(args, step)?.into())
     }
 
@@ -98,7 +102,7 @@ impl ModelLoader for ScriptedLoader {
 
 fn generator(args: ServeArgs, step: u32) -> Result<Generator> {
     let limits = Limits {
-        max_model_len: 16_384,
+        max_model_len: MAX_MODEL_LEN,
         max_num_seqs: args.capacity.max_num_seqs.map_or(16, usize::from),
         max_num_batched_tokens: 2048,
         num_blocks: 16_384,

@@ -101,7 +101,13 @@ async fn joining_a_pool_updating_its_pods_on_a_full_node_and_leaving_it_drop_no_
     tokio::time::sleep(std::time::Duration::from_secs(3)).await;
     assert_eq!(pool.status().await?.ready_replicas, 2);
 
-    pool.edit(json!({"pod": {"nodeSelector": null, "annotations": {"edited": "yes"}}})).await?;
+    // These pods start, but could load no model. One old pod makes room for the first, and the other stays.
+    pool.edit(json!({"pod": {"nodeSelector": null}, "engine": {"args": ["--max-model-len=99999"]}})).await?;
+    let stalled = pool.wait_for_condition("Stalled", "Crashed").await?;
+    assert!(stalled.message.contains("the model of mover does not load"), "{stalled:?}");
+    assert!(before.contains(&names(&resource.wait_for_rollout(1).await?)[0]));
+
+    pool.edit(json!({"pod": {"annotations": {"edited": "yes"}}, "engine": {"args": null}})).await?;
     eventually(async || {
         ensure!(names(&pool.pods().await?).iter().all(|name| !before.contains(name)), "an old pod is left");
         Ok(())

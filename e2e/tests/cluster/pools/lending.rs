@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
-use inflight_e2e::{Call, eventually, kubectl, kubectl_shows};
-use serde_json::json;
+use inflight_e2e::{Call, eventually, kubectl, kubectl_shows, run};
+use serde_json::{Value, json};
 
 use super::{borrower, count, join, scripted_pool, wait_for_requests_on_engines};
 use crate::fixture::{Fixture, from_zero, names};
@@ -102,4 +102,28 @@ async fn a_borrower_scales_as_one_with_pods_does_and_the_pool_keeps_an_engine_sp
     resource.wait_for_no_engine().await?;
     pool.wait_for_engines(1, 1).await?;
     tokio::try_join!(resource.finish(), pool.remove()).map(drop)
+}
+
+async fn an_hpa_scales_a_borrower(name: &'static str, example: &str) -> Result<()> {
+    let resource = Fixture::shared(name).await?;
+    let pool = scripted_pool(name, json!({"replicas": 3})).await?;
+    join(&resource, borrower(pool, 2, json!({}))).await?;
+    let mut autoscaler: Value = serde_saphyr::from_str(&example.replace("chat", name))?;
+    autoscaler["spec"]["behavior"] = json!({"scaleDown": {"stabilizationWindowSeconds": 0}});
+    run("kubectl apply -f -", &autoscaler.to_string()).await?;
+
+    // The examples' target is 8 requests an engine.
+    tokio::select! {
+        outcome = resource.wait_for_rollout(2) => outcome?,
+        outcome = try_join_all((0..14).map(|_| count(&resource, 2, 10_000))) => panic!("the calls ended early: {outcome:?}"),
+    };
+    resource.wait_for_rollout(1).await?;
+    tokio::try_join!(resource.finish(), pool.remove()).map(drop)
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn a_stock_hpa_scales_a_borrower_on_either_metric() -> Result<()> {
+    an_hpa_scales_a_borrower("lent-by-pods", include_str!("../../../../deploy/hpa-pods.yaml")).await?;
+    an_hpa_scales_a_borrower("lent-by-total", include_str!("../../../../deploy/hpa-object.yaml")).await
 }

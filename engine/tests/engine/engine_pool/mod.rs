@@ -1,6 +1,7 @@
 //! The real binary as an engine of a pool. The test is its operator.
 
 mod memory;
+mod start_check;
 mod swaps;
 
 use std::ops::Deref;
@@ -89,7 +90,7 @@ impl PoolEngine {
 
 fn write_config(file: &NamedTempFile, models: Vec<ListedModel>) {
     let operator_key_hash = blake3::hash(OPERATOR_KEY.as_bytes()).to_hex().to_string();
-    let config = PoolConfig { version: 1 + models.len() as u32, operator_key_hash, models };
+    let config = PoolConfig { version: 1 + models.len() as u32, operator_key_hash, models, must_load: Vec::new() };
     std::fs::write(file, json!(config).to_string()).unwrap();
 }
 

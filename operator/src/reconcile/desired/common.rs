@@ -16,13 +16,15 @@ use serde_json::json;
 use super::pod;
 use crate::cluster::{Component, FIELD_MANAGER, Parent};
 
+/// An old pod leaves only once a new one serves. With `keep_ready` there is no room for that, and only that many must serve.
 pub fn deployment(
     parent: Parent<'_>,
     component: Component,
     template: PodTemplateSpec,
     replicas: i32,
-    unavailable: i32,
+    keep_ready: Option<i32>,
 ) -> Deployment {
+    let unavailable = keep_ready.map_or(0, |ready| (replicas - ready).max(1));
     Deployment {
         metadata: metadata(parent, component),
         spec: Some(DeploymentSpec {

@@ -77,7 +77,7 @@ impl GatewayPods<'_> {
         labels.extend(parent.selector(Gateway));
         let metadata = ObjectMeta { labels: Some(labels), annotations: settings.annotations, ..ObjectMeta::default() };
         let template = PodTemplateSpec { metadata: Some(metadata), spec: Some(pod) };
-        common::deployment(parent, Gateway, template, settings.replicas, 0)
+        common::deployment(parent, Gateway, template, settings.replicas, None)
     }
 }
 

@@ -35,10 +35,7 @@ use crate::cluster::{CANARY_LABEL, Component, Parent};
 pub fn engines(parent: Parent<'_>, spec: &InferenceDeploymentSpec, plan: &Plan) -> Deployment {
     let template =
         with_image(engine_pod(parent, &plan.running_spec(spec), plan.template.options), &plan.template.image);
-    let replicas = plan.deployed_replicas();
-    // An old pod leaves only once a new one serves, unless there is no room.
-    let unavailable = plan.keep_ready.map_or(0, |ready| (replicas - ready).max(1));
-    let mut deployment = deployment(parent, Component::Engine, template, replicas, unavailable);
+    let mut deployment = deployment(parent, Component::Engine, template, plan.deployed_replicas(), plan.keep_ready);
     deployment.metadata.annotations = Some(plan.annotations());
     deployment
 }

@@ -4,7 +4,7 @@ use inflight_crds::{DEPLOYMENT_LABEL, EnginePoolSpec, GATEWAY_LABEL, InferenceDe
 use inflight_protocol::pool::{CONFIG_VARIABLE, PoolConfig};
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{ConfigMap, ConfigMapVolumeSource, PodTemplateSpec, Volume},
+    core::v1::{ConfigMap, ConfigMapVolumeSource, Pod, PodTemplateSpec, Volume},
 };
 use kube::ResourceExt;
 use serde_json::json;
@@ -18,6 +18,8 @@ use crate::{
 const CONFIG_FILE: &str = "pool.json";
 /// Keeps the pods' image and options through an upgrade, as a resource's plan does.
 const TEMPLATE_ANNOTATION: &str = "inflight.dev/template";
+/// On each pod.
+const TEMPLATE_ID_ANNOTATION: &str = "inflight.dev/template-id";
 /// Set while an update replaces pods in place. A figure that followed the pods would fall with each one removed.
 const KEEP_READY_ANNOTATION: &str = "inflight.dev/keep-ready";
 
@@ -33,9 +35,10 @@ pub fn deployment(
     replicas: i32,
     keep_ready: Option<i32>,
 ) -> Deployment {
-    let template = with_image(pod_template(parent, spec, choice.options), &choice.image);
-    let unavailable = keep_ready.map_or(0, |ready| (replicas - ready).max(1));
-    let mut deployment = common::deployment(parent, Component::Engine, template, replicas, unavailable);
+    let mut template = with_image(pod_template(parent, spec, choice.options), &choice.image);
+    let annotations = template.metadata.get_or_insert_default().annotations.get_or_insert_default();
+    annotations.insert(TEMPLATE_ID_ANNOTATION.into(), choice.id());
+    let mut deployment = common::deployment(parent, Component::Engine, template, replicas, keep_ready);
     deployment.annotations_mut().insert(TEMPLATE_ANNOTATION.into(), json!(choice).to_string());
     if let Some(ready) = keep_ready {
         deployment.annotations_mut().insert(KEEP_READY_ANNOTATION.into(), ready.to_string());
@@ -45,6 +48,10 @@ pub fn deployment(
 
 pub fn keep_ready_on(deployment: &Deployment) -> Option<i32> {
     deployment.annotations().get(KEEP_READY_ANNOTATION)?.parse().ok()
+}
+
+pub fn has_template(pod: &Pod, choice: &TemplateChoice) -> bool {
+    pod.annotations().get(TEMPLATE_ID_ANNOTATION) == Some(&choice.id())
 }
 
 pub fn template_choice_on(deployment: &Deployment) -> Option<TemplateChoice> {

@@ -178,8 +178,7 @@ fn remove_pods_that_cannot_start(
         return Some(Decision { replicas, explanation: "pods cannot start, and no request waits for them".into() });
     }
     // A pod that would prove the spec keeps its place in the scheduler's queue.
-    let has_purpose = !plan.proved && plan.start_failure.is_none();
-    if num_viable == 0 && !has_purpose {
+    if num_viable == 0 && !plan.awaits_proof() {
         return Some(Decision { replicas, explanation: "pods have no room, and no request waits for them".into() });
     }
     None

@@ -43,6 +43,7 @@ pub use self::{
     pooled::{LentEngineCounts, PooledPlanner},
     record::{Plan, spec_for_gateway},
     template::TemplateChoice,
+    timer::Timer,
 };
 use super::diagnosis::PodFailure;
 

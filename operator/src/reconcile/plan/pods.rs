@@ -1,15 +1,15 @@
 //! What a resource's engine pods are doing, in the planner's terms.
 
-use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
+use k8s_openapi::api::apps::v1::Deployment;
 use kube::ResourceExt;
 
 use super::{count::StartProgress, inputs::PlanInputs, record::Plan};
 use crate::{
-    cluster::{CANARY_LABEL, PolledPod, node_name, pool_of, unschedulable},
+    cluster::{CANARY_LABEL, PolledPod, node_name, pool_of},
     reconcile::{
         desired::START_SECONDS,
         diagnosis::{PodFailure, deployment_failure, pod_failure, timeout_failure},
-        room::Shortage,
+        room::{Shortage, newest_unschedulable},
     },
 };
 
@@ -91,7 +91,7 @@ impl<'a> EnginePods<'a> {
         let mut engines = Self { pods, canaries, rollout, num_draining, shortage: None, canary_shortage: None };
         engines.shortage = engines.find_shortage(inputs, plan);
         engines.canary_shortage = match engines.canary(plan) {
-            Some(canary) => shortage_of(&canary.polled.pod),
+            Some(canary) => Shortage::of_unschedulable(&canary.polled.pod),
             None => inputs.refusal(plan).and_then(|message| Shortage::of(&inputs.latest_pod(plan), message)),
         };
         engines
@@ -99,9 +99,8 @@ impl<'a> EnginePods<'a> {
 
     /// Admission changes pods, so a real one is preferred to the template.
     fn find_shortage(&self, inputs: &PlanInputs<'_>, plan: &Plan) -> Option<Shortage> {
-        let unschedulable = self.pods.iter().map(|it| &*it.polled.pod).filter(|pod| unschedulable(pod).is_some());
-        if let Some(newest) = unschedulable.max_by_key(|pod| &pod.metadata.creation_timestamp) {
-            return shortage_of(newest);
+        if let Some(newest) = newest_unschedulable(self.pods.iter().map(|it| &*it.polled.pod)) {
+            return Shortage::of_unschedulable(newest);
         }
         let refusal = deployment_failure(inputs.deployment?, inputs.time)?;
         Shortage::of(&inputs.running_pod(plan), &refusal.message)
@@ -179,8 +178,4 @@ fn state_of(polled: &PolledPod, inputs: &PlanInputs<'_>) -> PodState {
         Some(failure) => PodState::Failed(failure),
         None => PodState::Starting,
     }
-}
-
-fn shortage_of(pod: &Pod) -> Option<Shortage> {
-    Shortage::of(pod.spec.as_ref()?, unschedulable(pod)?)
 }

@@ -125,15 +125,11 @@ impl PooledPlanner {
         if has_trial || (counts.num_outdated > 0 && counts.num_current < plan.replicas) {
             claim.wanted += 1;
         }
-        if has_trial || awaits_proof(plan) {
+        if has_trial || plan.awaits_proof() {
             claim.needed = claim.needed.max(1).min(claim.wanted);
         }
         claim
     }
-}
-
-fn awaits_proof(plan: &Plan) -> bool {
-    !plan.proved && plan.start_failure.is_none()
 }
 
 fn record_load_failure(plan: &mut Plan, failure: &LoadFailure, inputs: &PlanInputs<'_>) {
@@ -148,7 +144,7 @@ fn record_load_failure(plan: &mut Plan, failure: &LoadFailure, inputs: &PlanInpu
 /// Otherwise an idle resource would look unready, and load its model again on the next engine that is spare.
 fn give_up_taken_engines(plan: &mut Plan, inputs: &PlanInputs<'_>, grant: &Grant) -> Option<Scaling> {
     let replicas = grant.num_held?.max(inputs.floor());
-    if inputs.spec.autoscaling.is_none() || !inputs.is_idle() || awaits_proof(plan) || !grant.is_short {
+    if inputs.spec.autoscaling.is_none() || !inputs.is_idle() || plan.awaits_proof() || !grant.is_short {
         return None;
     }
     if replicas >= plan.replicas {
@@ -161,9 +157,7 @@ fn give_up_taken_engines(plan: &mut Plan, inputs: &PlanInputs<'_>, grant: &Grant
 
 fn next_update(plan: &mut Plan, inputs: &PlanInputs<'_>, pool: &PoolRef, notices: &mut Vec<Notice>) {
     let wanted = template_of(inputs.spec);
-    // With `replicas: 0` no engine would ever show whether a change works.
-    let has_nothing_to_keep = !plan.proved && (plan.replicas > 0 || inputs.spec.autoscaling.is_some());
-    if wanted == plan.template || has_nothing_to_keep {
+    if wanted == plan.template || plan.has_nothing_to_keep(inputs.spec) {
         return deploy(plan, wanted, inputs);
     }
     let mut lent = lent_by(&pool.name, inputs.pod_set);

@@ -149,6 +149,17 @@ impl Plan {
         }
     }
 
+    /// Whether no engine has shown yet if the template works.
+    pub(super) fn awaits_proof(&self) -> bool {
+        !self.proved && self.start_failure.is_none()
+    }
+
+    /// Whether an edit can replace the template without a trial, since that has never served. With `replicas: 0` it is
+    /// kept, because no engine would ever show whether the edit works.
+    pub(super) fn has_nothing_to_keep(&self, spec: &InferenceDeploymentSpec) -> bool {
+        !self.proved && (self.replicas > 0 || spec.autoscaling.is_some())
+    }
+
     /// Whether the annotation was lost, and with it which template the pods have.
     pub(super) fn has_lost_template(&self) -> bool {
         self.template == TemplateChoice::default()

@@ -62,9 +62,7 @@ impl UpdatePlanner {
         let inputs = context.inputs;
         let choose = |before| TemplateChoice::next(Some(before), inputs.parent, inputs.spec, inputs.pod_defaults);
         let wanted = choose(&plan.template);
-        // With `replicas: 0` no pod of the Deployment would ever show whether a change works.
-        let has_nothing_to_keep = !plan.proved && (plan.replicas > 0 || inputs.spec.autoscaling.is_some());
-        if wanted == plan.template || has_nothing_to_keep || plan.has_lost_template() {
+        if wanted == plan.template || plan.has_nothing_to_keep(inputs.spec) || plan.has_lost_template() {
             *self = Self::default();
             return deploy(plan, wanted, inputs);
         }

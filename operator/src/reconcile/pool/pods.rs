@@ -1,15 +1,15 @@
 //! Applies a pool's own objects: the file that its engines follow, their Deployment, and its budget.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use inflight_crds::EnginePoolSpec;
 use inflight_policy::{Decision, lending::PoolSizer};
-use inflight_protocol::pool::{ListedModel, PoolConfig};
+use inflight_protocol::pool::{Assignment, ListedModel, PoolConfig};
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap, policy::v1::PodDisruptionBudget};
 
 use super::{loans::Loans, members::Members};
 use crate::{
-    cluster::{Component, PolledPod, node_name, unschedulable},
+    cluster::{Component, PolledPod, node_name},
     reconcile::{
         child::Child,
         deletion_cost,
@@ -20,7 +20,7 @@ use crate::{
         plan::{Rollout, Scaling, TemplateChoice},
         problem::Problem,
         reminders::Reminders,
-        room::Shortage,
+        room::{Shortage, newest_unschedulable},
     },
 };
 
@@ -50,7 +50,13 @@ impl PoolPods {
         operator_key_hash: String,
     ) -> Result<(), Problem> {
         let Pass { cluster, parent, .. } = *pass;
-        let mut config = PoolConfig { version: 0, operator_key_hash, models: listed_models(members) };
+        let live = self.deployment.find(pass, &parent.object_name(Component::Engine), &cluster.deployments).await?;
+        let before = live.as_deref().and_then(desired::pool::template_choice_on);
+        let choice = TemplateChoice::next_of_pool(before.as_ref(), parent, spec, pass.pod_defaults);
+
+        // The file comes first, so that the first pod of an edit finds `must_load` in it.
+        let must_load = if is_unproved_edit(pass, &choice) { proved_models(members) } else { Vec::new() };
+        let mut config = PoolConfig { version: 0, operator_key_hash, models: listed_models(members), must_load };
         config.version = version_of(&config);
         self.config_version = config.version;
         self.config_map.ensure(pass, &cluster.config_maps, desired::pool::config_map(parent, &config)).await?;
@@ -58,57 +64,67 @@ impl PoolPods {
             loans.0.iter().filter(|(_, loan)| loan.status.is_some_and(|it| it.config_version != config.version));
         self.reminders.send(pass, ANNOTATION, config.version, behind.map(|(name, _)| name.clone()).collect()).await;
 
-        self.converge_deployment(pass, spec, members, loans).await?;
-        self.budget.ensure(pass, &cluster.budgets, desired::budget(parent, Component::Engine)).await
-    }
-
-    async fn converge_deployment(
-        &mut self,
-        pass: &Pass<'_>,
-        spec: &EnginePoolSpec,
-        members: &Members,
-        loans: &Loans,
-    ) -> Result<(), Problem> {
-        let Pass { cluster, parent, .. } = *pass;
-        let live = self.deployment.find(pass, &parent.object_name(Component::Engine), &cluster.deployments).await?;
         let current = live.as_ref().and_then(|live| live.spec.as_ref()?.replicas).unwrap_or(0);
-        let decision = match &spec.autoscaling {
-            Some(autoscaling) => {
-                let claims = Vec::from_iter(members.values().map(|member| member.claim));
-                self.sizer.decide(autoscaling, current, &claims, pass.now)
-            }
-            None => (spec.replicas != current).then(|| Decision {
-                replicas: spec.replicas,
-                explanation: format!("spec.replicas is {}", spec.replicas),
-            }),
-        };
+        let decision = self.decide_replicas(spec, current, members, pass.now);
         let replicas = decision.as_ref().map_or(current, |decision| decision.replicas);
         if (1..current).contains(&replicas) {
             deletion_cost::mark(pass, &loans.spare_pods()).await;
         }
-
-        let before = live.as_deref().and_then(desired::pool::template_choice_on);
-        let choice = TemplateChoice::next_of_pool(before.as_ref(), parent, spec, pass.pod_defaults);
         let keep_ready = live.as_deref().and_then(|live| keep_ready(pass, live));
         let deployment = desired::pool::deployment(parent, spec, &choice, replicas, keep_ready);
         self.deployment.apply(pass, live.as_deref(), deployment).await?;
         if let Some(to) = decision.filter(|_| live.is_some()) {
             report_scaling(pass, &Scaling { from: current, to }).await;
         }
-        Ok(())
+        self.budget.ensure(pass, &cluster.budgets, desired::budget(parent, Component::Engine)).await
     }
+
+    /// `None` to stay at `current`.
+    fn decide_replicas(
+        &mut self,
+        spec: &EnginePoolSpec,
+        current: i32,
+        members: &Members,
+        now: Duration,
+    ) -> Option<Decision> {
+        if let Some(autoscaling) = &spec.autoscaling {
+            let claims = Vec::from_iter(members.values().map(|member| member.claim));
+            return self.sizer.decide(autoscaling, current, &claims, now);
+        }
+        let explanation = format!("spec.replicas is {}", spec.replicas);
+        (spec.replicas != current).then_some(Decision { replicas: spec.replicas, explanation })
+    }
+}
+
+/// Whether pods of an earlier template are ready, and none of this one is yet.
+fn is_unproved_edit(pass: &Pass<'_>, choice: &TemplateChoice) -> bool {
+    let ready = Vec::from_iter(pass.pod_set.engines.iter().filter(|polled| polled.takes_traffic()));
+    !ready.is_empty() && !ready.iter().any(|polled| desired::pool::has_template(&polled.pod, choice))
 }
 
 fn listed_models(members: &Members) -> Vec<ListedModel> {
     let mut models = Vec::new();
     for (name, member) in members {
         let Some(borrower) = &member.borrower else { continue };
-        for assignment in borrower.assignments() {
-            let adapters = assignment.adapters.adapters.clone();
-            models.push(ListedModel { resource: name.clone(), args: assignment.args.clone(), adapters });
+        models.extend(borrower.assignments().map(|assignment| listed(name, assignment)));
+    }
+    models
+}
+
+/// One that fails already is left out, since the edit may be meant to mend it, and must not wait for it.
+fn proved_models(members: &Members) -> Vec<ListedModel> {
+    let mut models = Vec::new();
+    for (name, member) in members {
+        if let Some(borrower) = member.borrower.as_ref().filter(|borrower| borrower.is_proved) {
+            models.push(listed(name, &borrower.current));
         }
     }
     models
+}
+
+fn listed(resource: &str, assignment: &Assignment) -> ListedModel {
+    let adapters = assignment.adapters.adapters.clone();
+    ListedModel { resource: resource.to_owned(), args: assignment.args.clone(), adapters }
 }
 
 /// As [`Plan::keep_ready`](crate::reconcile::plan::Plan::keep_ready): an old pod leaves only once a new one is ready,
@@ -129,11 +145,8 @@ fn keep_ready(pass: &Pass<'_>, live: &Deployment) -> Option<i32> {
 }
 
 fn shortage(pass: &Pass<'_>, live: &Deployment) -> Option<Shortage> {
-    let waiting = pass.pod_set.engines.iter().map(|polled| &polled.pod).filter(|pod| unschedulable(pod).is_some());
-    match waiting.max_by_key(|pod| &pod.metadata.creation_timestamp) {
-        Some(newest) => Shortage::of(newest.spec.as_ref()?, unschedulable(newest)?),
-        None => {
-            Shortage::of(live.spec.as_ref()?.template.spec.as_ref()?, &deployment_failure(live, pass.time)?.message)
-        }
+    if let Some(newest) = newest_unschedulable(pass.pod_set.engines.iter().map(|polled| &*polled.pod)) {
+        return Shortage::of_unschedulable(newest);
     }
+    Shortage::of(live.spec.as_ref()?.template.spec.as_ref()?, &deployment_failure(live, pass.time)?.message)
 }

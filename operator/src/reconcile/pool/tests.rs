@@ -40,6 +40,7 @@ fn borrower(resource: &str, replicas: u32) -> Borrower {
         claim: Claim { needed: replicas, wanted: replicas, may_load: true, ..Claim::default() },
         replicas: replicas as usize,
         current: assignment(resource, OLD),
+        is_proved: true,
         trial: None,
         may_leave_gap: true,
         load_timeout: Duration::from_secs(60),

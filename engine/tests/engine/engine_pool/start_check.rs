@@ -1,0 +1,34 @@
+//! The first pods of an edited pool.
+
+use inflight_protocol::pool::{CONFIG_VARIABLE, ListedModel, PoolConfig};
+use serde_json::json;
+use tempfile::NamedTempFile;
+
+use super::{command, tiny};
+use crate::support::Process;
+
+fn file_that_requires(names: &[&str]) -> NamedTempFile {
+    let listed = |&name: &&str| ListedModel { resource: name.into(), args: tiny(name).args, adapters: Vec::new() };
+    let config = PoolConfig { must_load: names.iter().map(listed).collect(), ..PoolConfig::default() };
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, json!(config).to_string()).unwrap();
+    file
+}
+
+#[tokio::test]
+async fn it_is_ready_and_empty_once_each_required_model_has_loaded() {
+    let file = file_that_requires(&["llama3", "qwen2"]);
+    let engine = Process::start(command().env(CONFIG_VARIABLE, file.path())).await;
+    assert_eq!(engine.load().await["pool"]["phase"], "empty");
+}
+
+#[tokio::test]
+async fn it_exits_and_names_the_resource_if_its_flags_break_a_required_model() {
+    let file = file_that_requires(&["llama3"]);
+    let mut command = command();
+    let output = command.env(CONFIG_VARIABLE, file.path()).arg("--max-model-len=99999999").output().await.unwrap();
+    let log = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(1), "{log}");
+    let last_line = log.lines().last().unwrap();
+    assert!(last_line.contains("the model of llama3 does not load") && last_line.contains("--max-model-len"), "{log}");
+}
