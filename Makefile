@@ -7,6 +7,7 @@ demo:
 
 test: lint emulator
 	INFLIGHT_EMULATOR_DEFER=1 kernels/emulator/with.sh cargo test --locked --workspace
+	kernels/arm64.sh
 	engine/tests/clients/run.sh
 	engine/tests/buckets/run.sh
 	INFLIGHT_EMULATOR_DEFER=1 kernels/emulator/with.sh engine/tests/transformers/run.sh

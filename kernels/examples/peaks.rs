@@ -18,6 +18,8 @@ mod x86 {
     use std::hint::black_box;
     use std::time::Instant;
 
+    use bytemuck::cast;
+
     const ROUNDS: usize = 10_000_000;
     /// Enough independent sums to keep every multiplier busy.
     const SUMS: usize = 12;
@@ -47,6 +49,7 @@ mod x86 {
     peak!(f32_avx512, "avx512f", 16, _mm512_setzero_ps(), |sum, x| _mm512_fmadd_ps(x, x, sum));
     peak!(int8_avx2, "avx2", 32, _mm256_setzero_si256(), |sum, x| _mm256_madd_epi16(_mm256_maddubs_epi16(sum, x), x));
     peak!(int8_avx512, "avx512f,avx512vnni", 64, _mm512_setzero_si512(), |sum, x| _mm512_dpbusd_epi32(sum, x, x));
+    peak!(bf16_avx512, "avx512f,avx512bf16", 32, _mm512_setzero_ps(), |sum, x| _mm512_dpbf16_ps(sum, cast(x), cast(x)));
 
     #[target_feature(enable = "avx2")]
     fn read(lines: &[[u64; 8]]) -> usize {
@@ -83,16 +86,18 @@ mod x86 {
         memory.fill(1);
         let part = |thread: usize| bytemuck::cast_slice(&memory[thread * READ_BYTES..][..READ_BYTES]);
         let wide = is_x86_feature_detected!("avx512vnni");
+        let has_bf16 = is_x86_feature_detected!("avx512bf16");
         // SAFETY: each function runs only where its instructions were detected.
-        let [bytes, float, int8] = unsafe {
+        let [bytes, float, int8, bf16] = unsafe {
             [
                 per_second(threads, |thread| read(part(thread))),
                 per_second(threads, |_| if wide { f32_avx512() } else { f32_avx2() }),
                 per_second(threads, |_| if wide { int8_avx512() } else { int8_avx2() }),
+                per_second(threads, |_| if has_bf16 { bf16_avx512() } else { 0 }),
             ]
         };
         println!(
-            r#"{{"threads": {threads}, "wide": {wide}, "bytes": {bytes:.0}, "f32": {float:.0}, "int8": {int8:.0}}}"#
+            r#"{{"threads": {threads}, "wide": {wide}, "bytes": {bytes:.0}, "f32": {float:.0}, "int8": {int8:.0}, "bf16": {bf16:.0}}}"#
         );
     }
 }

@@ -13,6 +13,7 @@ mod cuda;
 mod encoder;
 mod heap;
 mod host;
+mod int4_rounding;
 mod kv_layout;
 pub mod minifloat;
 mod params;
@@ -28,6 +29,7 @@ pub use cuda::{Cuda, Gpu, KernelSet, Memory};
 pub use encoder::{EncoderBackend, EncoderRow, LayerNorm, PlainActivation, Pooling};
 pub use heap::{limit_free_memory, release_free_memory};
 pub use host::{Dtype, HostMatrix};
+pub use int4_rounding::round_row_to_int4;
 pub use kv_layout::{AttentionShape, CacheGroup, KvDtype, KvLayout};
 pub use params::{
     Activation, AttentionParams, CacheScales, DeltaNetParams, DeltaNetShape, ExpertInput, Heads, Norm, Rope,

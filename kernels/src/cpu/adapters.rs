@@ -5,10 +5,11 @@
 use std::ops::Range;
 
 use super::buffer::{Buffer, SharedRows};
+use super::formats::F16;
 use super::half::{HalfFormat, pack_panels};
 use super::memory::{Arena, CACHE_LINE, MappedSlice};
 use super::simd::{Kernel, LANES, Line, Simd};
-use super::tile::{F16, Prefetch, accumulate, map_inline};
+use super::tile::{Prefetch, Prefetcher, accumulate, map_inline};
 use super::workers::Workers;
 use crate::adapters::AdapterRows;
 use crate::{AdapterShape, HostMatrix, LowRank, Result};

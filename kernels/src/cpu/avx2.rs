@@ -84,8 +84,12 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn dot_add(self, weights: &Int8Line, inputs: [i8; QUAD], sums: Self::Integers) -> Self::Integers {
-        let weights: [__m256i; 2] = cast(*weights);
+    fn load_bytes(self, line: &Int8Line) -> Self::Integers {
+        cast(*line)
+    }
+
+    #[inline(always)]
+    fn dot_add(self, weights: Self::Integers, inputs: [i8; QUAD], sums: Self::Integers) -> Self::Integers {
         intrinsics!({
             let (inputs, ones) = (_mm256_set1_epi32(cast(inputs)), _mm256_set1_epi16(1));
             [

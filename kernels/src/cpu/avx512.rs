@@ -3,10 +3,11 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 
 use super::simd::{FP8_IN_F16, Fp8Line, Int8Line, Kernel, LANES, Line, QUAD, Simd, bf16_index, intrinsics};
+use super::simd::{emulate_dot_add_bf16, emulate_narrow_bf16};
 
 /// AVX-512 with VNNI, whose results are those of AVX2 to the bit. Only [`Avx512::detect`] makes one.
 #[derive(Clone, Copy)]
-pub struct Avx512(());
+pub struct Avx512<const HAS_BF16: bool = false>(());
 
 /// For a byte shuffle: moves each lane's bf16 to the top of its word. A negative index gives zero.
 const BF16_SOURCES: [[i8; 4]; LANES] = {
@@ -29,16 +30,28 @@ impl Avx512 {
         present.then_some(Self(()))
     }
 
-    pub fn run(self, kernel: &impl Kernel, task: usize) {
+    pub fn has_bf16(self) -> bool {
+        is_x86_feature_detected!("avx512bf16")
+    }
+
+    pub fn run<K: Kernel>(self, kernel: &K, task: usize) {
         #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni")]
         fn with_features(simd: Avx512, kernel: &impl Kernel, task: usize) {
             kernel.run(simd, task);
         }
-        intrinsics!(with_features(self, kernel, task));
+        #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni,avx512bf16")]
+        fn with_bf16(simd: Avx512<true>, kernel: &impl Kernel, task: usize) {
+            kernel.run(simd, task);
+        }
+        if K::USES_BF16 && self.has_bf16() {
+            intrinsics!(with_bf16(Avx512(()), kernel, task));
+        } else {
+            intrinsics!(with_features(self, kernel, task));
+        }
     }
 }
 
-impl Simd for Avx512 {
+impl<const HAS_BF16: bool> Simd for Avx512<HAS_BF16> {
     type Lanes = __m512;
     type Integers = __m512i;
     const WIDE: bool = true;
@@ -84,6 +97,20 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
+    fn narrow_bf16(self, values: &[f32; LANES]) -> Line {
+        if HAS_BF16 { intrinsics!(cast(_mm512_cvtneps_pbh(self.load(values)))) } else { emulate_narrow_bf16(values) }
+    }
+
+    #[inline(always)]
+    fn dot_add_bf16(self, a: Self::Lanes, b: Self::Lanes, sum: Self::Lanes) -> Self::Lanes {
+        if HAS_BF16 {
+            intrinsics!(_mm512_dpbf16_ps(sum, cast(a), cast(b)))
+        } else {
+            emulate_dot_add_bf16(self, a, b, sum)
+        }
+    }
+
+    #[inline(always)]
     fn widen_fp8(self, line: &Fp8Line) -> Self::Lanes {
         intrinsics!({
             let shifted = _mm256_slli_epi16::<7>(_mm256_cvtepi8_epi16(cast(*line)));
@@ -97,8 +124,13 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    fn dot_add(self, weights: &Int8Line, inputs: [i8; QUAD], sums: Self::Integers) -> Self::Integers {
-        intrinsics!(_mm512_dpbusd_epi32(sums, cast(*weights), _mm512_set1_epi32(cast(inputs))))
+    fn load_bytes(self, line: &Int8Line) -> Self::Integers {
+        cast(*line)
+    }
+
+    #[inline(always)]
+    fn dot_add(self, weights: Self::Integers, inputs: [i8; QUAD], sums: Self::Integers) -> Self::Integers {
+        intrinsics!(_mm512_dpbusd_epi32(sums, weights, _mm512_set1_epi32(cast(inputs))))
     }
 
     #[inline(always)]

@@ -5,10 +5,11 @@ use std::marker::PhantomData;
 use half::{bf16, f16};
 
 use super::buffer::Buffer;
+use super::formats::PanelFormat;
 use super::linear::Operands;
 use super::memory::{Arena, MappedSlice, SharedSlice};
 use super::simd::{Kernel, LANES, Line, Simd, bf16_index};
-use super::tile::{PanelFormat, Prefetch, accumulate, map_inline};
+use super::tile::{Prefetch, accumulate, map_inline};
 use super::workers::Workers;
 use crate::{Dtype, Result};
 
@@ -57,7 +58,7 @@ pub struct HalfOperands<'a, F> {
     pub format: PhantomData<F>,
 }
 
-impl<F: PanelFormat<Number = u16>> Operands for HalfOperands<'_, F> {
+impl<F: PanelFormat<Number = u16, Input = f32>> Operands for HalfOperands<'_, F> {
     fn row_bytes(&self) -> usize {
         self.input.width * size_of::<f32>()
     }

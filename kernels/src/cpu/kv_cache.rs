@@ -1,49 +1,99 @@
-//! Keys and values in f16 or FP8, laid out as the panels that attention multiplies.
+//! Keys and values, laid out as the panels that attention multiplies.
 //!
-//! Each head has `2 * dim` lines in each block. The first `dim` are the keys: one panel with a lane for
-//! each token. The rest are the values: a panel for every [`LANES`] dimensions, with a line for each token.
+//! In each block, each head has first its keys: one panel with a lane for each token, and a line for each dimension.
+//! Then come its values: a panel for every [`LANES`] dimensions, with a line for each token. In bf16 a line has two
+//! dimensions of the keys, or two tokens of the values.
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::formats::{Bf16Pairs, F16, Fp8, Input, PanelFormat};
 use super::memory::{MappedSlice, SharedSlice};
 use super::simd::{Fp8Line, LANES, Line, Simd};
-use super::tile::{F16, Fp8, PanelFormat, map_inline};
+use super::tile::map_inline;
 use crate::kv_layout::LayerPlace;
 use crate::minifloat::to_e4m3;
 use crate::{BLOCK_TOKENS, CacheScales, Error, KvDtype, KvLayout, Result};
 
 const _: () = assert!(BLOCK_TOKENS == LANES);
 
-/// A number format that the cache can have.
-pub trait CacheFormat: PanelFormat {
-    /// What is too large saturates. A masked position has the weight 0, and 0 times infinity would be NaN.
-    fn narrow(simd: impl Simd, numbers: [f32; LANES]) -> CacheLine<Self>;
-}
-
 pub type CacheLine<F> = [<F as PanelFormat>::Number; LANES];
+
+/// A number format that the cache can have.
+pub trait CacheFormat: PanelFormat + Sized {
+    /// The lines that [`LANES`] dimensions of a block's keys take, or of its values.
+    const LINES: usize = LANES / Self::Input::NUMBERS;
+
+    /// Both write [`LANES`] dimensions of one token to those lines.
+    fn store_key(simd: impl Simd, numbers: [f32; LANES], token: usize, lines: &mut [CacheLine<Self>]);
+    fn store_value(simd: impl Simd, numbers: [f32; LANES], token: usize, lines: &mut [CacheLine<Self>]);
+}
 
 impl CacheFormat for F16 {
     #[inline(always)]
-    fn narrow(simd: impl Simd, numbers: [f32; LANES]) -> Line {
-        let largest = half::f16::MAX.to_f32_const();
-        simd.narrow_f16(&map_inline(numbers, |number| number.clamp(-largest, largest)))
+    fn store_key(simd: impl Simd, numbers: [f32; LANES], token: usize, lines: &mut [Line]) {
+        set_lane(lines, token, &saturate_to_f16(simd, numbers));
     }
+
+    #[inline(always)]
+    fn store_value(simd: impl Simd, numbers: [f32; LANES], token: usize, lines: &mut [Line]) {
+        lines[token] = saturate_to_f16(simd, numbers);
+    }
+}
+
+/// A masked position has the weight 0, and 0 times infinity would be NaN.
+#[inline(always)]
+fn saturate_to_f16(simd: impl Simd, numbers: [f32; LANES]) -> Line {
+    let largest = half::f16::MAX.to_f32_const();
+    simd.narrow_f16(&map_inline(numbers, |number| number.clamp(-largest, largest)))
 }
 
 impl CacheFormat for Fp8 {
     #[inline(always)]
-    fn narrow(_simd: impl Simd, numbers: [f32; LANES]) -> Fp8Line {
-        let mut line = [0; LANES];
-        for (code, number) in line.iter_mut().zip(numbers) {
-            *code = to_e4m3(number);
-        }
-        line
+    fn store_key(_simd: impl Simd, numbers: [f32; LANES], token: usize, lines: &mut [Fp8Line]) {
+        set_lane(lines, token, &map_inline(numbers, to_e4m3));
+    }
+
+    #[inline(always)]
+    fn store_value(_simd: impl Simd, numbers: [f32; LANES], token: usize, lines: &mut [Fp8Line]) {
+        lines[token] = map_inline(numbers, to_e4m3);
     }
 }
 
+impl CacheFormat for Bf16Pairs {
+    #[inline(always)]
+    fn store_key(simd: impl Simd, numbers: [f32; LANES], token: usize, lines: &mut [CacheLine<Self>]) {
+        set_lane(lines, token, simd.narrow_bf16(&numbers).as_chunks().0);
+    }
+
+    /// The first token of a pair clears the second, which attention reads though it may be another request's NaN.
+    #[inline(always)]
+    fn store_value(simd: impl Simd, numbers: [f32; LANES], token: usize, lines: &mut [CacheLine<Self>]) {
+        for (pair, bits) in lines[token / 2].iter_mut().zip(simd.narrow_bf16(&numbers)) {
+            *pair = if token.is_multiple_of(2) { [bits, 0] } else { [pair[0], bits] };
+        }
+    }
+}
+
+#[inline(always)]
+fn set_lane<N: Copy>(lines: &mut [[N; LANES]], lane: usize, numbers: &[N]) {
+    for (line, &number) in lines.iter_mut().zip(numbers) {
+        line[lane] = number;
+    }
+}
+
+/// Names a [`CacheFormat`].
+#[derive(Clone, Copy)]
+pub enum KvFormat {
+    F16,
+    Bf16,
+    Fp8,
+}
+
 pub struct KvCache {
+    pub format: KvFormat,
     layout: KvLayout,
     tensors: Vec<MappedSlice<u8>>,
 }
@@ -59,61 +109,71 @@ pub fn ensure_layout_is_supported(layout: &KvLayout) -> Result<()> {
 }
 
 impl KvCache {
-    pub fn new(layout: &KvLayout, num_pages: usize) -> Result<Self> {
+    pub fn new(layout: &KvLayout, num_pages: usize, is_bf16: bool) -> Result<Self> {
         ensure_layout_is_supported(layout)?;
         let tensors =
             (0..layout.num_tensors).map(|_| MappedSlice::new(num_pages * layout.row_numbers * layout.dtype.size()));
-        Ok(Self { layout: layout.clone(), tensors: tensors.collect::<Result<_>>()? })
-    }
-
-    pub fn dtype(&self) -> KvDtype {
-        self.layout.dtype
+        let format = match layout.dtype {
+            KvDtype::Half if is_bf16 => KvFormat::Bf16,
+            KvDtype::Half => KvFormat::F16,
+            KvDtype::Fp8 => KvFormat::Fp8,
+        };
+        Ok(Self { format, layout: layout.clone(), tensors: tensors.collect::<Result<_>>()? })
     }
 
     /// `F` must be the cache's format, here and in [`KvCache::share`].
-    pub fn layer<F: CacheFormat>(&self, index: usize) -> LayerCache<&[CacheLine<F>]> {
+    pub fn layer<F: CacheFormat>(&self, index: usize) -> LayerCache<F, &[CacheLine<F>]> {
         let place = self.layout.layers[index];
-        LayerCache { place, row_numbers: self.layout.row_numbers, lines: cast_slice(&self.tensors[place.tensor]) }
+        let lines = cast_slice(&self.tensors[place.tensor]);
+        LayerCache { place, row_numbers: self.layout.row_numbers, lines, format: PhantomData }
     }
 
     /// Lends a layer to the tasks that write it.
-    pub fn share<F: CacheFormat>(&mut self, index: usize) -> LayerCache<SharedSlice<'_, CacheLine<F>>> {
+    pub fn share<F: CacheFormat>(&mut self, index: usize) -> LayerCache<F, SharedSlice<'_, CacheLine<F>>> {
         let place = self.layout.layers[index];
         let lines = SharedSlice::new(cast_slice_mut(&mut self.tensors[place.tensor]));
-        LayerCache { place, row_numbers: self.layout.row_numbers, lines }
+        LayerCache { place, row_numbers: self.layout.row_numbers, lines, format: PhantomData }
     }
 }
 
 /// One layer, and the tensor in which it lies.
-pub struct LayerCache<Lines> {
+pub struct LayerCache<F, Lines> {
     pub place: LayerPlace,
     row_numbers: usize,
     lines: Lines,
+    format: PhantomData<F>,
 }
 
-impl<Lines> LayerCache<Lines> {
+impl<F: CacheFormat, Lines> LayerCache<F, Lines> {
     #[inline(always)]
     pub fn dim(&self) -> usize {
         self.place.shape.heads.dim
     }
 
+    /// The values take as many.
+    #[inline(always)]
+    pub fn key_lines(&self) -> usize {
+        self.dim() / F::Input::NUMBERS
+    }
+
     #[inline(always)]
     fn line_range(&self, page: u32, head: usize) -> Range<usize> {
-        let start = (page as usize * self.row_numbers + self.place.offset) / LANES + head * 2 * self.dim();
-        start..start + 2 * self.dim()
+        let first_number = page as usize * self.row_numbers + self.place.offset;
+        let start = first_number / (LANES * F::Input::NUMBERS) + head * 2 * self.key_lines();
+        start..start + 2 * self.key_lines()
     }
 }
 
-impl<L> LayerCache<&[L]> {
+impl<F: CacheFormat> LayerCache<F, &[CacheLine<F>]> {
     #[inline(always)]
-    pub fn keys(&self, page: u32, head: usize) -> &[L] {
-        &self.lines[self.line_range(page, head)][..self.dim()]
+    pub fn keys(&self, page: u32, head: usize) -> &[CacheLine<F>] {
+        &self.lines[self.line_range(page, head)][..self.key_lines()]
     }
 
-    /// The panel of dimensions `panel * LANES..`.
+    /// A panel of [`CacheFormat::LINES`] for every [`LANES`] dimensions.
     #[inline(always)]
-    pub fn values(&self, page: u32, head: usize, panel: usize) -> &[L] {
-        &self.lines[self.line_range(page, head)][self.dim() + panel * BLOCK_TOKENS..][..BLOCK_TOKENS]
+    pub fn values(&self, page: u32, head: usize) -> &[CacheLine<F>] {
+        &self.lines[self.line_range(page, head)][self.key_lines()..]
     }
 }
 
@@ -124,11 +184,13 @@ pub struct TokenPlace {
     pub token: usize,
 }
 
-impl<N: Copy> LayerCache<SharedSlice<'_, [N; LANES]>> {
+impl<F: CacheFormat> LayerCache<F, SharedSlice<'_, CacheLine<F>>> {
+    /// A block's tokens must be stored in order.
+    ///
     /// # Safety
     /// No other task may use this page.
     #[inline(always)]
-    pub unsafe fn store<F: CacheFormat<Number = N>>(
+    pub unsafe fn store(
         &self,
         simd: impl Simd,
         TokenPlace { page, token }: TokenPlace,
@@ -138,16 +200,13 @@ impl<N: Copy> LayerCache<SharedSlice<'_, [N; LANES]>> {
     ) {
         // SAFETY: these lines lie in the caller's page.
         let head_lines = unsafe { self.lines.part(self.line_range(page, head)) };
-        let (keys, values) = head_lines.split_at_mut(self.dim());
+        let (keys, values) = head_lines.split_at_mut(self.key_lines());
         let (key_factor, value_factor) = (scales.key.recip(), scales.value.recip());
-        for (lines, &numbers) in keys.chunks_exact_mut(LANES).zip(key.as_chunks().0) {
-            for (line, bits) in lines.iter_mut().zip(F::narrow(simd, map_inline(numbers, |number| number * key_factor)))
-            {
-                line[token] = bits;
-            }
+        for (lines, &numbers) in keys.chunks_exact_mut(F::LINES).zip(key.as_chunks().0) {
+            F::store_key(simd, map_inline(numbers, |number| number * key_factor), token, lines);
         }
-        for (panel, &numbers) in values.chunks_exact_mut(BLOCK_TOKENS).zip(value.as_chunks().0) {
-            panel[token] = F::narrow(simd, map_inline(numbers, |number| number * value_factor));
+        for (lines, &numbers) in values.chunks_exact_mut(F::LINES).zip(value.as_chunks().0) {
+            F::store_value(simd, map_inline(numbers, |number| number * value_factor), token, lines);
         }
     }
 }

@@ -24,6 +24,9 @@ pub trait Operands: Sync {
     /// The most rows in a tile where [`Simd::WIDE`] does not hold.
     const NARROW_TILE_ROWS: usize = TILE_ROWS;
 
+    /// As [`Kernel::USES_BF16`].
+    const USES_BF16: bool = false;
+
     /// The size of one row of the input.
     fn row_bytes(&self) -> usize;
 
@@ -153,6 +156,8 @@ struct Linear<'a, O> {
 }
 
 impl<O: Operands> Kernel for Linear<'_, O> {
+    const USES_BF16: bool = O::USES_BF16;
+
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, task: usize) {
         let LinearLayer { weights, next_weights, .. } = self.layer;

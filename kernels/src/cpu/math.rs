@@ -23,6 +23,20 @@ pub fn exp(simd: impl Simd, x: f32) -> f32 {
     if x < -60.0 { 0.0 } else { scaled }
 }
 
+/// [`exp`] of an `x` up to 0, to about 1e-4. That is enough for a result that is then rounded to bf16.
+#[inline(always)]
+pub fn rough_exp(simd: impl Simd, x: f32) -> f32 {
+    let shifted = simd.fma(x, std::f32::consts::LOG2_E, ROUND);
+    let rest = simd.fma(x, std::f32::consts::LOG2_E, ROUND - shifted);
+    // Fitted to 2^rest from -0.5 to 0.5.
+    let mut series = 0.055_008_93;
+    for coefficient in [0.242_210_96, 0.693_282_9, 1.0] {
+        series = simd.fma(series, rest, coefficient);
+    }
+    let scaled = f32::from_bits(series.to_bits().wrapping_add(shifted.to_bits() << 23));
+    if x < -60.0 { 0.0 } else { scaled }
+}
+
 /// `x` times the normal distribution's integral up to `x`, to about 2e-7 of `x`. The tail of that integral is formula
 /// 26.2.17 of Abramowitz and Stegun.
 #[inline(always)]
@@ -81,7 +95,14 @@ pub fn sum_of_squares(values: &[f32]) -> f32 {
 #[inline(always)]
 pub fn max(values: &[f32]) -> f32 {
     let larger = |largest: f32, value: f32| if value > largest { value } else { largest };
-    fold_lanes::<LANES>(values, f32::NEG_INFINITY, larger).into_iter().fold(f32::NEG_INFINITY, larger)
+    let mut lanes = fold_lanes::<LANES>(values, f32::NEG_INFINITY, larger);
+    // By halves, which takes four steps and not sixteen.
+    for half in [8, 4, 2, 1] {
+        for lane in 0..half {
+            lanes[lane] = larger(lanes[lane], lanes[lane + half]);
+        }
+    }
+    lanes[0]
 }
 
 /// [`max`] for long rows, except that a NaN counts as infinity. So the result is finite only if no value is NaN.
@@ -132,6 +153,16 @@ mod tests {
             let error = f64::from(exp(Portable, x)) / f64::from(x).exp() - 1.0;
             assert!(error.abs() < 4e-7, "exp({x}) is off by {error}");
         }
+    }
+
+    #[test]
+    fn rough_exp_is_well_within_the_precision_of_bf16() {
+        for step in -6000..=0 {
+            let x = step as f32 / 100.0;
+            let error = f64::from(rough_exp(Portable, x)) / f64::from(x).exp() - 1.0;
+            assert!(error.abs() < 1.5e-4, "rough_exp({x}) is off by {error}");
+        }
+        assert_eq!(rough_exp(Portable, f32::NEG_INFINITY), 0.0);
     }
 
     /// The NaN that x86 makes from `0 * inf` has its sign bit set.

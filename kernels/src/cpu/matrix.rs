@@ -2,33 +2,48 @@
 
 use std::marker::PhantomData;
 
+use super::bf16::{Bf16Activations, Bf16Operands, Bf16Weights};
 use super::buffer::Buffer;
+use super::formats::{Bf16, F16};
 use super::half::{HalfFormat, HalfOperands, HalfWeights};
-use super::int8::{Activations, Int8Operands, Int8Weights};
+use super::int8::{Activations, Int4Weights, Int8Operands, Int8Weights, IntegerWeights};
 use super::linear::{LinearLayer, PanelAddresses, Rows, linear};
 use super::memory::Arena;
 use super::quantized::{Int16Activations, QuantizedLinear, QuantizedWeights};
 use super::rows::{RowOperation, for_each_row};
 use super::simd::{LANES, Simd};
-use super::tile::{Bf16, F16};
 use super::workers::Workers;
 use crate::quantized::{QuantizedRow, QuantizedStack};
 use crate::{Encoding, HostMatrix, QuantizedFormat, Result};
 
 enum Weights {
     Half(HalfWeights),
+    Bf16(Bf16Weights),
     Int8(Int8Weights),
+    Int4(Int4Weights),
     Quantized(QuantizedWeights),
+}
+
+/// How far a model's numbers are rounded. The default is not at all.
+#[derive(Clone, Copy, Default)]
+pub struct Arithmetic {
+    /// For the products of attention, and of the matrices that are not quantized.
+    pub bf16: bool,
+    /// For the matrices that do not come quantized.
+    pub int8_weights: bool,
+    /// The 4-bit matrices were rounded at load. Those of a checkpoint get 16-bit inputs.
+    pub int8_inputs_for_int4: bool,
 }
 
 /// The memory of all of a model's matrices.
 #[derive(Default)]
 pub struct WeightStore {
-    pub quantizes_to_int8: bool,
+    pub arithmetic: Arithmetic,
     pub arena: Arena,
     /// In the order of loading. A step uses the matrices in that order too, so each can prefetch the next.
     addresses: Vec<PanelAddresses>,
-    /// These two are scratch space for a layer's input.
+    /// These three are scratch space for a layer's input.
+    bf16_input: Bf16Activations,
     int8_input: Activations,
     int16_input: Int16Activations,
 }
@@ -57,8 +72,10 @@ impl Matrix {
         let rows: Vec<_> = parts.iter().flat_map(|part| part.rows().map(|row| (part.dtype, row))).collect();
         let outputs = rows.len() / num_experts;
         let rows = pad_to_panels(&rows, outputs, (parts[0].dtype, &[]));
-        let weights = if store.quantizes_to_int8 {
+        let weights = if store.arithmetic.int8_weights {
             Weights::Int8(Int8Weights::pack(workers, &mut store.arena, &rows, inputs)?)
+        } else if store.arithmetic.bf16 {
+            Weights::Bf16(Bf16Weights::pack(workers, &mut store.arena, &rows, inputs)?)
         } else {
             Weights::Half(HalfWeights::pack(workers, &mut store.arena, &rows, inputs)?)
         };
@@ -73,6 +90,10 @@ impl Matrix {
     ) -> Result<Self> {
         let (num_experts, shape) = (stack.rows.len() / stack.outputs, [stack.outputs, stack.inputs]);
         stack.rows = pad_to_panels(&stack.rows, stack.outputs, QuantizedRow::default());
+        if store.arithmetic.int8_inputs_for_int4 && stack.format == QuantizedFormat::ROUNDED_INT4 {
+            let weights = Weights::Int4(Int4Weights::pack(workers, &mut store.arena, &stack.rows, stack.inputs)?);
+            return Ok(Self::new(store, weights, num_experts, shape, bias));
+        }
         let packed = QuantizedWeights::pack(workers, &mut store.arena, stack)?;
         // This format is made for 8-bit inputs, whose kernel is twice as fast.
         let weights = if packed.format == QuantizedFormat::with_row_scales(Encoding::Int8) {
@@ -97,6 +118,8 @@ impl Matrix {
         };
         store.addresses.push(match &weights {
             Weights::Half(weights) => PanelAddresses::of(&weights.lines, num_experts, num_panels),
+            Weights::Bf16(weights) => PanelAddresses::of(&weights.lines, num_experts, num_panels),
+            Weights::Int4(weights) => PanelAddresses::of(&weights.blocks, num_experts, num_panels),
             Weights::Int8(weights) => PanelAddresses::of(&weights.lines, num_experts, num_panels),
             Weights::Quantized(weights) => PanelAddresses::of(&weights.lines, num_experts, num_panels),
         });
@@ -105,7 +128,7 @@ impl Matrix {
 
     pub fn multiply(&self, workers: &Workers, input: &Buffer, rows: Rows, store: &mut WeightStore, out: &mut Buffer) {
         assert!(input.width == self.inputs && out.width == self.outputs);
-        let WeightStore { addresses, int8_input, int16_input, .. } = store;
+        let WeightStore { addresses, bf16_input, int8_input, int16_input, .. } = store;
         let next_index = (self.index + 1) % addresses.len();
         let layer =
             LinearLayer { bias: &self.bias, weights: addresses[self.index], next_weights: addresses[next_index] };
@@ -116,8 +139,16 @@ impl Matrix {
             Weights::Half(weights) => {
                 linear(workers, HalfOperands { input, weights, format: PhantomData::<F16> }, rows, layer, out);
             }
+            Weights::Bf16(weights) => {
+                bf16_input.narrow(workers, input);
+                linear(workers, Bf16Operands { input: bf16_input, weights }, rows, layer, out);
+            }
+            Weights::Int4(weights) => {
+                int8_input.quantize(workers, input, Int4Weights::OFFSET);
+                linear(workers, Int8Operands { input: int8_input, weights }, rows, layer, out);
+            }
             Weights::Int8(weights) => {
-                int8_input.quantize(workers, input);
+                int8_input.quantize(workers, input, Int8Weights::OFFSET);
                 linear(workers, Int8Operands { input: int8_input, weights }, rows, layer, out);
             }
             Weights::Quantized(weights) => {
@@ -136,7 +167,8 @@ impl Matrix {
         match &self.weights {
             Weights::Half(weights) => weights.unpack_row(row, out),
             Weights::Int8(weights) => weights.unpack_row(row, out),
-            Weights::Quantized(_) => panic!("an embedding does not come quantized"),
+            Weights::Bf16(weights) => weights.unpack_row(row, out),
+            Weights::Int4(_) | Weights::Quantized(_) => panic!("an embedding does not come quantized"),
         }
     }
 }

@@ -1,14 +1,15 @@
 //! The backend that serves on a CPU.
 //!
 //! Each operation is a `Kernel`, cut into tasks for the `pool` and compiled once for each instruction set in `simd`.
-//! Activations are `f32`. Weights are 16-bit, made 8-bit at load (`int8`), or `quantized` as they came.
+//! Activations are `f32`. Weights are 16-bit (`half`), made narrower at load (`int8`), or `quantized` as they came.
+//! `bf16` and `int8` round a layer's input too.
 //!
 //! Linear layers and attention are matrix multiplications, built from these parts:
 //!
 //! | Word | Meaning |
 //! |---|---|
 //! | lane | One of the 16 numbers that a vector operation works on. Each belongs to a different output |
-//! | line | The weights of one input (in 8 bits, of four) for 16 outputs |
+//! | line | The weights of one input (in bf16 of two, in 8 bits of four) for 16 outputs |
 //! | panel | All the lines of those 16 outputs, one after the other in memory |
 //! | tile | Up to 6 rows of activations times up to 4 panels. Its sums stay in registers |
 //!
@@ -22,11 +23,13 @@ mod attention;
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod bf16;
 mod buffer;
 mod delta_net;
 mod elementwise;
 mod encoder;
 mod experts;
+mod formats;
 mod half;
 mod int8;
 mod kv_cache;
@@ -34,6 +37,8 @@ mod linear;
 mod math;
 mod matrix;
 mod memory;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod norm;
 mod pick;
 mod pool;
@@ -52,16 +57,16 @@ use self::adapters::Adapters;
 use self::buffer::Buffer;
 use self::delta_net::States;
 use self::experts::Routes;
-use self::kv_cache::KvCache;
+use self::formats::{Bf16Pairs, F16, Fp8};
+use self::kv_cache::{KvCache, KvFormat};
 use self::linear::Rows;
 use self::matrix::{Matrix, WeightStore};
 use self::rope::CosSinCache;
-use self::tile::{F16, Fp8};
 use self::workers::{InstructionSet, Workers};
 use crate::adapters::{AdapterRows, rows_by_adapter};
 use crate::quantized::QuantizedStack;
 use crate::{Activation, AttentionParams, Backend, Batch, Choice, DeltaNetParams, DeltaNetShape, ExpertInput};
-use crate::{AdapterShape, KvDtype, LowRank, QuantizedMatrix};
+use crate::{AdapterShape, LowRank, QuantizedMatrix};
 use crate::{HostMatrix, KvLayout, Norm, Pick, Picks, Precision, Result, RouterParams, Routing, Update};
 
 pub struct Cpu {
@@ -90,7 +95,7 @@ impl Cpu {
         Self::with_workers(Workers::new(threads, InstructionSet::detect_without_avx512()))
     }
 
-    /// Leaves AVX2 unused too.
+    /// Leaves AVX2 and NEON unused too.
     pub fn portable(threads: NonZeroUsize) -> Self {
         Self::with_workers(Workers::new(threads, InstructionSet::Portable))
     }
@@ -108,8 +113,24 @@ impl Cpu {
 
     /// Quantizes every unquantized matrix to 8 bits as it is loaded.
     pub fn int8(mut self) -> Self {
-        self.store.get_mut().quantizes_to_int8 = true;
+        self.store.get_mut().arithmetic.int8_weights = true;
         self
+    }
+
+    /// [`Cpu::int8`], for a model whose projections its loader has rounded to 4 bits. They get 8-bit inputs too.
+    pub fn int4(mut self) -> Self {
+        self.store.get_mut().arithmetic.int8_inputs_for_int4 = true;
+        self.int8()
+    }
+
+    /// Multiplies in bf16. Unless [`Cpu::has_bf16`], that is emulated, and slow.
+    pub fn bf16(mut self) -> Self {
+        self.store.get_mut().arithmetic.bf16 = true;
+        self
+    }
+
+    pub fn has_bf16(&self) -> bool {
+        self.workers.instruction_set.has_bf16()
     }
 
     pub fn instruction_set(&self) -> &'static str {
@@ -157,7 +178,7 @@ impl Backend for Cpu {
     }
 
     fn kv_cache(&mut self, layout: &KvLayout, num_pages: usize) -> Result<KvCache> {
-        KvCache::new(layout, num_pages)
+        KvCache::new(layout, num_pages, self.store.get_mut().arithmetic.bf16)
     }
 
     fn states(&self, shape: DeltaNetShape, num_slots: usize) -> Result<States> {
@@ -239,10 +260,12 @@ impl Backend for Cpu {
     fn rope_and_store(&self, qkv: &mut Buffer, params: &AttentionParams<Vec<f32>>, cache: &mut KvCache) -> Result<()> {
         let mut cos_sin = self.cos_sin.borrow_mut();
         let rotations = cos_sin.of(&self.batch, &params.rope);
-        match cache.dtype() {
-            KvDtype::Half => rope::rope_and_store::<F16>(&self.workers, &self.batch, qkv, params, rotations, cache),
-            KvDtype::Fp8 => rope::rope_and_store::<Fp8>(&self.workers, &self.batch, qkv, params, rotations, cache),
-        }
+        let rope_and_store = match cache.format {
+            KvFormat::F16 => rope::rope_and_store::<F16>,
+            KvFormat::Bf16 => rope::rope_and_store::<Bf16Pairs>,
+            KvFormat::Fp8 => rope::rope_and_store::<Fp8>,
+        };
+        rope_and_store(&self.workers, &self.batch, qkv, params, rotations, cache);
         Ok(())
     }
 
@@ -253,10 +276,12 @@ impl Backend for Cpu {
         cache: &KvCache,
         out: &mut Buffer,
     ) -> Result<()> {
-        match cache.dtype() {
-            KvDtype::Half => attention::attention::<F16>(&self.workers, &self.batch, qkv, params, cache, out),
-            KvDtype::Fp8 => attention::attention::<Fp8>(&self.workers, &self.batch, qkv, params, cache, out),
-        }
+        let attention = match cache.format {
+            KvFormat::F16 => attention::attention::<F16>,
+            KvFormat::Bf16 => attention::attention::<Bf16Pairs>,
+            KvFormat::Fp8 => attention::attention::<Fp8>,
+        };
+        attention(&self.workers, &self.batch, qkv, params, cache, out);
         Ok(())
     }
 

@@ -65,7 +65,13 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
-    fn dot_add(self, weights: &Int8Line, inputs: [i8; QUAD], sums: Self::Integers) -> Self::Integers {
+    fn load_bytes(self, line: &Int8Line) -> Self::Integers {
+        cast(*line)
+    }
+
+    #[inline(always)]
+    fn dot_add(self, weights: Self::Integers, inputs: [i8; QUAD], sums: Self::Integers) -> Self::Integers {
+        let weights: Int8Line = cast(weights);
         from_fn(|lane| sums[lane] + (0..QUAD).map(|k| i32::from(weights[lane][k]) * i32::from(inputs[k])).sum::<i32>())
     }
 

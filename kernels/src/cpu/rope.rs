@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::buffer::{Buffer, SharedRows};
+use super::formats::Input;
 use super::kv_cache::{CacheFormat, CacheLine, KvCache, LayerCache, TokenPlace};
 use super::memory::SharedSlice;
 use super::norm::normalise;
@@ -30,10 +31,11 @@ impl CosSinCache {
     pub fn of(&mut self, batch: &Batch, rope: &Rope<Vec<f32>>) -> &Rotations {
         let is_equal =
             |known: &Rotations| known.rope.frequencies == rope.frequencies && known.rope.magnitude == rope.magnitude;
-        match self.0.iter().position(is_equal) {
-            Some(index) => &self.0[index],
-            None => self.0.push_mut(Rotations::new(batch, rope)),
+        let index = self.0.iter().position(is_equal).unwrap_or(self.0.len());
+        if index == self.0.len() {
+            self.0.push(Rotations::new(batch, rope));
         }
+        &self.0[index]
     }
 }
 
@@ -108,10 +110,12 @@ struct RopeAndStore<'a, F: CacheFormat> {
     qkv: SharedRows<'a>,
     params: &'a AttentionParams<Vec<f32>>,
     rotations: &'a Rotations,
-    cache: LayerCache<SharedSlice<'a, CacheLine<F>>>,
+    cache: LayerCache<F, SharedSlice<'a, CacheLine<F>>>,
 }
 
 impl<F: CacheFormat> Kernel for RopeAndStore<'_, F> {
+    const USES_BF16: bool = F::Input::IS_BF16;
+
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, task: usize) {
         let heads = self.cache.place.shape.heads;
@@ -136,7 +140,7 @@ impl<F: CacheFormat> Kernel for RopeAndStore<'_, F> {
                     normalise(value, norm);
                 }
                 // SAFETY: `rows_by_block` gives each page to one piece.
-                unsafe { self.cache.store::<F>(simd, place, head, [key, value], self.params.cache_scales) };
+                unsafe { self.cache.store(simd, place, head, [key, value], self.params.cache_scales) };
             }
         }
     }

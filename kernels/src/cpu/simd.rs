@@ -1,5 +1,7 @@
 //! The few vector instructions that the kernels need beyond what the compiler finds by itself.
 
+use half::bf16;
+
 /// Numbers in a [`Line`], and so outputs in a panel.
 pub const LANES: usize = 16;
 
@@ -8,6 +10,9 @@ pub type Line = [u16; LANES];
 
 /// A [`Line`] in E4M3.
 pub type Fp8Line = [u8; LANES];
+
+/// Two neighbouring inputs in bf16, or their weights.
+pub type Bf16Pair = [u16; 2];
 
 /// The products that one lane of an 8-bit dot-product instruction adds up.
 pub const QUAD: usize = 4;
@@ -29,6 +34,8 @@ pub trait Simd: Copy {
     /// Whether there are 32 registers that each hold all [`LANES`], as in AVX-512. A tile of any height can then span
     /// four panels.
     const WIDE: bool = false;
+    /// Whether [`Simd::dot_add`] takes its weights as signed bytes, and not as unsigned ones.
+    const HAS_SIGNED_WEIGHTS: bool = false;
 
     fn splat(self, value: f32) -> Self::Lanes;
     fn load(self, values: &[f32; LANES]) -> Self::Lanes;
@@ -41,12 +48,28 @@ pub trait Simd: Copy {
     fn widen_bf16(self, line: &Line) -> Self::Lanes;
     fn widen_f16(self, line: &Line) -> Self::Lanes;
     fn narrow_f16(self, values: &[f32; LANES]) -> Line;
+    /// In the order of the lanes.
+    #[inline(always)]
+    fn narrow_bf16(self, values: &[f32; LANES]) -> Line {
+        emulate_narrow_bf16(values)
+    }
+    /// Each lane of `a` and `b` has the bits of a [`Bf16Pair`]. Adds both of its products to `sum`.
+    #[inline(always)]
+    fn dot_add_bf16(self, a: Self::Lanes, b: Self::Lanes, sum: Self::Lanes) -> Self::Lanes {
+        emulate_dot_add_bf16(self, a, b, sum)
+    }
     /// Gives each number over [`FP8_FACTOR`].
     fn widen_fp8(self, line: &Fp8Line) -> Self::Lanes;
     fn splat_integer(self, value: i32) -> Self::Integers;
-    /// Adds each lane's four products to its sum. `inputs[0] + inputs[1]` and `inputs[2] + inputs[3]` must each be
-    /// within ±128.
-    fn dot_add(self, weights: &Int8Line, inputs: [i8; QUAD], sums: Self::Integers) -> Self::Integers;
+    fn load_bytes(self, line: &Int8Line) -> Self::Integers;
+    /// Subtracts `offset` from each byte, if [`Simd::HAS_SIGNED_WEIGHTS`].
+    #[inline(always)]
+    fn without_offset(self, weights: Self::Integers, _offset: u8) -> Self::Integers {
+        weights
+    }
+    /// Adds each lane's four products to its sum. `inputs[0] + inputs[1]` and
+    /// `inputs[2] + inputs[3]` must each be within ±128.
+    fn dot_add(self, weights: Self::Integers, inputs: [i8; QUAD], sums: Self::Integers) -> Self::Integers;
     /// Takes each lane of `line` as two 16-bit halves, and gives `half >> shift & mask` for each.
     fn bit_fields(self, line: &Int8Line, shift: i32, mask: i16) -> Self::Integers;
     /// Replaces each 16-bit half, which is below 16, by that entry of `table`.
@@ -58,15 +81,32 @@ pub trait Simd: Copy {
     fn prefetch(self, address: *const u8);
 }
 
+#[inline(always)]
+pub fn emulate_narrow_bf16(values: &[f32; LANES]) -> Line {
+    values.map(|value| bf16::from_f32(value).to_bits())
+}
+
+/// In the instruction's order, so that tests of the bf16 kernels mean the same on any processor.
+#[inline(always)]
+pub fn emulate_dot_add_bf16<S: Simd>(simd: S, a: S::Lanes, b: S::Lanes, sum: S::Lanes) -> S::Lanes {
+    let (a, b, mut sum) = (simd.store(a), simd.store(b), simd.store(sum));
+    for lane in 0..LANES {
+        let (a, b) = (a[lane].to_bits(), b[lane].to_bits());
+        sum[lane] = simd.fma(f32::from_bits(a & 0xffff_0000), f32::from_bits(b & 0xffff_0000), sum[lane]);
+        sum[lane] = simd.fma(f32::from_bits(a << 16), f32::from_bits(b << 16), sum[lane]);
+    }
+    simd.load(&sum)
+}
+
 /// Runs intrinsics that read no memory, on the proof that a [`Simd`] of their instruction set exists.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
     ($body:expr) => {
         // SAFETY: `self` exists only where `detect` found the instructions.
         unsafe { $body }
     };
 }
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub(super) use intrinsics;
 
 /// The index of `lane` in a bf16 line. Lanes `i` and `i + 8` share a 32-bit word, so one shift and one mask widen all.
@@ -77,5 +117,8 @@ pub const fn bf16_index(lane: usize) -> usize {
 /// Work that is cut into numbered tasks. `run` and all that it calls must be `#[inline(always)]`, or they would be
 /// compiled without the vector instructions.
 pub trait Kernel: Sync {
+    /// Only such a kernel is compiled once more, for the processors that have the bf16 instructions.
+    const USES_BF16: bool = false;
+
     fn run<S: Simd>(&self, simd: S, task: usize);
 }

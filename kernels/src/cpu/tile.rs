@@ -3,65 +3,13 @@
 //! A panel holds [`LANES`] outputs side by side, a line for each input. Lanes are outputs, so no sum crosses lanes,
 //! and each output adds its terms first to last whatever the tile's shape.
 
-use bytemuck::Pod;
-
+use super::formats::{Input, PanelFormat};
 use super::memory::CACHE_LINE;
-use super::simd::{FP8_FACTOR, Fp8Line, LANES, Line, Simd};
+use super::simd::{LANES, Simd};
 
 /// The most rows in a tile. The sums of six rows by one panel take 12 of AVX2's 16 registers, and converting the
 /// weights to `f32` takes the rest.
 pub const TILE_ROWS: usize = 6;
-
-/// The number format of a panel.
-pub trait PanelFormat: Sync {
-    type Number: Pod + Send + Sync;
-    /// What [`PanelFormat::widen`] gives must be multiplied by this. The caller does that once, to its sums.
-    const FACTOR: f32 = 1.0;
-
-    fn widen<S: Simd>(simd: S, line: &[Self::Number; LANES]) -> S::Lanes;
-}
-
-pub struct Bf16;
-pub struct F16;
-pub struct F32;
-pub struct Fp8;
-
-impl PanelFormat for Bf16 {
-    type Number = u16;
-
-    #[inline(always)]
-    fn widen<S: Simd>(simd: S, line: &Line) -> S::Lanes {
-        simd.widen_bf16(line)
-    }
-}
-
-impl PanelFormat for F16 {
-    type Number = u16;
-
-    #[inline(always)]
-    fn widen<S: Simd>(simd: S, line: &Line) -> S::Lanes {
-        simd.widen_f16(line)
-    }
-}
-
-impl PanelFormat for F32 {
-    type Number = f32;
-
-    #[inline(always)]
-    fn widen<S: Simd>(simd: S, line: &[f32; LANES]) -> S::Lanes {
-        simd.load(line)
-    }
-}
-
-impl PanelFormat for Fp8 {
-    type Number = u8;
-    const FACTOR: f32 = FP8_FACTOR;
-
-    #[inline(always)]
-    fn widen<S: Simd>(simd: S, line: &Fp8Line) -> S::Lanes {
-        simd.widen_fp8(line)
-    }
-}
 
 /// Calls `$target.$tile::<$simd, ROWS, PANELS>`, turning the counts `$rows` and `$panels` into constants.
 ///
@@ -93,7 +41,20 @@ pub fn map_inline<T: Copy, U: Copy, const N: usize>(items: [T; N], convert: impl
     converted
 }
 
-/// Memory to fetch while a tile computes.
+/// Fetches memory while a tile computes.
+pub trait Prefetcher {
+    /// For each cache line that is multiplied.
+    fn advance(&mut self, simd: impl Simd);
+}
+
+/// For panels that are in the cache already.
+pub struct NoPrefetch;
+
+impl Prefetcher for NoPrefetch {
+    #[inline(always)]
+    fn advance(&mut self, _simd: impl Simd) {}
+}
+
 #[derive(Clone, Copy)]
 pub struct Prefetch {
     pub address: *const u8,
@@ -102,22 +63,30 @@ pub struct Prefetch {
 }
 
 impl Prefetch {
-    /// Fetches one cache line of `next` for each that is multiplied.
+    /// [`Prefetcher::advance`] for several lines. With a short step it fetches each line once, and not many times.
     #[inline(always)]
-    pub fn at_same_rate<T>(next: &[T]) -> Self {
-        Self { address: next.as_ptr().cast(), step: CACHE_LINE }
+    pub fn advance_by(&mut self, simd: impl Simd, num_lines: usize) {
+        let end = self.address.wrapping_add(num_lines * self.step);
+        while self.address < end {
+            simd.prefetch(self.address);
+            self.address = self.address.wrapping_add(CACHE_LINE);
+        }
+        self.address = end;
     }
+}
 
-    /// For panels that need no fetching.
+impl Prefetcher for Prefetch {
     #[inline(always)]
-    pub fn of_cached<T>(panel: &[T]) -> Self {
-        Self { address: panel.as_ptr().cast(), step: 0 }
-    }
-
-    #[inline(always)]
-    pub fn advance(&mut self, simd: impl Simd) {
+    fn advance(&mut self, simd: impl Simd) {
         simd.prefetch(self.address);
         self.address = self.address.wrapping_add(self.step);
+    }
+}
+
+#[inline(always)]
+pub fn prefetch_all<T>(simd: impl Simd, items: &[T]) {
+    for offset in (0..size_of_val(items)).step_by(CACHE_LINE) {
+        simd.prefetch(items.as_ptr().cast::<u8>().wrapping_add(offset));
     }
 }
 
@@ -126,10 +95,10 @@ impl Prefetch {
 pub fn accumulate<S: Simd, F: PanelFormat, const ROWS: usize, const PANELS: usize>(
     simd: S,
     sums: &mut [[S::Lanes; PANELS]; ROWS],
-    rows: [&[f32]; ROWS],
+    rows: [&[F::Input]; ROWS],
     panels: [&[[F::Number; LANES]]; PANELS],
     depth: usize,
-    prefetch: &mut Prefetch,
+    prefetch: &mut impl Prefetcher,
 ) {
     assert!(rows.iter().all(|row| row.len() >= depth) && panels.iter().all(|panel| panel.len() >= depth));
     macro_rules! multiply_line {
@@ -141,9 +110,9 @@ pub fn accumulate<S: Simd, F: PanelFormat, const ROWS: usize, const PANELS: usiz
             }
             for r in 0..ROWS {
                 // SAFETY: as above.
-                let input = simd.splat(unsafe { *rows[r].get_unchecked($k) });
+                let input = unsafe { rows[r].get_unchecked($k) }.splat(simd);
                 for p in 0..PANELS {
-                    sums[r][p] = simd.multiply_add(input, lines[p], sums[r][p]);
+                    sums[r][p] = F::Input::multiply_add(simd, input, lines[p], sums[r][p]);
                 }
             }
         };

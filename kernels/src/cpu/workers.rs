@@ -13,6 +13,8 @@ pub enum InstructionSet {
     Avx2(super::avx2::Avx2),
     #[cfg(target_arch = "x86_64")]
     Avx512(super::avx512::Avx512),
+    #[cfg(target_arch = "aarch64")]
+    Neon(super::neon::Neon),
     Portable,
 }
 
@@ -30,6 +32,10 @@ impl InstructionSet {
         if let Some(avx2) = super::avx2::Avx2::detect() {
             return Self::Avx2(avx2);
         }
+        #[cfg(target_arch = "aarch64")]
+        if let Some(neon) = super::neon::Neon::detect() {
+            return Self::Neon(neon);
+        }
         Self::Portable
     }
 
@@ -41,12 +47,22 @@ impl InstructionSet {
         false
     }
 
+    pub fn has_bf16(self) -> bool {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(avx512) => avx512.has_bf16(),
+            _ => false,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             #[cfg(target_arch = "x86_64")]
             Self::Avx2(_) => "avx2",
             #[cfg(target_arch = "x86_64")]
             Self::Avx512(_) => "avx512",
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(_) => "neon",
             Self::Portable => "portable",
         }
     }
@@ -74,6 +90,8 @@ impl Workers {
             InstructionSet::Avx2(avx2) => avx2.run(kernel, task),
             #[cfg(target_arch = "x86_64")]
             InstructionSet::Avx512(avx512) => avx512.run(kernel, task),
+            #[cfg(target_arch = "aarch64")]
+            InstructionSet::Neon(neon) => neon.run(kernel, task),
             InstructionSet::Portable => kernel.run(Portable, task),
         });
     }

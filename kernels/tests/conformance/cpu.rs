@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use inflight_kernels::{Backend, Cpu, DeltaNetShape, Dtype, Heads, HostMatrix, KvDtype, PlainActivation};
-use inflight_kernels::{Precision, Reference};
+use inflight_kernels::{Precision, QuantizedFormat, QuantizedMatrix, Reference};
 
 use crate::attention::{Layer, attend};
 use crate::delta_net::{Chunk, recur};
@@ -37,6 +37,69 @@ fn attention_is_the_same_however_a_sequence_is_chunked() {
         assert_eq!(in_company, whole);
         assert_close(&whole, &attend(&mut Reference::default(), layer, &[[70, 0, 0]])[0], 2e-3, layer);
     }
+}
+
+/// The keys are taken 512 at a time, and the window leaves some queries of a tile nothing in the first of those chunks.
+#[test]
+fn attention_is_the_same_in_any_tile_across_chunks_of_keys() {
+    let f32_or_bf16: [fn(Cpu) -> Cpu; 2] = [|cpu| cpu, Cpu::bf16];
+    for (set_up, tolerance) in f32_or_bf16.into_iter().zip([2e-3, 2e-2]) {
+        for window in [None, Some(7)] {
+            let layer = Layer { window, has_extras: true, ..Layer::plain(2, 1, 32) };
+            let [whole, ..] = attend(&mut set_up(Cpu::new(THREADS)), layer, &[[505, 0, 0], [24, 3, 0]]);
+            let steps = [&[[505, 0, 0]][..], &[[1, 0, 0]; 24]].concat();
+            let [token_by_token, ..] = attend(&mut set_up(Cpu::narrow(NonZeroUsize::MIN)), layer, &steps);
+            let [expected, ..] = attend(&mut Reference::default(), layer, &[[505, 0, 0], [24, 0, 0]]);
+            assert_eq!(token_by_token, whole);
+            assert_close(&whole, &expected, tolerance, layer);
+        }
+    }
+}
+
+#[test]
+fn bf16_is_the_same_in_any_batch_and_where_it_is_emulated() {
+    let input: Vec<f32> = values(50 * 333, 1).iter().map(|value| value / 3.0).collect();
+    let layer = Linear { inputs: 333, outputs: 100, dtype: Dtype::F16, bias: true, precision: Precision::Single };
+    let together = linear(&mut Cpu::new(THREADS).bf16(), layer, &input);
+    let mut single = Cpu::narrow(NonZeroUsize::MIN).bf16();
+    assert_eq!(Vec::from_iter(input.chunks(333).flat_map(|row| linear(&mut single, layer, row))), together);
+    assert_ne!(linear(&mut Cpu::new(THREADS), layer, &input), together);
+    assert_close(&together, &linear(&mut Reference::default(), layer, &input), 5e-3, layer);
+}
+
+#[test]
+fn int4_is_close_to_the_reference_and_the_same_in_any_batch() {
+    fn multiply(backend: &mut impl Backend, matrix: &QuantizedMatrix, input: &[f32]) -> Vec<f32> {
+        let (rows, outputs) = (input.len() / matrix.columns, matrix.row_scales.len());
+        let weights = backend.quantized_matrices(1, std::slice::from_ref(matrix), Some(&values(outputs, 5))).unwrap();
+        let input = buffer(backend, input, matrix.columns, Precision::Half);
+        let mut out = backend.buffer(rows, outputs, Precision::Single).unwrap();
+        backend.forward(&batch_of(&vec![0; rows]), |device| device.linear(&input, &weights, &mut out)).unwrap();
+        backend.read(&out).unwrap()
+    }
+    let (outputs, columns) = (37, 96);
+    let matrix = QuantizedMatrix {
+        format: QuantizedFormat::ROUNDED_INT4,
+        columns,
+        codes: (0..outputs * columns / 2).map(|index| (index * 37 + index / 7) as u8).collect(),
+        row_scales: values(outputs, 2),
+        group_scales: values(outputs * columns / 32, 3),
+        zeros: Vec::new(),
+        input_order: None,
+    };
+    let input = values(23 * columns, 1);
+    let together = multiply(&mut Cpu::new(THREADS).int4(), &matrix, &input);
+    let mut single = Cpu::narrow(NonZeroUsize::MIN).int4();
+    assert_eq!(Vec::from_iter(input.chunks(columns).flat_map(|row| multiply(&mut single, &matrix, row))), together);
+    assert_close(&multiply(&mut Cpu::portable(THREADS).int4(), &matrix, &input), &together, 1e-6, "portable");
+    assert_close(&together, &multiply(&mut Reference::default(), &matrix, &input), 1.5e-2, "reference");
+}
+
+/// Or the other tests would pass on the portable kernels.
+#[cfg(target_arch = "aarch64")]
+#[test]
+fn arm64_gets_the_neon_kernels() {
+    assert_eq!(Cpu::new(THREADS).instruction_set(), "neon");
 }
 
 #[test]

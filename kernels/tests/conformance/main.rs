@@ -100,6 +100,23 @@ mod narrow_cpu {
     with_cases!(cpu_tests);
 }
 
+mod bf16_cpu {
+    use super::*;
+
+    /// As on a GPU, whose products are in bf16 too.
+    const TOLERANCE: f32 = 2e-2;
+
+    macro_rules! bf16_tests {
+        ($($module:ident::$case:ident),*) => {
+            $(#[test]
+            fn $case() {
+                crate::$module::$case(&mut Cpu::new(THREADS).bf16(), TOLERANCE);
+            })*
+        };
+    }
+    with_cases!(bf16_tests);
+}
+
 mod portable_cpu {
     use super::*;
     const MAKE: MakeCpu = Cpu::portable;

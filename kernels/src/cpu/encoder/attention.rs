@@ -8,9 +8,10 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use crate::cpu::buffer::{Buffer, SharedRows};
+use crate::cpu::formats::F32;
 use crate::cpu::math::{exponentiate, max, sum};
 use crate::cpu::simd::{Kernel, LANES, Simd};
-use crate::cpu::tile::{F32, Prefetch, TILE_ROWS, accumulate, map_inline, with_tile_shape};
+use crate::cpu::tile::{NoPrefetch, TILE_ROWS, accumulate, map_inline, with_tile_shape};
 use crate::cpu::workers::{Split, Workers};
 use crate::{Heads, Span};
 
@@ -111,7 +112,7 @@ impl Attention<'_> {
             let panels: [_; PANELS] = std::array::from_fn(|p| (first + p).min(num_panels - 1));
             let keys = map_inline(panels, |panel| &head.keys[panel * dim..]);
             let mut sums = [[simd.splat(0.0); PANELS]; ROWS];
-            accumulate::<S, F32, ROWS, PANELS>(simd, &mut sums, queries, keys, dim, &mut Prefetch::of_cached(keys[0]));
+            accumulate::<S, F32, ROWS, PANELS>(simd, &mut sums, queries, keys, dim, &mut NoPrefetch);
             for (r, sums) in sums.into_iter().enumerate() {
                 for (panel, sum) in panels.into_iter().zip(sums) {
                     head.scores[r * num_panels + panel] = simd.store(sum);
@@ -135,8 +136,7 @@ impl Attention<'_> {
             let panels: [_; PANELS] = std::array::from_fn(|p| (first + p).min(self.num_value_panels() - 1));
             let values = map_inline(panels, |panel| &head.values[panel * num_tokens..]);
             let mut sums = [[simd.splat(0.0); PANELS]; ROWS];
-            let prefetch = &mut Prefetch::of_cached(values[0]);
-            accumulate::<S, F32, ROWS, PANELS>(simd, &mut sums, weights, values, num_tokens, prefetch);
+            accumulate::<S, F32, ROWS, PANELS>(simd, &mut sums, weights, values, num_tokens, &mut NoPrefetch);
             for (r, sums) in sums.into_iter().enumerate() {
                 for (panel, sum) in panels.into_iter().zip(sums) {
                     let columns = head.column + panel * LANES..head.column + dim.min((panel + 1) * LANES);

@@ -1,23 +1,43 @@
-//! Linear layers in 8 bits. Weights are quantized at load with a scale for each output, and activations at each
-//! step with a scale for each block. Sums within a block are exact integers, so every instruction set agrees.
+//! Linear layers whose inputs are rounded to 8 bits at each step, with a scale for each block. The weights have 8 bits
+//! and a scale for each output, or 4 bits and one for each block too. Sums within a block are exact integers, so every
+//! instruction set agrees.
 
 mod activations;
+mod int4;
 mod weights;
 
 pub use activations::Activations;
 use activations::{BLOCK_INPUTS, QuantizedBlock};
+pub use int4::Int4Weights;
 pub use weights::Int8Weights;
 
 use super::linear::Operands;
-use super::simd::{Int8Line, QUAD, Simd};
+use super::memory::CACHE_LINE;
+use super::simd::{LANES, QUAD, Simd};
 use super::tile::{Prefetch, map_inline};
 
-pub struct Int8Operands<'a> {
-    pub input: &'a Activations,
-    pub weights: &'a Int8Weights,
+const QUADS_PER_BLOCK: usize = BLOCK_INPUTS / QUAD;
+
+pub trait IntegerWeights: Sync {
+    /// One panel's weights for [`BLOCK_INPUTS`] inputs.
+    type Block;
+    /// What the unsigned bytes are above the weights that they stand for.
+    const OFFSET: u8;
+
+    fn panel(&self, index: usize) -> &[Self::Block];
+    fn row_scales(&self, panel: usize) -> &[f32; LANES];
+    /// The weights of inputs `quad * QUAD..`.
+    fn bytes<S: Simd>(simd: S, block: &Self::Block, quad: usize) -> S::Integers;
+    /// Applies the block's own scales, if it has any.
+    fn scale<S: Simd>(simd: S, block: &Self::Block, sums: S::Lanes) -> S::Lanes;
 }
 
-impl Operands for Int8Operands<'_> {
+pub struct Int8Operands<'a, W> {
+    pub input: &'a Activations,
+    pub weights: &'a W,
+}
+
+impl<W: IntegerWeights> Operands for Int8Operands<'_, W> {
     /// AVX2 has no 8-bit multiply-add, so the products need registers of their own, and fewer are left for sums.
     const NARROW_TILE_ROWS: usize = 4;
 
@@ -35,35 +55,37 @@ impl Operands for Int8Operands<'_> {
         prefetch: &mut Prefetch,
     ) -> [[S::Lanes; PANELS]; ROWS] {
         let rows: [&[QuantizedBlock]; ROWS] = map_inline(rows, |row| self.input.row(row));
-        let weights: [&[[Int8Line; BLOCK_INPUTS / QUAD]]; PANELS] =
-            map_inline(panels, |panel| self.weights.panel(panel).as_chunks().0);
+        let num_blocks = rows[0].len();
+        let weights = map_inline(panels, |panel| &self.weights.panel(panel)[..num_blocks]);
         let mut totals = [[simd.splat(0.0); PANELS]; ROWS];
-        for index in 0..rows[0].len() {
-            let blocks = map_inline(rows, |row| &row[index]);
-            let weights = map_inline(weights, |panel| &panel[index]);
+        for index in 0..num_blocks {
+            prefetch.advance_by(simd, (PANELS * size_of::<W::Block>()).div_ceil(CACHE_LINE));
+            let inputs = map_inline(rows, |row| &row[index]);
+            let blocks = map_inline(weights, |panel| &panel[index]);
             let mut sums = [[simd.splat_integer(0); PANELS]; ROWS];
-            for r in 0..ROWS {
-                sums[r] = [simd.splat_integer(blocks[r].correction); PANELS];
+            if !S::HAS_SIGNED_WEIGHTS {
+                for r in 0..ROWS {
+                    sums[r] = [simd.splat_integer(inputs[r].correction); PANELS];
+                }
             }
-            #[expect(clippy::needless_range_loop, reason = "the index is into each panel, not into the list of them")]
-            for quad in 0..BLOCK_INPUTS / QUAD {
+            for quad in 0..QUADS_PER_BLOCK {
                 for p in 0..PANELS {
-                    prefetch.advance(simd);
+                    let bytes = simd.without_offset(W::bytes(simd, blocks[p], quad), W::OFFSET);
                     for r in 0..ROWS {
-                        sums[r][p] = simd.dot_add(&weights[p][quad], blocks[r].values[quad], sums[r][p]);
+                        sums[r][p] = simd.dot_add(bytes, inputs[r].values[quad], sums[r][p]);
                     }
                 }
             }
             for r in 0..ROWS {
                 for p in 0..PANELS {
-                    totals[r][p] =
-                        simd.multiply_add(simd.to_float(sums[r][p]), simd.splat(blocks[r].scale), totals[r][p]);
+                    let sum = W::scale(simd, blocks[p], simd.to_float(sums[r][p]));
+                    totals[r][p] = simd.multiply_add(sum, simd.splat(inputs[r].scale), totals[r][p]);
                 }
             }
         }
         for row in &mut totals {
             for p in 0..PANELS {
-                row[p] = simd.multiply_add(row[p], simd.load(self.weights.scales(panels[p])), bias[p]);
+                row[p] = simd.multiply_add(row[p], simd.load(self.weights.row_scales(panels[p])), bias[p]);
             }
         }
         totals

@@ -4,9 +4,10 @@ use bytemuck::cast_slice;
 
 use super::weights::QuantizedWeights;
 use crate::cpu::buffer::Buffer;
+use crate::cpu::formats::{Fp8, PanelFormat};
 use crate::cpu::linear::Operands;
 use crate::cpu::simd::{Fp8Line, Simd};
-use crate::cpu::tile::{Fp8, PanelFormat, Prefetch, accumulate, map_inline};
+use crate::cpu::tile::{Prefetch, Prefetcher, accumulate, map_inline};
 
 pub struct Fp8Operands<'a> {
     pub input: &'a Buffer,

@@ -8,7 +8,7 @@ use super::weights::QuantizedWeights;
 use crate::Encoding;
 use crate::cpu::linear::Operands;
 use crate::cpu::simd::{Int8Line, Simd};
-use crate::cpu::tile::{Prefetch, map_inline};
+use crate::cpu::tile::{Prefetch, Prefetcher, map_inline};
 use crate::minifloat::from_e2m1;
 
 /// How a lane's four bytes become unsigned integers.
