@@ -27,6 +27,7 @@ pub mod pooling;
 pub mod runner;
 mod sampler;
 mod scheduler;
+pub mod speculation;
 mod startup;
 pub mod stats;
 pub mod telemetry;

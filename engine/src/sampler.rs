@@ -68,6 +68,7 @@ impl PromptEdits {
 }
 
 /// Each sequence draws from its own generator, once for each token, so a seed gives the same tokens in any batch.
+#[derive(Clone)]
 pub struct Sampler {
     params: SamplingParams,
     generator: Xoshiro256PlusPlus,

@@ -4,6 +4,7 @@ mod check;
 mod lora;
 mod precision;
 mod python;
+mod speculation;
 mod task;
 mod values;
 mod vllm;
@@ -20,7 +21,8 @@ use crate::parsers::ToolFormat;
 
 pub use self::check::check;
 pub use self::lora::LoraArgs;
-pub use self::precision::{KvCacheDtype, Quantization};
+pub use self::precision::{Dtype, KvCacheDtype, Quantization};
+pub use self::speculation::SpeculativeConfig;
 pub use self::task::TaskArgs;
 pub use self::values::ContextLength;
 pub use self::vllm::Translation;
@@ -215,6 +217,9 @@ pub struct ServeArgs {
     /// The precision of the linear layers. A quantized checkpoint needs no flag
     #[arg(short, long, value_enum, ignore_case = true, default_value = "none")]
     pub quantization: Quantization,
+    /// bfloat16 multiplies in bf16 on a CPU that can, which is faster. A GPU always does
+    #[arg(long, value_parser = precision::dtype, default_value = "auto")]
+    pub dtype: Dtype,
     /// The precision of the KV cache
     #[arg(long, value_enum, ignore_case = true, default_value = "auto")]
     pub kv_cache_dtype: KvCacheDtype,
@@ -254,6 +259,9 @@ pub struct CapacityArgs {
     /// While streams are decoding, cut prompts into chunks that make a step take this long; 0 never does
     #[arg(long, default_value_t = 150, value_name = "MILLISECONDS")]
     pub target_step_ms: u32,
+    /// Guess tokens from the prompt and the reply so far, such as {"method": "ngram", "num_speculative_tokens": 4}
+    #[arg(long, value_parser = speculation::parse, value_name = "JSON")]
+    pub speculative_config: Option<SpeculativeConfig>,
     /// The share of the GPU's memory to use; the KV cache gets what the model leaves of it
     #[arg(long, default_value_t = 0.92, value_parser = values::share, value_name = "SHARE")]
     pub gpu_memory_utilization: f64,

@@ -1,4 +1,4 @@
-//! The flags for the number formats of the weights and of the KV cache.
+//! The flags for the number formats of the weights, of the arithmetic and of the KV cache.
 
 use clap::ValueEnum;
 
@@ -8,6 +8,8 @@ pub enum Quantization {
     None,
     /// Round 16-bit weights to integers at load. A CPU rounds activations too
     Int8,
+    /// Round the 16-bit weights of projections to 4 bits at load. A CPU treats all else as in int8
+    Int4,
     /// Round 16-bit weights to E4M3 at load, unless the checkpoint has them so
     Fp8,
     // vLLM's names for stored formats, which may only repeat what the checkpoint says.
@@ -29,7 +31,7 @@ impl Quantization {
     /// The `quant_method`s of the checkpoints that it describes.
     pub fn stored_methods(self) -> &'static [&'static str] {
         match self {
-            Self::None | Self::Int8 => &[],
+            Self::None | Self::Int8 | Self::Int4 => &[],
             Self::Fp8 => &["fp8"],
             Self::Awq => &["awq"],
             Self::Gptq => &["gptq"],
@@ -49,4 +51,19 @@ pub enum KvCacheDtype {
     /// E4M3, which holds twice the tokens
     #[value(alias = "fp8_e4m3")]
     Fp8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Dtype {
+    /// A CPU computes in `f32`.
+    Auto,
+    Bfloat16,
+}
+
+pub fn dtype(text: &str) -> Result<Dtype, &'static str> {
+    match text.to_lowercase().as_str() {
+        "auto" | "float16" | "half" => Ok(Dtype::Auto),
+        "bfloat16" | "bf16" => Ok(Dtype::Bfloat16),
+        _ => Err("weights are kept in 16 bits, unless they are quantized: use auto, float16 or bfloat16"),
+    }
 }

@@ -6,6 +6,7 @@
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use inflight_kernels::TokenMask;
 
 use super::Guide;
@@ -24,9 +25,16 @@ pub enum MaskStatus {
     Failed(String),
 }
 
+enum GuideMessage {
+    Advance(u32),
+    LookAhead(Vec<u32>),
+}
+
 enum MaskMessage {
     /// The mask after this many tokens.
     Mask { position: usize, mask: NextMask },
+    /// The masks after each token of a draft that follows this many.
+    AfterDraft { position: usize, masks: Vec<TokenMask> },
     /// No later position has a mask either.
     Failed(String),
 }
@@ -34,7 +42,7 @@ enum MaskMessage {
 pub struct Masks {
     /// Until the sequence runs, so that one which only waits has no thread.
     unstarted: Option<Box<dyn FnOnce() + Send>>,
-    tokens: Sender<u32>,
+    guide: Sender<GuideMessage>,
     masks: Receiver<MaskMessage>,
     num_tokens: usize,
     /// The mask after those tokens, once it has come. A pick that fails is made again.
@@ -45,11 +53,15 @@ pub struct Masks {
 
 impl Masks {
     pub fn new(guide: Guide) -> Self {
-        let (token_sender, token_receiver) = channel();
+        let (guide_sender, guide_receiver) = channel();
         let (mask_sender, mask_receiver) = channel();
         Self {
-            unstarted: Some(Box::new(move || make_masks(guide, &token_receiver, &mask_sender))),
-            tokens: token_sender,
+            unstarted: Some(Box::new(move || {
+                if let Err(cause) = make_masks(guide, &guide_receiver, &mask_sender) {
+                    let _ = mask_sender.send(MaskMessage::Failed(for_users(&cause.to_string())));
+                }
+            })),
+            guide: guide_sender,
             masks: mask_receiver,
             num_tokens: 0,
             current: None,
@@ -80,6 +92,7 @@ impl Masks {
                     self.is_at_end = is_end;
                     self.current = Some(allowed);
                 }
+                Ok(MaskMessage::AfterDraft { .. }) => {}
                 Ok(MaskMessage::Failed(cause)) => return MaskStatus::Failed(cause),
                 Err(RecvTimeoutError::Timeout) => {
                     self.is_late = true;
@@ -89,6 +102,19 @@ impl Masks {
                     return MaskStatus::Failed("there is no thread to follow it".into());
                 }
             }
+        }
+    }
+
+    pub fn look_ahead(&self, draft: &[u32]) {
+        let _ = self.guide.send(GuideMessage::LookAhead(draft.to_vec()));
+    }
+
+    /// What `look_ahead` asked for, once `next` has given its mask. There are none if they are late.
+    pub fn after_draft(&mut self, deadline: Instant) -> Vec<TokenMask> {
+        match self.masks.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+            Ok(MaskMessage::AfterDraft { position, masks }) if position == self.num_tokens => masks,
+            // The thread sends nothing else until it gets another token.
+            _ => Vec::new(),
         }
     }
 
@@ -105,25 +131,47 @@ impl Masks {
     pub fn advance(&mut self, token: u32) {
         self.num_tokens += 1;
         self.current = None;
-        let _ = self.tokens.send(token);
+        let _ = self.guide.send(GuideMessage::Advance(token));
     }
 }
 
 /// Sends a mask whenever it has taken in every token that was sent. It ends with its sequence, or at a failure.
-fn make_masks(mut guide: Guide, tokens: &Receiver<u32>, masks: &Sender<MaskMessage>) {
-    let mut num_tokens = 0;
-    let mut new_tokens: Vec<u32> = tokens.try_iter().collect();
+fn make_masks(mut guide: Guide, messages: &Receiver<GuideMessage>, masks: &Sender<MaskMessage>) -> Result<()> {
+    let mut position = 0;
+    let mut sent_position = None;
+    let mut unread = Vec::from_iter(messages.try_iter());
     loop {
-        num_tokens += new_tokens.len();
-        let advanced = new_tokens.into_iter().try_for_each(|token| guide.advance(token));
-        match advanced.and_then(|()| guide.next()) {
-            Ok(mask) => _ = masks.send(MaskMessage::Mask { position: num_tokens, mask }),
-            Err(cause) => {
-                let _ = masks.send(MaskMessage::Failed(for_users(&cause.to_string())));
-                return;
+        let mut draft = None;
+        for message in unread {
+            match message {
+                GuideMessage::Advance(token) => {
+                    guide.advance(token)?;
+                    position += 1;
+                    draft = None;
+                }
+                GuideMessage::LookAhead(tokens) => draft = Some(tokens),
             }
         }
-        let Ok(token) = tokens.recv() else { return };
-        new_tokens = std::iter::once(token).chain(tokens.try_iter()).collect();
+        if sent_position != Some(position) {
+            let _ = masks.send(MaskMessage::Mask { position, mask: guide.next()? });
+            sent_position = Some(position);
+        }
+        if let Some(draft) = draft {
+            let _ = masks.send(MaskMessage::AfterDraft { position, masks: masks_after(guide.clone(), &draft) });
+        }
+        let Ok(message) = messages.recv() else { return Ok(()) };
+        unread = std::iter::once(message).chain(messages.try_iter()).collect();
     }
+}
+
+/// It stops at a token that the grammar refuses, and before the grammar's end, which a step of its own must find.
+fn masks_after(mut guide: Guide, draft: &[u32]) -> Vec<TokenMask> {
+    let mut masks = Vec::new();
+    for &token in draft {
+        match guide.advance(token).and_then(|()| guide.next()) {
+            Ok(NextMask { allowed, is_end: false }) => masks.push(allowed),
+            _ => break,
+        }
+    }
+    masks
 }

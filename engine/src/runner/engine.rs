@@ -19,6 +19,7 @@ use crate::kv::{CacheManager, CacheOptions};
 use crate::load::{Phase, QueueLimit, QueueLimits, SequenceShare};
 use crate::model::Executor;
 use crate::scheduler::{Scheduler, SequenceOptions};
+use crate::speculation::{PromptLookup, Speculation};
 use crate::telemetry::{MetricLabels, RecordSink};
 use crate::text::Tokenizer;
 
@@ -32,6 +33,7 @@ pub struct Limits {
     pub prefix_caching: bool,
     /// How long a step should take while streams are decoding. Zero sets no aim.
     pub target_step: Duration,
+    pub speculation: Option<Speculation>,
 }
 
 pub struct EngineParts {
@@ -76,6 +78,7 @@ impl Engine {
             num_blocks: limits.num_blocks,
             prefix_caching: limits.prefix_caching,
             num_lora_slots,
+            max_draft_tokens: limits.speculation.map(|speculation| speculation.max_draft_tokens),
         };
         let status = EngineStatus::new(&labels, limits.max_num_seqs.min(limits.max_num_batched_tokens), clock)?;
         let (intake, submissions) = mpsc::channel();
@@ -93,6 +96,7 @@ impl Engine {
                 .with_lora_slots(num_lora_slots),
             slot_contents: slot_sender,
             step_budget: StepBudget::new(limits.target_step),
+            speculation: limits.speculation,
             sequences: Default::default(),
             next_id: 0,
             started_pick: None,
@@ -135,7 +139,8 @@ impl Engine {
             let Some(progress) = progress else { continue };
             let client = Client { index, events: sender.clone(), hand_over: hand_over.clone() };
             let share = Arc::clone(&shares[submissions.len()]);
-            submissions.push(submission(request, progress, client, share));
+            let lookup = self.limits.speculation.as_ref().map(PromptLookup::new);
+            submissions.push(submission(request, progress, client, share, lookup));
         }
         // If the thread is gone the submissions are dropped, which closes `events`.
         let _ = self.intake.send(Intake::Sequences(submissions));
@@ -144,7 +149,13 @@ impl Engine {
 }
 
 /// To the scheduler, the tokens that other engines made are part of the prompt.
-fn submission(request: Request, progress: Progress, client: Client, share: Arc<SequenceShare>) -> Submission {
+fn submission(
+    request: Request,
+    progress: Progress,
+    client: Client,
+    share: Arc<SequenceShare>,
+    lookup: Option<PromptLookup>,
+) -> Submission {
     let Request { call, mut prompt, priority, cache_salt, prompt_logprobs, stop, lora, .. } = request;
     let Progress { stats, reply, past_tokens } = progress;
     // A prompt's scores come with the first token.
@@ -157,7 +168,11 @@ fn submission(request: Request, progress: Progress, client: Client, share: Arc<S
         lora: lora.as_ref().map(|lora| lora.id),
     };
     prompt.extend(past_tokens);
-    Submission { sequence: Sequence { stats, call, share, client, lora, prompt_scores, reply }, prompt, options }
+    Submission {
+        sequence: Sequence { stats, call, share, client, lora, prompt_scores, reply, lookup },
+        prompt,
+        options,
+    }
 }
 
 pub struct Generation {

@@ -7,6 +7,7 @@
 //!
 //! A model that embeds or ranks has the runner in [`pooling`] instead.
 
+mod drafts;
 mod engine;
 mod hand_over;
 mod lora;

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use inflight_kernels::Choice;
+use inflight_kernels::{Choice, TokenMask};
 
 use super::reply_text::ReplyText;
 use super::{Request, StopCause, StopConditions};
@@ -69,13 +69,44 @@ impl ReplyState {
                 MaskStatus::Failed(cause) => return NextChoice::GrammarFailed(cause),
             }
         }
+        NextChoice::Ready(self.choice_at(self.num_tokens, &self.sampler, allowed))
+    }
+
+    /// Starts on the masks for [`Self::choices_after`], if there is a grammar.
+    pub fn look_ahead(&self, draft: &[u32]) {
+        if let Some(masks) = &self.masks {
+            masks.look_ahead(draft);
+        }
+    }
+
+    /// After [`Self::next_choice`]: the choice that it would give after each token of `draft`, were that the next one.
+    /// There are fewer where a grammar rules the draft out, ends, or is late.
+    pub fn choices_after(&mut self, draft: &[u32], deadline: Instant) -> Vec<Choice> {
+        if draft.is_empty() {
+            return Vec::new();
+        }
+        let masks = match &mut self.masks {
+            Some(masks) => masks.after_draft(deadline).into_iter().map(Some).collect(),
+            None => vec![None; draft.len()],
+        };
+        let mut sampler = self.sampler.clone();
+        let mut choices = Vec::new();
+        for (&token, allowed) in draft.iter().zip(masks) {
+            sampler.record(token);
+            choices.push(self.choice_at(self.num_tokens + choices.len() + 1, &sampler, allowed));
+        }
+        choices
+    }
+
+    /// `sampler` has recorded `num_tokens`.
+    fn choice_at(&self, num_tokens: usize, sampler: &Sampler, allowed: Option<TokenMask>) -> Choice {
         let mut banned = Vec::new();
-        if self.num_tokens < self.stop.min_tokens {
+        if num_tokens < self.stop.min_tokens {
             banned.extend(self.stop.end_tokens.iter().chain(&*self.stop.tokens));
         }
-        let choice = self.sampler.next_choice(&banned);
+        let choice = sampler.next_choice(&banned);
         // A request has a grammar or a list of allowed tokens, and never both.
-        NextChoice::Ready(Choice { allowed: allowed.or(choice.allowed), ..choice })
+        Choice { allowed: allowed.or(choice.allowed), ..choice }
     }
 
     /// Returns what `token` releases, and whether it ends the sequence.

@@ -9,6 +9,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::{Event, Failure, HandOverSignal, Lora, Output, ReplyState};
 use crate::load::SequenceShare;
 use crate::scheduler::{Pending, SequenceId};
+use crate::speculation::PromptLookup;
 use crate::stats::RequestStateStats;
 use crate::telemetry::CallInfo;
 
@@ -24,6 +25,8 @@ pub struct Sequence {
     /// `Some` from the start until the first token, if the prompt is to be scored.
     pub prompt_scores: Option<PromptScores>,
     pub reply: ReplyState,
+    /// With speculation.
+    pub lookup: Option<PromptLookup>,
 }
 
 pub struct PromptScores {

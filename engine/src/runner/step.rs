@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use inflight_kernels::{Batch, Choice};
 
-use super::NextChoice;
+use super::drafts::{DraftToken, Drafts};
 use super::sequence::Sequences;
+use super::{NextChoice, ReplyState};
 use crate::scheduler::{Scheduler, SequenceId};
 
 /// How long a step waits for its masks, once the model has been set to work.
@@ -28,6 +29,8 @@ struct Chunk {
     /// One for each of its prompt's tokens that is to be scored.
     prompt_choices: Vec<Choice>,
     wants_next_token: bool,
+    /// Its rows follow the chunk's own, and are not among `num_tokens`.
+    draft: Vec<u32>,
 }
 
 pub struct StartedPick {
@@ -35,7 +38,9 @@ pub struct StartedPick {
     /// One for each choice.
     pub purposes: Vec<Purpose>,
     pub num_sequences: usize,
+    /// Without the drafts.
     pub num_tokens: usize,
+    pub num_draft_tokens: usize,
     /// When it was scheduled, or if that is later, when the device was done with the step before.
     pub began: Instant,
 }
@@ -44,6 +49,7 @@ pub struct StartedPick {
 pub enum Purpose {
     PromptScore(SequenceId),
     NextToken(SequenceId),
+    TokenAfter(DraftToken),
     /// The sequence ends with this cause, since its grammar cannot be followed.
     GrammarFailure(SequenceId, String),
     Discard,
@@ -53,6 +59,7 @@ impl StartedForward {
     /// `chunks` are the scheduler's: each sequence, and how many tokens this step computes for it.
     pub fn new(
         chunks: &[(SequenceId, usize)],
+        mut drafts: Drafts,
         first_scheduled: Vec<SequenceId>,
         scheduler: &Scheduler,
         sequences: &mut Sequences,
@@ -62,11 +69,13 @@ impl StartedForward {
         let batch = &mut forward.batch;
         for &(id, num_tokens) in chunks {
             let pending = scheduler.pending(id);
-            let mut chunk = Chunk { id, num_tokens, prompt_choices: Vec::new(), wants_next_token: true };
+            let draft = drafts.remove(&id).unwrap_or_default();
+            let mut chunk = Chunk { id, num_tokens, prompt_choices: Vec::new(), wants_next_token: true, draft };
             if let Some(pick_index) = pending.pick_index {
                 batch.push_picked(pick_index, pending.first_position, pending.cache.slots());
             } else {
-                let rows = batch.push(&pending.tokens[..num_tokens], pending.first_position, pending.cache.slots());
+                let tokens = [&pending.tokens[..num_tokens], &chunk.draft].concat();
+                let rows = batch.push(&tokens, pending.first_position, pending.cache.slots());
                 chunk.wants_next_token = num_tokens == pending.tokens.len();
                 if let Some(scores) = sequences.get_mut(&id).and_then(|sequence| sequence.prompt_scores.as_mut()) {
                     for (offset, choice) in scores.claim_choices(&pending, num_tokens) {
@@ -77,7 +86,7 @@ impl StartedForward {
             }
             batch.set_adapter_slot(pending.lora_slot);
             if chunk.wants_next_token {
-                batch.scored_rows.push(batch.tokens.len() - 1);
+                batch.scored_rows.extend(batch.tokens.len() - 1 - chunk.draft.len()..batch.tokens.len());
             }
             forward.chunks.push(chunk);
         }
@@ -97,43 +106,31 @@ impl StartedForward {
     /// Makes the choices, and advances each sequence in the scheduler. Penalties and masks depend on a sequence's
     /// latest token, so the step before must have been finished.
     pub fn prepare_pick(self, scheduler: &mut Scheduler, sequences: &mut Sequences) -> StartedPick {
+        let num_draft_tokens = self.chunks.iter().map(|chunk| chunk.draft.len()).sum();
         let mut started_pick = StartedPick {
             choices: Vec::new(),
             purposes: Vec::new(),
             num_sequences: self.chunks.len(),
-            num_tokens: self.batch.tokens.len(),
+            num_tokens: self.batch.tokens.len() - num_draft_tokens,
+            num_draft_tokens,
             began: self.began,
         };
         let deadline = Instant::now() + MASK_TIMEOUT;
-        for Chunk { id, num_tokens, prompt_choices, wants_next_token } in self.chunks {
+        for Chunk { id, num_tokens, prompt_choices, wants_next_token, draft } in self.chunks {
             for choice in prompt_choices {
                 started_pick.push(choice, Purpose::PromptScore(id));
             }
-            let Some(sequence) = sequences.get_mut(&id).filter(|_| scheduler.is_running(id)) else {
-                if wants_next_token {
-                    started_pick.push(Choice::GREEDY, Purpose::Discard);
+            let end = started_pick.choices.len() + usize::from(wants_next_token) + draft.len();
+            match sequences.get_mut(&id).filter(|_| scheduler.is_running(id)) {
+                Some(sequence) if wants_next_token => {
+                    started_pick.push_next_tokens(id, num_tokens, &draft, &mut sequence.reply, scheduler, deadline);
                 }
-                continue;
-            };
-            if !wants_next_token {
-                scheduler.advance(id, num_tokens, None);
-                continue;
+                Some(_) => scheduler.advance(id, num_tokens, None),
+                None => {}
             }
-            let pick_index = started_pick.choices.len();
-            match sequence.reply.next_choice(deadline) {
-                NextChoice::Ready(choice) => {
-                    scheduler.advance(id, num_tokens, Some(pick_index));
-                    started_pick.push(choice, Purpose::NextToken(id));
-                }
-                NextChoice::MaskIsLate => {
-                    scheduler.advance_all_but_last(id, num_tokens);
-                    started_pick.push(Choice::GREEDY, Purpose::Discard);
-                }
-                NextChoice::GrammarFailed(cause) => {
-                    // It takes no part in the next step.
-                    scheduler.remove(id);
-                    started_pick.push(Choice::GREEDY, Purpose::GrammarFailure(id, cause));
-                }
+            // Every scored row needs a choice.
+            while started_pick.choices.len() < end {
+                started_pick.push(Choice::GREEDY, Purpose::Discard);
             }
         }
         started_pick
@@ -141,8 +138,48 @@ impl StartedForward {
 }
 
 impl StartedPick {
+    /// The sequences that get a token from it.
+    pub fn ids(&self) -> Vec<SequenceId> {
+        let mut ids = Vec::new();
+        for purpose in &self.purposes {
+            if let Purpose::NextToken(id) = purpose {
+                ids.push(*id);
+            }
+        }
+        ids
+    }
+
     fn push(&mut self, choice: Choice, purpose: Purpose) {
         self.choices.push(choice);
         self.purposes.push(purpose);
+    }
+
+    /// For the last row of a chunk of `num_tokens`, and the rows of its draft, as far as their choices can be made.
+    fn push_next_tokens(
+        &mut self,
+        id: SequenceId,
+        num_tokens: usize,
+        draft: &[u32],
+        reply: &mut ReplyState,
+        scheduler: &mut Scheduler,
+        deadline: Instant,
+    ) {
+        match reply.next_choice(deadline) {
+            NextChoice::Ready(choice) => {
+                scheduler.advance(id, num_tokens, Some(self.choices.len()));
+                self.push(choice, Purpose::NextToken(id));
+                let first_position = scheduler.tokens(id).len();
+                for (index, choice) in reply.choices_after(draft, deadline).into_iter().enumerate() {
+                    let draft_token = DraftToken { id, token: draft[index], index, position: first_position + index };
+                    self.push(choice, Purpose::TokenAfter(draft_token));
+                }
+            }
+            NextChoice::MaskIsLate => scheduler.advance_all_but_last(id, num_tokens),
+            NextChoice::GrammarFailed(cause) => {
+                // It takes no part in the next step.
+                scheduler.remove(id);
+                self.push(Choice::GREEDY, Purpose::GrammarFailure(id, cause));
+            }
+        }
     }
 }

@@ -15,6 +15,7 @@ use anyhow::{Result, ensure};
 use inflight_kernels::{Pick, Picks};
 use tokio::sync::{oneshot, watch};
 
+use super::drafts::{self, Drafts};
 use super::lora::SlotContents;
 use super::sequence::{Client, Sequence, Sequences};
 use super::step::{Purpose, StartedForward, StartedPick};
@@ -24,6 +25,7 @@ use crate::load::Phase;
 use crate::model::Executor;
 use crate::parsers::Parts;
 use crate::scheduler::{Discarded, Scheduler, SequenceId, SequenceOptions, Step};
+use crate::speculation::Speculation;
 use crate::stats::{FinishReason, FinishedRequestStats};
 use crate::telemetry::RecordSink;
 
@@ -43,6 +45,7 @@ pub struct Runner {
     pub scheduler: Scheduler,
     pub slot_contents: watch::Sender<SlotContents>,
     pub step_budget: StepBudget,
+    pub speculation: Option<Speculation>,
     pub sequences: Sequences,
     pub next_id: SequenceId,
     /// The step whose tokens have not been waited for.
@@ -108,12 +111,24 @@ impl Runner {
         }
         let started_pick = forward.prepare_pick(&mut self.scheduler, &mut self.sequences);
         self.executor.start_pick(&started_pick.choices)?;
+        let can_run_ahead = self.can_run_ahead_of(&started_pick);
         self.started_pick = Some(started_pick);
-        // The next forward pass would take up this thread, and hold back tokens that are ready.
-        if !self.executor.is_asynchronous() {
+        if !can_run_ahead {
             self.finish_pick()?;
         }
         Ok(())
+    }
+
+    fn can_run_ahead_of(&self, pick: &StartedPick) -> bool {
+        // The next forward pass would take up this thread, and hold back tokens that are ready.
+        if !self.executor.is_asynchronous() {
+            return false;
+        }
+        // After a draft a sequence's length is unknown, and before one its last token must be known.
+        self.speculation.as_ref().is_none_or(|speculation| {
+            pick.num_draft_tokens == 0
+                && !drafts::are_likely(speculation, &pick.ids(), &self.scheduler, &self.sequences)
+        })
     }
 
     /// `None` if there is nothing to compute until the step before is finished.
@@ -125,9 +140,21 @@ impl Runner {
         if step.chunks.is_empty() {
             return Ok(None);
         }
-        let forward = StartedForward::new(&step.chunks, first_scheduled, &self.scheduler, &mut self.sequences, began);
+        let drafts = self.start_drafts(&step);
+        let forward =
+            StartedForward::new(&step.chunks, drafts, first_scheduled, &self.scheduler, &mut self.sequences, began);
         self.executor.start_forward(&forward.batch)?;
         Ok(Some(forward))
+    }
+
+    fn start_drafts(&mut self, step: &Step) -> Drafts {
+        let Some(speculation) = &self.speculation else { return Drafts::new() };
+        let drafts = drafts::plan(speculation, step, &mut self.scheduler, &self.sequences);
+        for (&id, draft) in &drafts {
+            sequence(&mut self.sequences, id).reply.look_ahead(draft);
+            self.status.metrics.record_draft(draft.len());
+        }
+        drafts
     }
 
     fn write_loras(&mut self, step: &Step) -> Result<()> {
@@ -144,14 +171,16 @@ impl Runner {
 
     /// Waits for the started pick, if there is one, and delivers its tokens. Returns when they were made.
     fn finish_pick(&mut self) -> Result<Option<Instant>> {
-        let Some(StartedPick { purposes, num_sequences, num_tokens, began, .. }) = self.started_pick.take() else {
+        let Some(StartedPick { purposes, num_sequences, num_tokens, num_draft_tokens, began, .. }) =
+            self.started_pick.take()
+        else {
             return Ok(None);
         };
         let Picks { picks, age } = self.executor.finish_pick()?;
         // One stamp for the whole step: when the device made these tokens, however late this thread comes for them.
         let made_at = self.status.clock.now() - age;
         ensure!(picks.len() == purposes.len(), "it gave {} tokens for {} choices", picks.len(), purposes.len());
-        self.status.metrics.record_step(num_tokens);
+        self.status.metrics.record_step(num_tokens + num_draft_tokens);
         self.step_budget.record(num_sequences, num_tokens, made_at - began);
 
         self.catch_up_after_freeze();
@@ -170,8 +199,13 @@ impl Runner {
                 }
             }
             (Purpose::NextToken(id), Some(pick)) if self.sequences.contains_key(&id) => {
-                self.scheduler.commit(id, pick.token);
-                self.send_token(id, pick, made_at);
+                self.commit(id, pick.token);
+                self.send_token(id, pick, None, made_at);
+            }
+            (Purpose::TokenAfter(draft_token), Some(pick)) if draft_token.is_accepted(&self.scheduler) => {
+                self.scheduler.advance(draft_token.id, 1, None);
+                self.commit(draft_token.id, pick.token);
+                self.send_token(draft_token.id, pick, Some(draft_token.index), made_at);
             }
             (Purpose::PromptScore(id) | Purpose::NextToken(id), None) if self.sequences.contains_key(&id) => {
                 self.handle_not_finite(id, made_at);
@@ -181,6 +215,13 @@ impl Runner {
             }
             // Nobody wanted it, or the client has left since.
             _ => {}
+        }
+    }
+
+    fn commit(&mut self, id: SequenceId, token: u32) {
+        self.scheduler.commit(id, token);
+        if let Some(lookup) = &mut sequence(&mut self.sequences, id).lookup {
+            lookup.record(self.scheduler.tokens(id));
         }
     }
 
@@ -222,7 +263,8 @@ impl Runner {
         self.status.metrics.record_preemption();
     }
 
-    fn send_token(&mut self, id: SequenceId, pick: Pick, now: Instant) {
+    /// `after_draft` is the index of the draft token that it follows, if it is not its step's first.
+    fn send_token(&mut self, id: SequenceId, pick: Pick, after_draft: Option<usize>, now: Instant) {
         let sequence = sequence(&mut self.sequences, id);
         if sequence.client.is_gone() && sequence.client.wants_hand_over() {
             // Its gateway has not waited for this step, so the next engine makes this token.
@@ -230,7 +272,10 @@ impl Runner {
             return;
         }
         let latency = sequence.stats.record_token(now);
-        self.status.metrics.record_token(latency, &sequence.stats, &sequence.call);
+        match after_draft {
+            Some(index) => self.status.metrics.record_token_after_draft(index),
+            None => self.status.metrics.record_token(latency, &sequence.stats, &sequence.call),
+        }
         let stamp = sequence.stats.stamp(now);
         let prompt_picks = sequence.prompt_scores.take().map(|scores| scores.picks);
         let (parts, stopped) = sequence.reply.push(pick.token);

@@ -249,6 +249,32 @@ impl Scheduler {
         step
     }
 
+    /// A step with a prompt in it is full. Drafts take the rows of logits that a prompt's scores would.
+    pub fn rows_for_drafts(&self, step: &Step) -> usize {
+        if step.chunks.iter().any(|&(_, num_tokens)| num_tokens > 1) {
+            return 0;
+        }
+        MAX_SCORED_PROMPT_TOKENS.min(self.max_num_batched_tokens - step.chunks.len())
+    }
+
+    /// For a scheduled sequence: how many of `num_tokens` draft tokens it has room for. Nobody is preempted for them.
+    ///
+    /// Each one that is accepted is then counted with [`Scheduler::advance`].
+    pub fn reserve_draft(&mut self, id: SequenceId, num_tokens: usize) -> usize {
+        let sequence = self.sequences.get_mut(&id).expect("scheduled sequences exist");
+        if sequence.pick_index.is_some() || sequence.num_lacking_tokens() != 1 {
+            return 0;
+        }
+        // The last token of a sequence needs no row.
+        let num_tokens = num_tokens.min(sequence.max_len - sequence.tokens.len() - 1);
+        if self.kv.grow(&mut sequence.cache, sequence.tokens.len() + num_tokens) { num_tokens } else { 0 }
+    }
+
+    /// Its prompt and its reply so far.
+    pub fn tokens(&self, id: SequenceId) -> &[u32] {
+        &self.sequences[&id].tokens
+    }
+
     pub fn pending(&self, id: SequenceId) -> Pending<'_> {
         let sequence = &self.sequences[&id];
         let first_position = sequence.num_computed_tokens;

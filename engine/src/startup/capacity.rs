@@ -10,6 +10,7 @@ use crate::cli::{CapacityArgs, ContextLength};
 use crate::kv::{self, STATES_PER_SEQUENCE};
 use crate::model::{CacheSize, ModelConfig, NoRoomFor};
 use crate::runner::Limits;
+use crate::speculation::Speculation;
 
 /// Where there is no room for [`STATES_PER_SEQUENCE`], one state in this many is still kept for snapshots.
 const STATES_PER_SNAPSHOT: usize = 4;
@@ -33,10 +34,16 @@ pub struct Capacity {
     chosen_bytes: Option<usize>,
     prefix_caching: bool,
     target_step: Duration,
+    speculation: Option<Speculation>,
 }
 
 impl Capacity {
-    pub fn new(args: &CapacityArgs, config: &ModelConfig, defaults: Defaults) -> Result<Self> {
+    pub fn new(
+        args: &CapacityArgs,
+        config: &ModelConfig,
+        defaults: Defaults,
+        fixed_cost_in_rows: usize,
+    ) -> Result<Self> {
         let max_model_len = args.context_within(config.max_positions)?;
         let max_num_seqs = args.max_num_seqs.map_or(defaults.max_num_seqs, usize::from);
         let token_budget =
@@ -53,6 +60,12 @@ impl Capacity {
             chosen_bytes: args.kv_cache_memory_bytes.map(|size| size.get()),
             prefix_caching: !args.no_enable_prefix_caching,
             target_step: Duration::from_millis(args.target_step_ms.into()),
+            speculation: args.speculative_config.map(|config| Speculation {
+                max_draft_tokens: config.num_speculative_tokens,
+                min_match: config.prompt_lookup_min,
+                max_match: config.prompt_lookup_max,
+                fixed_cost_in_rows,
+            }),
         })
     }
 
@@ -189,12 +202,20 @@ impl Capacity {
     }
 
     pub fn limits(&self, CacheSize { num_blocks, num_states }: CacheSize) -> Limits {
-        let Self { mut max_num_seqs, max_num_batched_tokens, prefix_caching, target_step, .. } = *self;
+        let Self { mut max_num_seqs, max_num_batched_tokens, prefix_caching, target_step, speculation, .. } = *self;
         let max_model_len = self.longest_context(num_blocks);
         if num_states > 0 {
             let num_snapshots = if prefix_caching { num_states.div_ceil(STATES_PER_SNAPSHOT) } else { 0 };
             max_num_seqs = max_num_seqs.min(num_states - num_snapshots);
         }
-        Limits { max_model_len, max_num_seqs, max_num_batched_tokens, num_blocks, prefix_caching, target_step }
+        Limits {
+            max_model_len,
+            max_num_seqs,
+            max_num_batched_tokens,
+            num_blocks,
+            prefix_caching,
+            target_step,
+            speculation,
+        }
     }
 }

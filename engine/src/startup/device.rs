@@ -1,15 +1,13 @@
 //! Chooses the device, loads the model on it and proves that it computes.
 
-use std::num::NonZeroUsize;
-
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
-use inflight_kernels::{Backend, Batch, Choice, Cpu, Cuda, Error, KernelSet, Memory};
+use inflight_kernels::{Backend, Batch, Choice, Cuda, Error, KernelSet, Memory};
 use sysinfo::{MemoryRefreshKind, Pid, Process, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 use tracing::info;
 
 use super::capacity::{Capacity, Defaults};
-use super::precision;
+use super::{cpu, precision};
 use crate::cli::{CapacityArgs, Device, LoadFormat, Quantization, ServeArgs};
 use crate::model::{
     CacheSize, Decoder, DecoderLimits, Executor, LoraLimits, ModelConfig, ModelFolder, NoRoomFor, SlotReservation,
@@ -19,6 +17,9 @@ use crate::runner::Limits;
 use crate::scheduler::MAX_SCORED_PROMPT_TOKENS;
 
 const GPU_DEFAULTS: Defaults = Defaults { max_num_seqs: 256, max_num_batched_tokens: 2048 };
+/// As in `Speculation`. Both are on the low side, which errs toward drafting too little.
+const GPU_FIXED_COST_IN_ROWS: usize = 64;
+const CPU_FIXED_COST_IN_ROWS: usize = 4;
 /// The driver needs a little for itself later on, for graphs among other things.
 const GPU_SHARE_KEPT_FREE: f64 = 0.02;
 
@@ -85,14 +86,6 @@ pub fn prepare_gpu(cuda: &mut Cuda, weight_bytes: usize, kernel_sets: &[KernelSe
     Ok(free)
 }
 
-pub fn cpu(int8: bool) -> Cpu {
-    // This respects a container's CPU quota, rounded down. A thread beyond it would only be throttled.
-    let threads = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
-    let cpu = if int8 { Cpu::new(threads).int8() } else { Cpu::new(threads) };
-    info!(device = "cpu", instructions = cpu.instruction_set(), int8, threads, "loading the weights");
-    cpu
-}
-
 /// What the host's memory limit leaves beside the program and the weights.
 pub fn memory_beside_weights(weight_bytes: usize) -> Result<usize> {
     let (needed, limit) = (weight_bytes.saturating_add(CPU_HEADROOM_BYTES), memory_limit());
@@ -118,13 +111,13 @@ pub fn load_decoder(
     let model = ModelToLoad { config: &config, weights: &weights, lora };
     match gpu {
         Some(gpu) => load_on_gpu(gpu, model, &args.capacity),
-        None => load_on_cpu(model, &args.capacity, args.quantization == Quantization::Int8),
+        None => load_on_cpu(model, args),
     }
 }
 
 fn load_on_gpu(mut cuda: Cuda, model: ModelToLoad, args: &CapacityArgs) -> Result<Loaded> {
     let ModelToLoad { config, weights, lora } = model;
-    let capacity = Capacity::new(args, config, GPU_DEFAULTS)?;
+    let capacity = Capacity::new(args, config, GPU_DEFAULTS, GPU_FIXED_COST_IN_ROWS)?;
     let mut kernel_sets = config.kernel_sets(weights.rounding);
     kernel_sets.extend(lora.map(|_| KernelSet::Adapters));
     let free = prepare_gpu(&mut cuda, weights.num_bytes(config, 2), &kernel_sets)?;
@@ -160,16 +153,17 @@ fn default_gpu_kv_bytes(memory: Memory, utilization: f64) -> usize {
     allowed.min(available)
 }
 
-fn load_on_cpu(model: ModelToLoad, args: &CapacityArgs, int8: bool) -> Result<Loaded> {
-    let capacity = Capacity::new(args, model.config, CPU_DEFAULTS)?;
-    let free_for_kv_cache = memory_beside_weights(model.weights.num_bytes(model.config, if int8 { 1 } else { 2 }))?;
+fn load_on_cpu(model: ModelToLoad, args: &ServeArgs) -> Result<Loaded> {
+    let capacity = Capacity::new(&args.capacity, model.config, CPU_DEFAULTS, CPU_FIXED_COST_IN_ROWS)?;
+    let float_bytes = if matches!(args.quantization, Quantization::Int8 | Quantization::Int4) { 1 } else { 2 };
+    let free_for_kv_cache = memory_beside_weights(model.weights.num_bytes(model.config, float_bytes))?;
     let cache_size = model.cache_beside_slots(|slots| {
         capacity.cache_size(capacity.wanted_bytes(CPU_KV_BYTES).min(free_for_kv_cache.saturating_sub(slots) / 4 * 3))
     })?;
     // Mapping memory succeeds beyond the limit, and touching it then ends the process.
     let lora_bytes = free_for_kv_cache.saturating_sub(capacity.bytes_of(cache_size)).saturating_sub(model.slot_bytes());
 
-    let loaded = load_and_check(cpu(int8), model, &capacity, lora_bytes, |_| Ok(cache_size));
+    let loaded = load_and_check(cpu::open(args), model, &capacity, lora_bytes, |_| Ok(cache_size));
     loaded.map_err(|error| match error.downcast_ref::<NoRoomFor>() {
         Some(&no_room) => capacity.explain(no_room, free_for_kv_cache),
         None => error,

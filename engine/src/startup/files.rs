@@ -45,7 +45,7 @@ impl ModelFiles {
             self.model.model_fingerprint(args.load_format != LoadFormat::Dummy)?,
             self.text.tokenizer_fingerprint()?,
             &args.model.hf_overrides,
-            format!("{:?} {:?}", args.quantization, args.kv_cache_dtype),
+            format!("{:?} {:?} {:?}", args.quantization, args.kv_cache_dtype, args.dtype),
         )))
     }
 

@@ -3,6 +3,7 @@
 //! `generation` and `pooling` each put one kind of `model` together. A pool's engine loads its models through `pool_loader`.
 
 mod capacity;
+mod cpu;
 mod device;
 mod files;
 mod generation;

@@ -39,6 +39,7 @@ fn spec_reader(args: &ServeArgs, is_on_gpu: bool) -> Result<SpecReader> {
         quantization: args.quantization,
         kv_cache_dtype: args.kv_cache_dtype,
         needs_adapters: args.lora.enable_lora,
+        speculates: args.capacity.speculative_config.is_some(),
         is_on_gpu,
     })
 }

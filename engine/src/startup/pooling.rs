@@ -10,8 +10,8 @@ use tracing::info;
 
 use super::capacity::Defaults;
 use super::files::ModelFiles;
-use super::{device, precision, records, served_model};
-use crate::cli::{ContextLength, LoadFormat, Quantization, ServeArgs};
+use super::{cpu, device, precision, records, served_model};
+use crate::cli::{ContextLength, LoadFormat, ServeArgs};
 use crate::clock::Clock;
 use crate::lora::LoraRegistry;
 use crate::model::{Encoder, EncoderConfig, ModelFolder, Network, NoRoomFor, Weights};
@@ -96,7 +96,7 @@ fn load_encoder(gpu: Option<Cuda>, config: &EncoderConfig, folder: &ModelFolder,
         return move_to(cuda, config, &weights, limits(args, config, GPU_DEFAULTS)?);
     }
     device::memory_beside_weights(2 * config.num_weights())?;
-    move_to(device::cpu(args.quantization == Quantization::Int8), config, &weights, limits(args, config, CPU_DEFAULTS)?)
+    move_to(cpu::open(args), config, &weights, limits(args, config, CPU_DEFAULTS)?)
 }
 
 fn limits(args: &ServeArgs, config: &EncoderConfig, defaults: Defaults) -> Result<Limits> {
@@ -108,6 +108,7 @@ fn limits(args: &ServeArgs, config: &EncoderConfig, defaults: Defaults) -> Resul
         num_blocks: 0,
         prefix_caching: false,
         target_step: Duration::ZERO,
+        speculation: None,
     })
 }
 

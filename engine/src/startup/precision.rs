@@ -10,7 +10,7 @@ use crate::cli::Quantization;
 /// `stored` is the checkpoint's `quant_method`, if it is quantized.
 pub fn ensure_flag_suits(flag: Quantization, stored: Option<&str>) -> Result<()> {
     match (flag, stored) {
-        (Quantization::None | Quantization::Int8, _) | (Quantization::Fp8, None) => Ok(()),
+        (Quantization::None | Quantization::Int8, _) | (Quantization::Fp8 | Quantization::Int4, None) => Ok(()),
         (_, Some(method)) if flag.stored_methods().contains(&method) => Ok(()),
         _ => {
             let flag = flag.to_possible_value().expect("no variant is skipped");
@@ -31,6 +31,7 @@ pub fn rounding(flag: Quantization, is_quantized: bool, is_on_gpu: bool) -> Opti
     match flag {
         _ if is_quantized => None,
         Quantization::Fp8 => Some(Encoding::Fp8),
+        Quantization::Int4 => Some(Encoding::Int4),
         Quantization::Int8 if is_on_gpu => Some(Encoding::Int8),
         _ => None,
     }

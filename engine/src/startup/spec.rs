@@ -16,6 +16,7 @@ pub struct SpecReader {
     pub quantization: Quantization,
     pub kv_cache_dtype: KvCacheDtype,
     pub needs_adapters: bool,
+    pub speculates: bool,
     pub is_on_gpu: bool,
 }
 
@@ -24,9 +25,17 @@ impl SpecReader {
         let mut spec = ModelSpec::read(folder, &self.overrides, self.task)?;
         let is_pooling = matches!(spec, ModelSpec::Pooling(..));
         ensure!(!(is_pooling && self.needs_adapters), "a model that embeds or ranks takes no adapters (--enable-lora)");
+        ensure!(
+            !(is_pooling && self.speculates),
+            "a model that embeds or ranks generates no tokens: remove --speculative-config"
+        );
         match &mut spec {
             ModelSpec::Generating(config) | ModelSpec::Pooling(Network::Decoder(config), _) => {
                 precision::ensure_flag_suits(self.quantization, config.stored_method())?;
+                ensure!(
+                    !self.speculates || config.state_bytes() == 0,
+                    "this model has recurrent layers, whose state cannot take back a wrong guess: remove --speculative-config"
+                );
                 if self.is_on_gpu {
                     ensure_gpu_has(&config.kernel_sets(None))
                 } else {

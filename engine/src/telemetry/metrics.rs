@@ -15,6 +15,7 @@ use super::buckets::{self, FINE, INTER_TOKEN, PREEMPTIONS, REQUEST_TIME, STEP_TO
 use super::calls::CallMetrics;
 use super::family::Family;
 use super::lora::LoraInfo;
+use super::speculation::SpeculationMetrics;
 use crate::load::LoadCounter;
 use crate::stats::{FinishedRequestStats, RequestStateStats, TokenLatency};
 
@@ -95,6 +96,8 @@ pub struct MetricLabels {
     pub num_blocks: usize,
     pub prefix_caching: bool,
     pub num_lora_slots: usize,
+    /// With speculation.
+    pub max_draft_tokens: Option<usize>,
 }
 
 /// A bucket's label with a whole number. vLLM writes `1.0` where our library writes `1`, and queries match the text.
@@ -126,6 +129,7 @@ pub struct Metrics {
     /// Locked for a scrape, so that one scrape's gauges all come from one reading.
     load_gauges: Mutex<Vec<(Gauge, ReadLoad)>>,
     lora_info: Option<LoraInfo>,
+    speculation: Option<SpeculationMetrics>,
     record_histograms: Vec<Histogram>,
     finished: HashMap<&'static str, IntCounter>,
     time_to_first_token: LatencyHistograms,
@@ -171,6 +175,7 @@ impl Metrics {
             lora_info: (labels.num_lora_slots > 0)
                 .then(|| LoraInfo::new(&registry, labels.num_lora_slots))
                 .transpose()?,
+            speculation: labels.max_draft_tokens.map(|tokens| SpeculationMetrics::new(&engine, tokens)).transpose()?,
             record_histograms: RECORD_HISTOGRAMS.iter().map(record_histogram).collect::<Result<_>>()?,
             finished: ["stop", "length", "abort", "error"].into_iter().map(finished).collect::<Result<_>>()?,
             time_to_first_token: LatencyHistograms::new(
@@ -243,6 +248,20 @@ impl Metrics {
         match latency {
             TokenLatency::First(wait) => self.record_prefill(wait, stats, call),
             TokenLatency::Gap(gap) => self.inter_token_latency.observe(gap),
+        }
+    }
+
+    pub(crate) fn record_draft(&self, num_tokens: usize) {
+        if let Some(speculation) = &self.speculation {
+            speculation.record_draft(num_tokens);
+        }
+    }
+
+    /// Its gap of zero is in no histogram. Four of them after each pause would make a latency goal's p95 a p75.
+    pub(crate) fn record_token_after_draft(&self, position_in_draft: usize) {
+        self.generation_tokens.inc();
+        if let Some(speculation) = &self.speculation {
+            speculation.record_accepted(position_in_draft);
         }
     }
 

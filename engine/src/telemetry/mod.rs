@@ -1,6 +1,6 @@
 //! What the engine tells monitoring.
 //!
-//! Every metric's name is in `metrics` or `calls`, and every bucket edge in `buckets`. Each finished sequence's
+//! Every metric's name is in `metrics`, `calls` or `speculation`, and every bucket edge in `buckets`. Each finished sequence's
 //! `record` can also leave as a log line, or through `otlp` as a span.
 
 mod buckets;
@@ -10,6 +10,7 @@ mod lora;
 mod metrics;
 mod otlp;
 mod record;
+mod speculation;
 
 pub use metrics::{MetricLabels, Metrics};
 pub use otlp::span_sink;

@@ -24,6 +24,7 @@ mod refusals;
 mod resuming;
 mod running_ahead;
 mod sampling;
+mod speculation;
 mod startup;
 mod stop_strings;
 mod structured;

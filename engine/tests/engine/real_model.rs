@@ -46,14 +46,28 @@ async fn a_chat_goes_through_the_models_own_template_and_ends_its_turn() {
 
 #[tokio::test]
 async fn a_result_is_the_same_alone_batched_chunked_cached_and_preempted() {
-    for precision in ["--quantization=none", "--quantization=int8"] {
+    for precision in ["--quantization=none", "--quantization=int8", "--quantization=int4", "--dtype=bfloat16"] {
         results_do_not_depend_on_the_schedule(precision).await;
     }
 }
 
 #[tokio::test]
-async fn int8_finds_transformers_greedy_text_about_as_likely_as_it_does() {
-    let process = Process::start(engine(REAL_MODEL).arg("--quantization=int8")).await;
+async fn narrower_formats_find_transformers_greedy_text_about_as_likely_as_it_does() {
+    // 16 bits in f32 come closer than the lower bounds, so this also shows that each flag acts.
+    for (flag, bounds) in
+        [("--quantization=int8", 0.005..0.08), ("--quantization=int4", 0.08..0.5), ("--dtype=bfloat16", 0.002..0.02)]
+    {
+        let process = Process::start(engine(REAL_MODEL).arg(flag)).await;
+        if process.log.contains("lacks AVX-512 BF16") {
+            println!("SKIPPED: {flag}, which this processor cannot do");
+            continue;
+        }
+        let mean = mean_difference_from_transformers(&process).await;
+        assert!(bounds.contains(&mean), "{flag} is off by {mean} on average");
+    }
+}
+
+async fn mean_difference_from_transformers(process: &Process) -> f64 {
     let mut differences = Vec::new();
     for Case { prompt, steps } in read_json::<Vec<Case>>(&data("smollm2.json")) {
         let tokens: Vec<u32> = prompt.iter().copied().chain(steps.iter().map(|step| step.token)).collect();
@@ -62,9 +76,7 @@ async fn int8_finds_transformers_greedy_text_about_as_likely_as_it_does() {
         differences
             .extend(steps.iter().zip(scores).map(|(step, it)| (it.as_f64().unwrap() - step.likeliest[0].1).abs()));
     }
-    // 16 bits come closer than the lower bound, so this also shows that the flag acts.
-    let mean = differences.iter().sum::<f64>() / differences.len() as f64;
-    assert!((0.005..0.08).contains(&mean), "off by {mean} on average");
+    differences.iter().sum::<f64>() / differences.len() as f64
 }
 
 async fn results_do_not_depend_on_the_schedule(precision: &str) {

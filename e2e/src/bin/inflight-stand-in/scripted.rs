@@ -108,6 +108,7 @@ fn generator(args: ServeArgs, step: u32) -> Result<Generator> {
         num_blocks: 16_384,
         prefix_caching: true,
         target_step: Duration::from_millis(args.capacity.target_step_ms.into()),
+        speculation: None,
     };
     let name = args.served_model_name.first().map_or("chat", String::as_str);
     let engine = Engine::start(EngineParts {

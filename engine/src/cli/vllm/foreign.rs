@@ -22,10 +22,9 @@ use Treatment::{AlwaysOn, IgnoredSwitch, IgnoredValue, IgnoredValues, OnlyKeys, 
 
 const ONE_DEVICE: &str = "an engine uses one device; add replicas instead";
 const NO_TLS: &str = "the engine speaks plain HTTP; end TLS at an ingress or in a mesh";
-const NO_SPECULATION: &str = "speculative decoding is not supported";
+const ONLY_NGRAM: &str = r#"use --speculative-config '{"method": "ngram", "num_speculative_tokens": 4}'"#;
 const NO_PYTHON: &str = "the engine cannot load Python code";
 const POOLING_OF_FOLDER: &str = "pooling follows the model's modules.json, as in sentence-transformers";
-const SIXTEEN_BITS: &str = "weights are kept in 16 bits, unless they come quantized or --quantization rounds them";
 
 pub const FLAGS: &[(&str, Treatment)] = &[
     ("--enable-auto-tool-choice", AlwaysOn),
@@ -111,7 +110,6 @@ pub const FLAGS: &[(&str, Treatment)] = &[
     ("--config-format", OnlyValues(&["auto", "hf"], "the model is described by config.json")),
     ("--cpu-offload-gb", OnlyValues(&["0", "0.0"], "weights cannot be offloaded")),
     ("--data-parallel-size", OnlyValues(&["1"], ONE_DEVICE)),
-    ("--dtype", OnlyValues(&["auto", "bfloat16", "float16", "half"], SIXTEEN_BITS)),
     ("--logprobs-mode", OnlyValues(&["raw_logprobs"], "log-probabilities are the model's own, before any sampling")),
     ("--model-impl", OnlyValues(&["auto", "vllm"], NO_PYTHON)),
     ("--pipeline-parallel-size", OnlyValues(&["1"], ONE_DEVICE)),
@@ -127,14 +125,13 @@ pub const FLAGS: &[(&str, Treatment)] = &[
     ("--kv-transfer-config", Refused("disaggregated prefill is not supported")),
     ("--logits-processors", Refused(NO_PYTHON)),
     ("--middleware", Refused(NO_PYTHON)),
-    ("--num-speculative-tokens", Refused(NO_SPECULATION)),
+    ("--num-speculative-tokens", Refused(ONLY_NGRAM)),
     ("--override-pooler-config", Refused(POOLING_OF_FOLDER)),
     ("--pooler-config", Refused(POOLING_OF_FOLDER)),
     ("--rope-scaling", Refused("pass it as --hf-overrides.rope_scaling")),
     ("--rope-theta", Refused("pass it as --hf-overrides.rope_theta")),
     ("--skip-tokenizer-init", RefusedSwitch("the tokenizer is always loaded")),
-    ("--speculative-config", Refused(NO_SPECULATION)),
-    ("--speculative-model", Refused(NO_SPECULATION)),
+    ("--speculative-model", Refused(ONLY_NGRAM)),
     ("--ssl-ca-certs", Refused(NO_TLS)),
     ("--ssl-certfile", Refused(NO_TLS)),
     ("--ssl-keyfile", Refused(NO_TLS)),

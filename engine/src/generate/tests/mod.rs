@@ -74,6 +74,7 @@ fn generator(flags: &[&str]) -> Generator {
         num_blocks: 128,
         prefix_caching: false,
         target_step: Duration::ZERO,
+        speculation: None,
     };
     let engine = Engine::start(EngineParts {
         model_name: "none".into(),

@@ -121,6 +121,8 @@ impl Weights {
         let in_projections = config.layer_weights(|experts| experts.matrices.num_experts) - in_tables;
         let projection_bytes = match (&self.quantization, self.rounding) {
             (Some(_), _) => self.stored_layer_bytes(),
+            // Half a byte, and two bytes of scale for every 32.
+            (None, Some(Encoding::Int4)) => in_projections / 16 * 9,
             (None, Some(_)) => in_projections,
             (None, None) => in_projections.saturating_mul(float_bytes),
         };

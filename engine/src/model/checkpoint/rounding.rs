@@ -1,11 +1,15 @@
-//! Quantizes a matrix to 8 bits at load: to the nearest code, with a scale for each output.
+//! Quantizes a matrix at load: to 8 bits with a scale for each output, or to 4 with one for each group of its inputs.
 
 use inflight_kernels::minifloat::{E4M3_MAX, to_e4m3};
-use inflight_kernels::{Encoding, HostMatrix, QuantizedFormat, QuantizedMatrix};
+use inflight_kernels::{Encoding, HostMatrix, QuantizedFormat, QuantizedMatrix, round_row_to_int4};
 use rayon::prelude::*;
 
-/// `encoding` is FP8 or int8.
+/// `encoding` is FP8, int8 or int4.
 pub fn round(matrix: HostMatrix, encoding: Encoding) -> QuantizedMatrix<'static> {
+    if encoding == Encoding::Int4 { round_to_int4(matrix) } else { round_to_8_bits(matrix, encoding) }
+}
+
+fn round_to_8_bits(matrix: HostMatrix, encoding: Encoding) -> QuantizedMatrix<'static> {
     let mut codes = vec![0; matrix.rows().len() * matrix.columns];
     let rows = codes.par_chunks_mut(matrix.columns).zip(matrix.bytes.par_chunks(matrix.columns * matrix.dtype.size()));
     let row_scales = rows.map_init(
@@ -42,4 +46,28 @@ fn round_row(values: &[f32], codes: &mut [u8], largest_code: f32, encode: impl F
         *code = encode(value * factor);
     }
     largest / largest_code
+}
+
+fn round_to_int4(matrix: HostMatrix) -> QuantizedMatrix<'static> {
+    let format = QuantizedFormat::ROUNDED_INT4;
+    let (row_bytes, num_groups) = (format.row_bytes(matrix.columns), format.num_groups(matrix.columns));
+    let mut codes = vec![0; matrix.rows().len() * row_bytes];
+    let mut group_scales = vec![0.0; matrix.rows().len() * num_groups];
+    let outputs = codes.par_chunks_mut(row_bytes).zip(group_scales.par_chunks_mut(num_groups));
+    let row_scales = outputs.zip(matrix.bytes.par_chunks(matrix.columns * matrix.dtype.size())).map_init(
+        || vec![0.0; matrix.columns],
+        |values, ((codes, group_scales), row)| {
+            matrix.dtype.decode_all(row, values);
+            round_row_to_int4(values, codes, group_scales)
+        },
+    );
+    QuantizedMatrix {
+        row_scales: row_scales.collect(),
+        format,
+        columns: matrix.columns,
+        codes: codes.into(),
+        group_scales,
+        zeros: Vec::new(),
+        input_order: None,
+    }
 }

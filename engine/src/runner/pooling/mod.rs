@@ -66,6 +66,7 @@ impl PoolingEngine {
             num_blocks: limits.num_blocks,
             prefix_caching: false,
             num_lora_slots: 0,
+            max_draft_tokens: None,
         };
         let status = EngineStatus::new(&labels, limits.max_num_seqs, clock)?;
         let (intake, submissions) = mpsc::channel();

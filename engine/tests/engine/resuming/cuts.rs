@@ -193,6 +193,22 @@ async fn a_real_model_with_an_adapter_on_the_cpu() {
     }
 }
 
+#[tokio::test]
+async fn a_reply_with_several_tokens_a_step_is_that_of_an_engine_without_drafts() {
+    let start = async || {
+        let flag = r#"--speculative-config={"method": "ngram", "num_speculative_tokens": 4}"#;
+        Process::start(tiny("qwen2").arg(flag)).await
+    };
+    let (first, second, uncut) = tokio::join!(start(), start(), async { Process::start(&mut tiny("qwen2")).await });
+    let gateway = Gateway::start(&[&first, &second], &ROOM).await;
+    let body = json!({
+        "prompt": vec![5; 12], "seed": 1, "max_tokens": 16, "logit_bias": {"5": 100}, "logprobs": 1, "stream": true,
+    });
+    assert_survives_every_cut(&gateway, &uncut, COMPLETIONS, &body).await;
+    let accepted = async |engine: &Process| engine.metric("vllm:spec_decode_num_accepted_tokens_total").await;
+    assert!(accepted(&first).await + accepted(&second).await > 0.0);
+}
+
 /// The runner is a step ahead there, and scores may differ in their last bits from one batch to another.
 #[tokio::test]
 async fn on_emulated_cuda_a_reply_keeps_the_tokens_that_were_sent_and_its_limits() {

@@ -1,5 +1,6 @@
 mod client;
 mod process;
+pub mod random_model;
 mod script;
 mod server;
 pub mod tokenizers;

@@ -26,6 +26,7 @@ pub const LIMITS: Limits = Limits {
     num_blocks: 64,
     prefix_caching: true,
     target_step: std::time::Duration::ZERO,
+    speculation: None,
 };
 
 const TEMPLATE: &str = "{% for message in messages %}\

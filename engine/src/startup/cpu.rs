@@ -1,0 +1,31 @@
+//! Sets up the CPU's backend: its threads, and the number formats that the flags ask for.
+
+use std::num::NonZeroUsize;
+
+use inflight_kernels::Cpu;
+use tracing::{info, warn};
+
+use crate::cli::{Dtype, Quantization, ServeArgs};
+
+pub fn open(args: &ServeArgs) -> Cpu {
+    let threads = num_threads();
+    let cpu = match args.quantization {
+        Quantization::Int8 => Cpu::new(threads).int8(),
+        Quantization::Int4 => Cpu::new(threads).int4(),
+        _ => Cpu::new(threads),
+    };
+    let bf16 = args.dtype == Dtype::Bfloat16 && cpu.has_bf16();
+    if args.dtype == Dtype::Bfloat16 && !bf16 {
+        warn!("--dtype bfloat16 has no effect: this processor lacks AVX-512 BF16, and computes in f32");
+    }
+    let int8 = args.quantization == Quantization::Int8;
+    info!(device = "cpu", instructions = cpu.instruction_set(), bf16, int8, threads, "loading the weights");
+    if bf16 { cpu.bf16() } else { cpu }
+}
+
+/// A container's CPU quota, rounded up. Fewer threads could not use its fraction of a core.
+fn num_threads() -> NonZeroUsize {
+    // This one rounds down, but only it reads the quotas of the groups above this process's.
+    let whole_cores = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
+    if num_cpus::get() == whole_cores.get() + 1 { whole_cores.saturating_add(1) } else { whole_cores }
+}
