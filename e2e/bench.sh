@@ -13,14 +13,15 @@ SCRIPTS=$REPO/e2e/bench
 
 # Each benchmark's name, its group, the function below that runs it, and what it measures. A group runs in this order.
 BENCHMARKS='
-throughput  engine   run_script      Tokens a second beside llama.cpp or other servers: [NAME=URL...] [--out FOLDER]
+throughput  engine   run_script      Tokens a second beside llama.cpp and OpenVINO, or other servers: [NAME=URL...] [--out FOLDER]
 start-up    engine   run_start_up    Start-up, memory, stalls, the cost of a schema, and sharing cores: [--only PART...]
 load        engine   run_script      /load with 2,000 open requests, and memory after 20,000 hang-ups
 limits      engine   run_on_model    The worst request of each kind, under a memory cap and beside a stream: [--only TEXT]
 formats     engine   run_on_model    Speed and memory of quantized checkpoints and of the FP8 cache, beside int8
+speculation engine   run_on_model    Speed with n-gram drafts over that without, on an edit, a story and a full batch: [FLAG...]
 adapters    engine   run_on_model    A batch over eight adapters beside one on the base model: [--quantization NAME]
 embeddings  engine   run_script      Texts a second beside ONNX Runtime and sentence-transformers: [--texts N] [-- FLAG...]
-perplexity  -        run_perplexity  Perplexity in int8, in FP8 and with an FP8 cache, beside 16 bits: --text FILE
+perplexity  -        run_perplexity  Perplexity in each narrower format beside 16 bits, and in int4 beside llama.cpp: --text FILE
 kernels     -        run_kernels     The CPU kernels, with criterion: [-- FILTER]
 gpu         -        run_gpu         The CUDA kernels and whole steps, on a GPU: [--model FOLDER] [--filter TEXT]
 policy      -        run_policy      The scaling policy beside the HPA and Knative, simulated: --traces FOLDER [--out FOLDER]

@@ -129,31 +129,41 @@ def shares(alone: Engine, limited: list[Engine], fair_share: float) -> str:
         ratios = (total_rate(limited, workload) / total_rate([alone], workload) for _ in range(ROUNDS))
         return statistics.median(ratios) / fair_share
 
-    return ", ".join(f"{workload} {share(workload):.0%}" for workload in ("decode", "batch")) + " of the fair share"
+    return ", ".join(f"{workload} {share(workload):.0%}" for workload in ("decode", "batch"))
 
 
 def two_engines(command: list[str], folder: Path) -> str:
     with serve(command) as one, serve(command) as other:
-        return shares(one, [one, other], 1)
+        return shares(one, [one, other], 1) + " of the fair share"
 
 
 @contextlib.contextmanager
-def one_core_group() -> Iterator[Path]:
+def group_with_quota(cores: float) -> Iterator[Path]:
     own = re.findall(r"^\d+:cpu(?:,cpuacct)?:(.*)$", Path("/proc/self/cgroup").read_text(), re.MULTILINE)
     group = Path(tempfile.mkdtemp(prefix="inflight-", dir=f"/sys/fs/cgroup/cpu{own[0] if own else '/absent'}"))
     try:
-        (group / "cpu.cfs_quota_us").write_text((group / "cpu.cfs_period_us").read_text())
+        period = int((group / "cpu.cfs_period_us").read_text())
+        (group / "cpu.cfs_quota_us").write_text(str(round(cores * period)))
         yield group
     finally:
         group.rmdir()
 
 
+@contextlib.contextmanager
+def serve_with_quota(command: list[str], cores: float) -> Iterator[Engine]:
+    with group_with_quota(cores) as group:
+        with serve(["sh", "-c", 'echo $$ >"$0" && exec "$@"', str(group / "cgroup.procs"), *command]) as engine:
+            yield engine
+
+
 def quota(command: list[str], folder: Path) -> str:
     try:
-        with one_core_group() as group:
-            joined = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', str(group / "cgroup.procs"), *command]
-            with serve(command) as free, serve(joined) as limited:
-                return shares(free, [limited], 1 / len(os.sched_getaffinity(0))) + ", under a quota of one core"
+        with serve(command) as free, serve_with_quota(command, 1) as one_core:
+            result = shares(free, [one_core], 1 / len(os.sched_getaffinity(0))) + " of the fair share, with one core"
+            for cores in (1.1, 1.5):
+                with serve_with_quota(command, cores) as more:
+                    result += f"; with {cores}, {shares(one_core, [more], 1)} of that"
+            return result
     except (FileNotFoundError, PermissionError):
         return "SKIPPED: it needs root and cgroup v1"
 

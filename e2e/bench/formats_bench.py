@@ -41,6 +41,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as running:
         setups: dict[str, tuple[Path, list[str]]] = {
             "int8": (model, ["--quantization=int8"]),
+            "int4": (model, ["--quantization=int4"]),
             "16-bit": (model, []),
             "16-bit, FP8 cache": (model, ["--kv-cache-dtype=fp8"]),
         }

@@ -4,5 +4,5 @@ set -euo pipefail
 source "$(dirname "$0")/servers.sh"
 
 build_workspace --release
-start_engine --quantization none
+start_engine inflight $ENGINE_PORT --quantization none
 python3 "$REPO/e2e/bench/load_bench.py" "$ENGINE_PORT" "${server_pids[0]}" "$@"

@@ -10,21 +10,22 @@ from xml.sax.saxutils import escape
 
 from serve_bench import WORKLOADS
 
-COLOURS = {"ours": "#0b6e4f", "peer": "#b0b7bd"}
+OUR_COLOUR = "#0b6e4f"
+PEER_COLOUR = "#b0b7bd"
+# For each weight of a projection, and of lm_head.
+BYTES_PER_WEIGHT = {"16-bit": (2, 2), "int8": (1, 1), "int4": (9 / 16, 1)}
 
 
 @dataclass
 class Row:
     precision: str
     workload: str
-    ours: float
-    peer_name: str
-    peer: float
-    ratio: float
     limit: float
+    # By the server's name, with ours first: its "tokens_per_second", and our "ratio" over it.
+    results: dict[str, dict[str, float]]
 
 
-def limit(workload: str, config: dict[str, Any], peaks: dict[str, float], int8: bool) -> float:
+def limit(workload: str, config: dict[str, Any], peaks: dict[str, float], precision: str) -> float:
     """Tokens a second if each step took only the longer of its arithmetic and its reading from memory."""
     streams, prompt_tokens, output_tokens, counted_tokens = WORKLOADS[workload]
     hidden = config["hidden_size"]
@@ -40,13 +41,18 @@ def limit(workload: str, config: dict[str, Any], peaks: dict[str, float], int8: 
     layer_weights = attention_weights + top_k * mlp_weights
     lm_head_weights = config["vocab_size"] * hidden
 
+    float_peak = max(peaks["f32"], peaks["bf16"])
+    linear_peak = float_peak if precision == "16-bit" else peaks["int8"]
+    projection_bytes, lm_head_bytes = BYTES_PER_WEIGHT[precision]
+
     def step_seconds(new_tokens: int, context: int) -> float:
-        linear = 2 * streams * (new_tokens * layer_weights + lm_head_weights) / peaks["int8" if int8 else "f32"]
+        linear = 2 * streams * (new_tokens * layer_weights + lm_head_weights) / linear_peak
         mean_context = context - (new_tokens - 1) / 2
-        attention = 4 * streams * new_tokens * layers * query_width * mean_context / peaks["f32"]
+        attention = 4 * streams * new_tokens * layers * query_width * mean_context / float_peak
         # As many as routing at random would use.
         experts_read = num_experts * (1 - (1 - top_k / num_experts) ** (streams * new_tokens))
-        weight_bytes = (attention_weights + experts_read * mlp_weights + lm_head_weights) * (1 if int8 else 2)
+        weight_bytes = (attention_weights + experts_read * mlp_weights) * projection_bytes
+        weight_bytes += lm_head_weights * lm_head_bytes
         kv_bytes = streams * context * layers * kv_width * 4
         return float(max(linear + attention, (weight_bytes + kv_bytes) / peaks["bytes"]))
 
@@ -56,28 +62,32 @@ def limit(workload: str, config: dict[str, Any], peaks: dict[str, float], int8: 
 
 
 def table(rows: list[Row], model: str, peaks: dict[str, float]) -> str:
+    _, *peers = rows[0].results
+    bf16 = f", {peaks['bf16'] / 1e9:.0f} in bf16" if peaks["bf16"] else ""
     lines = [
         f"# {model}\n",
         (
             f"Written by `make bench`; [the method](../performance.md#throughput). {peaks['threads']} threads with "
             f"{'AVX-512' if peaks['wide'] else 'AVX2'}, whose peaks were {peaks['bytes'] / 1e9:.0f} GB/s, "
-            f"{peaks['f32'] / 1e9:.0f} GFLOP/s in f32 and {peaks['int8'] / 1e9:.0f} GOP/s in int8.\n"
+            f"{peaks['f32'] / 1e9:.0f} GFLOP/s in f32{bf16} and {peaks['int8'] / 1e9:.0f} GOP/s in int8.\n"
         ),
-        "| Precision | Workload | Tokens/s | Limit | Share of it | Peer | Its tokens/s | Its share | Ratio |",
-        "|---|---|---|---|---|---|---|---|---|",
+        "| Precision | Workload | Tokens/s | Limit | Share of it |" + "".join(f" {peer} | Over it |" for peer in peers),
+        "|---" * (5 + 2 * len(peers)) + "|",
     ]
-    lines += (
-        f"| {row.precision} | {row.workload} | {row.ours:.0f} | {row.limit:.0f} | {row.ours / row.limit:.0%} "
-        f"| {row.peer_name} | {row.peer:.0f} | {row.peer / row.limit:.0%} | {row.ratio:.2f} |"
-        for row in rows
-    )
+    for row in rows:
+        ours, *others = row.results.values()
+        rate = ours["tokens_per_second"]
+        line = f"| {row.precision} | {row.workload} | {rate:.0f} | {row.limit:.0f} | {rate / row.limit:.0%} |"
+        lines.append(line + "".join(f" {other['tokens_per_second']:.0f} | {other['ratio']:.2f} |" for other in others))
     return "\n".join([*lines, f"\n![Each figure's share of the limit]({model}.svg)\n"])
 
 
 def chart(rows: list[Row], model: str) -> str:
     left = 130
     width = 480
-    height = 50 + 38 * len(rows)
+    bar = 13
+    row_height = bar * len(rows[0].results) + 8
+    height = 50 + row_height * len(rows)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="820" height="{height}" font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
@@ -86,12 +96,15 @@ def chart(rows: list[Row], model: str) -> str:
         f'<text x="{left + width}" y="22" text-anchor="middle">limit</text>',
     ]
     for index, row in enumerate(rows):
-        top = 40 + 38 * index
-        parts.append(f'<text x="10" y="{top + 18}">{row.precision} {row.workload}</text>')
-        for y, whose, name, rate in ((top, "ours", "Inflight", row.ours), (top + 15, "peer", row.peer_name, row.peer)):
+        top = 40 + row_height * index
+        parts.append(f'<text x="10" y="{top + 10}">{row.precision} {row.workload}</text>')
+        for place, (name, result) in enumerate(row.results.items()):
+            rate = result["tokens_per_second"]
             length = width * rate / row.limit
-            parts.append(f'<rect x="{left}" y="{y}" width="{length:.0f}" height="14" fill="{COLOURS[whose]}"/>')
-            parts.append(f'<text x="{left + length + 5:.0f}" y="{y + 11}">{escape(name)} {rate:.0f}</text>')
+            y = top + bar * place
+            colour = OUR_COLOUR if place == 0 else PEER_COLOUR
+            parts.append(f'<rect x="{left}" y="{y}" width="{length:.0f}" height="{bar - 1}" fill="{colour}"/>')
+            parts.append(f'<text x="{left + length + 5:.0f}" y="{y + 10}">{escape(name)} {rate:.0f}</text>')
     return "\n".join([*parts, "</svg>\n"])
 
 
@@ -101,7 +114,7 @@ def main() -> None:
     parser.add_argument("config", type=Path, help="its config.json")
     parser.add_argument("results", type=Path, help="a folder with peaks-*.json, and PRECISION.json for each precision")
     parser.add_argument("out", type=Path)
-    parser.add_argument("precisions", nargs="+", choices=("16-bit", "int8"))
+    parser.add_argument("precisions", nargs="+", choices=BYTES_PER_WEIGHT)
     args = parser.parse_args()
     config = json.loads(args.config.read_text())
     # A machine's speed swings, and one reading may fall in a slow minute.
@@ -109,13 +122,8 @@ def main() -> None:
     peaks = {name: max(reading[name] for reading in readings) for name in readings[0]}
     rows: list[Row] = []
     for precision in args.precisions:
-        for workload, servers in json.loads((args.results / f"{precision}.json").read_text()).items():
-            our_name, *peer_names = servers
-            our_rate = servers[our_name]["tokens_per_second"]
-            limit_rate = limit(workload, config, peaks, precision == "int8")
-            for name in peer_names:
-                peer_rate = servers[name]["tokens_per_second"]
-                rows.append(Row(precision, workload, our_rate, name, peer_rate, servers[name]["ratio"], limit_rate))
+        for workload, results in json.loads((args.results / f"{precision}.json").read_text()).items():
+            rows.append(Row(precision, workload, limit(workload, config, peaks, precision), results))
     model = Path(args.model).name
     args.out.mkdir(parents=True, exist_ok=True)
     (args.out / f"{model}.md").write_text(table(rows, model, peaks))

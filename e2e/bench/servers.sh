@@ -3,7 +3,7 @@
 source "$(dirname "${BASH_SOURCE[0]}")/../../scripts/common.sh"
 
 ENGINE=$(binaries release)/inflight-engine
-ENGINE_PORT=18000
+export ENGINE_PORT=18000
 WORK=$(mktemp -d)
 servers=() # NAME=URL
 server_pids=()
@@ -23,9 +23,9 @@ start_server() {
   servers+=("$name=$url")
 }
 
-# start_engine [FLAG...]
+# start_engine NAME PORT [FLAG...]
 start_engine() {
-  start_server inflight $ENGINE_PORT "$ENGINE" serve "$MODEL" --device cpu --host 127.0.0.1 --port $ENGINE_PORT "$@"
+  start_server "$1" "$2" "$ENGINE" serve "$MODEL" --device cpu --host 127.0.0.1 --port "$2" "${@:3}"
 }
 
 stop_servers() {

@@ -1,18 +1,21 @@
 #!/bin/bash
-# Measures the engine beside llama.cpp on the same model, threads and work, and writes a table and a chart.
+# Measures the engine beside llama.cpp and OpenVINO on the same model, threads and work, and writes a table and a chart.
 #
-#   e2e/bench.sh throughput [NAME=URL...] [--out FOLDER] [--precisions 16-bit,int8] [--rounds N] [--workloads A,B]
+#   e2e/bench.sh throughput [NAME=URL...] [--out FOLDER] [--precisions 16-bit,int8,int4] [--rounds N] [--workloads A,B]
 #
-# With NAME=URL the peers are those OpenAI-compatible servers, which must serve the same model, and llama.cpp is left out.
+# With NAME=URL the peers are those OpenAI-compatible servers, which must serve the same model, and those two are left out.
+# The engine runs with --dtype bfloat16, and once more without it, as "inflight-f32".
 set -euo pipefail
 source "$(dirname "$0")/servers.sh"
 SCRIPTS=$REPO/e2e/bench
+F32_PORT=18001
 LLAMA_PORT=18080
-declare -A QUANTIZATION=([16-bit]=none [int8]=int8)
-declare -A LLAMA_FORMAT=([16-bit]=F16 [int8]=Q8_0)
+OPENVINO_PORT=18081
+declare -A QUANTIZATION=([16-bit]=none [int8]=int8 [int4]=int4)
+declare -A GGUF_FORMAT=([16-bit]=F16 [int8]=Q8_0 [int4]=Q4_0)
 
 out=$REPO/docs/speed
-precisions=(16-bit int8)
+precisions=(16-bit int8 int4)
 peers=()
 client_flags=()
 while (($#)); do
@@ -26,23 +29,28 @@ while (($#)); do
   shift
 done
 for precision in "${precisions[@]}"; do
-  [ -n "${QUANTIZATION[$precision]:-}" ] || die "there is no precision '$precision': use 16-bit or int8"
+  [ -n "${QUANTIZATION[$precision]:-}" ] || die "there is no precision '$precision': use 16-bit, int8 or int4"
 done
 
 build_workspace --release
 # The dev profile optimises the kernels too, and a release example would build the dependencies a second time.
 build_workspace --example peaks
-((${#peers[@]})) || "$SCRIPTS/llama_peer.sh" build
+if ((${#peers[@]} == 0)); then
+  "$SCRIPTS/llama_peer.sh" build
+  "$SCRIPTS/openvino_peer.sh" build
+fi
 model_folder=$("$ENGINE" download "$MODEL")
 
 measure_peaks() { "$(binaries dev)/examples/peaks" >"$WORK/peaks-$1.json"; }
 measure_peaks start
 for precision in "${precisions[@]}"; do
   say "$precision"
-  start_engine --quantization "${QUANTIZATION[$precision]}"
+  start_engine inflight $ENGINE_PORT --quantization "${QUANTIZATION[$precision]}" --dtype bfloat16
+  start_engine inflight-f32 $F32_PORT --quantization "${QUANTIZATION[$precision]}"
   if ((${#peers[@]} == 0)); then
-    format=${LLAMA_FORMAT[$precision]}
-    start_server "llama.cpp-$format" $LLAMA_PORT "$SCRIPTS/llama_peer.sh" serve "$format" $LLAMA_PORT
+    format=${GGUF_FORMAT[$precision]}
+    start_server llama.cpp $LLAMA_PORT "$SCRIPTS/llama_peer.sh" serve "$format" $LLAMA_PORT
+    start_server OpenVINO $OPENVINO_PORT "$SCRIPTS/openvino_peer.sh" serve "$format" $OPENVINO_PORT
   fi
   python3 "$SCRIPTS/serve_bench.py" "${servers[@]}" "${peers[@]}" "${client_flags[@]}" --json "$WORK/$precision.json"
   stop_servers

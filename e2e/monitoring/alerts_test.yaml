@@ -3,6 +3,8 @@ rule_files: [../../charts/inflight/files/alerts.yaml]
 tests:
   - interval: 1m
     input_series:
+      - {series: 'inflight_pool_missing_engines{namespace="n", pool="full"}', values: 1x20}
+      - {series: 'inflight_pool_missing_engines{namespace="n", pool="taking-turns"}', values: 1x9 0 1x9}
       - {series: 'inflight_operator_leader{pod="a"}', values: 1+0x10 0+0x20}
       - {series: 'inflight_operator_leader{pod="b"}', values: 0+0x30}
       - {series: 'inflight_deployment_condition{namespace="n", deployment="ill", type="Ready", reason="Crashed"}', values: 0+0x30}
@@ -32,6 +34,7 @@ tests:
         expr: count by (alertname, deployment) (ALERTS{alertstate="firing"})
         exp_samples:
           - {labels: '{alertname="InflightNoLeader"}', value: 1}
+          - {labels: '{alertname="InflightPoolFull"}', value: 1}
           - {labels: '{alertname="InflightNotReady", deployment="ill"}', value: 1}
           - {labels: '{alertname="InflightRolloutStuck", deployment="ill"}', value: 1}
           - {labels: '{alertname="InflightLoadUnknown", deployment="ill"}', value: 1}

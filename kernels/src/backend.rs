@@ -38,6 +38,9 @@ pub trait Backend: Send + 'static {
     /// Whether operations are queued, so that the host is free while the device works.
     const IS_ASYNCHRONOUS: bool = false;
 
+    /// Whether it has [`Backend::int4_matrices`].
+    const ROUNDS_TO_INT4: bool = false;
+
     /// Weights, packed as the backend likes them.
     type Matrix: Send;
     type Vector: Send;
@@ -57,6 +60,10 @@ pub trait Backend: Send + 'static {
     /// The same for experts of equal size, whose rows follow one another in `parts`.
     fn expert_matrices(&self, _num_experts: usize, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Self::Matrix> {
         self.matrix(parts, bias)
+    }
+    /// Either of those, rounded to 4 bits in a way that suits the backend's kernels.
+    fn int4_matrices(&self, _num_experts: usize, _parts: &[HostMatrix], _bias: Option<&[f32]>) -> Result<Self::Matrix> {
+        Err(Error::Unsupported("this backend does not round to 4 bits by itself".into()))
     }
     /// Either of those for quantized weights, which stay narrow. A dense layer is one expert.
     ///

@@ -63,7 +63,7 @@ pub struct QuantizedFormat {
 }
 
 impl QuantizedFormat {
-    /// What rounding to 4 bits at load gives. Its group scales are within ±1.
+    /// What rounding to 4 bits at load gives, for a backend that has no way of its own.
     pub const ROUNDED_INT4: Self = Self { encoding: Encoding::Int4, group_size: Some(32), has_zeros: false };
     pub const MXFP4: Self = Self { encoding: Encoding::Mxfp4, group_size: Some(32), has_zeros: false };
     pub const NVFP4: Self = Self { encoding: Encoding::Nvfp4, group_size: Some(16), has_zeros: false };

@@ -44,3 +44,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.deployment }} keeps failing requests: {{ $labels.reason }}."
+      - alert: InflightPoolFull
+        expr: max by (namespace, pool) (inflight_pool_missing_engines) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pool {{ $labels.namespace }}/{{ $labels.pool }} has fewer engines than its resources need."

@@ -1,9 +1,9 @@
 //! Moves weights from the checkpoint to the device, and hands out buffers and places in the caches.
 
 use anyhow::Result;
-use inflight_kernels::{Backend, CacheScales, KvDtype, Norm, Precision};
+use inflight_kernels::{Backend, CacheScales, Encoding, KvDtype, Norm, Precision};
 
-use super::checkpoint::{Matrices, Parts, Projection, Weights};
+use super::checkpoint::{Matrices, Projection, Weights};
 use super::config::EmbeddingScale;
 use super::linear::{Linear, LoraSlots};
 use super::scratch::{BufferId, BufferShape, ScratchPlan};
@@ -52,22 +52,23 @@ impl<'a, B: Backend> Loader<'a, B> {
     }
 
     pub fn linear(&mut self, spec: &LinearSpec) -> Result<Linear<B>> {
-        self.linear_of(spec, self.weights.parts(spec)?.rounded_to(self.weights.rounding))
+        self.linear_of(spec, self.weights.rounding)
     }
 
     /// For routers and gates, which are small, and whose errors count for much. A CPU in int8 rounds them all the same.
     pub fn unrounded_linear(&mut self, spec: &LinearSpec) -> Result<Linear<B>> {
-        self.linear_of(spec, self.weights.parts(spec)?)
+        self.linear_of(spec, None)
     }
 
-    fn linear_of(&mut self, spec: &LinearSpec, parts: Parts) -> Result<Linear<B>> {
+    fn linear_of(&mut self, spec: &LinearSpec, rounding: Option<Encoding>) -> Result<Linear<B>> {
+        let parts = self.weights.parts(spec)?;
         let mut lora = None;
         if let Some(limits) = self.lora_limits {
             let shape = limits.shape_for(spec);
             let shrunk = self.f32_buffer(shape.shrunk_width());
             lora = Some((self.lora_slots.add_layer(spec, shape), shrunk));
         }
-        Ok(Linear { matrix: parts.move_to(self.backend, 1)?, lora })
+        Ok(Linear { matrix: parts.round_and_move_to(self.backend, 1, rounding)?, lora })
     }
 
     pub fn lm_head(&self, spec: &LinearSpec) -> Result<B::Matrix> {
@@ -76,7 +77,7 @@ impl<'a, B: Backend> Loader<'a, B> {
 
     pub fn expert_matrices(&self, spec: &ExpertMatricesSpec, projection: Projection) -> Result<B::Matrix> {
         let parts = self.weights.expert_parts(spec, projection)?;
-        parts.rounded_to(self.weights.rounding).move_to(self.backend, spec.num_experts)
+        parts.round_and_move_to(self.backend, spec.num_experts, self.weights.rounding)
     }
 
     pub fn embedding(&self, spec: &LinearSpec, scale: EmbeddingScale) -> Result<Embedding<B>> {

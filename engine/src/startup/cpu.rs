@@ -9,16 +9,13 @@ use crate::cli::{Dtype, Quantization, ServeArgs};
 
 pub fn open(args: &ServeArgs) -> Cpu {
     let threads = num_threads();
-    let cpu = match args.quantization {
-        Quantization::Int8 => Cpu::new(threads).int8(),
-        Quantization::Int4 => Cpu::new(threads).int4(),
-        _ => Cpu::new(threads),
-    };
+    // The loader says which matrices get 4 bits.
+    let int8 = matches!(args.quantization, Quantization::Int8 | Quantization::Int4);
+    let cpu = if int8 { Cpu::new(threads).int8() } else { Cpu::new(threads) };
     let bf16 = args.dtype == Dtype::Bfloat16 && cpu.has_bf16();
     if args.dtype == Dtype::Bfloat16 && !bf16 {
         warn!("--dtype bfloat16 has no effect: this processor lacks AVX-512 BF16, and computes in f32");
     }
-    let int8 = args.quantization == Quantization::Int8;
     info!(device = "cpu", instructions = cpu.instruction_set(), bf16, int8, threads, "loading the weights");
     if bf16 { cpu.bf16() } else { cpu }
 }

@@ -86,3 +86,23 @@ class QuantizedAtLoad(FolderTest):
     @needs_emulator
     def test_int8_on_the_emulator_has_a_scale_for_each_output(self):
         self.assert_rounds("int8", EMULATOR, short_scores, worst_without_near_ties, CUDA_BOUND)
+
+    @needs_emulator
+    def test_int4_on_the_emulator_finds_the_codes_of_weights_that_lie_near_them(self):
+        generator = torch.Generator().manual_seed(0)
+        model, twin = (copy.deepcopy(checkpoints.model_of(RECIPES[0])) for _ in range(2))
+        for weight, twin_weight in zip(projections(model), projections(twin), strict=True):
+            groups = weight.view(-1, 32)
+            steps = groups.abs().amax(-1, keepdim=True) / 8
+            codes = (groups / steps).round().clamp(-7, 7)
+            noise = 0.5 * (torch.rand(groups.shape, generator=generator) - 0.5)
+            # The largest weight of each group says what its step is.
+            codes[:, 0], noise[:, 0] = -8, 0
+            twin_weight.copy_((codes * steps).view_as(weight))
+            groups.copy_((codes + noise) * steps)
+        folder = new_folder()
+        checkpoints.save(model, folder)
+        with serving(folder, "--quantization", "int4", *EMULATOR) as post:
+            scored = short_scores(post)
+        self.assertLess(worst_difference(twin, *scored), CUDA_BOUND)
+        self.assertLess(mean_difference(twin, *scored), mean_difference(model, *scored) / 2)

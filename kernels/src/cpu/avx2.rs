@@ -135,6 +135,12 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
+    fn look_up_bytes(self, indices: Self::Integers, table: [u8; 16]) -> Self::Integers {
+        let table = cast([table; 2]);
+        intrinsics!([_mm256_shuffle_epi8(table, indices[0]), _mm256_shuffle_epi8(table, indices[1])])
+    }
+
+    #[inline(always)]
     fn to_float(self, integers: Self::Integers) -> Self::Lanes {
         intrinsics!([_mm256_cvtepi32_ps(integers[0]), _mm256_cvtepi32_ps(integers[1])])
     }

@@ -150,6 +150,11 @@ impl<const HAS_BF16: bool> Simd for Avx512<HAS_BF16> {
     }
 
     #[inline(always)]
+    fn look_up_bytes(self, indices: Self::Integers, table: [u8; 16]) -> Self::Integers {
+        intrinsics!(_mm512_shuffle_epi8(cast([table; 4]), indices))
+    }
+
+    #[inline(always)]
     fn to_float(self, integers: Self::Integers) -> Self::Lanes {
         intrinsics!(_mm512_cvtepi32_ps(integers))
     }

@@ -7,8 +7,9 @@ use super::formats::{Bf16Pairs, narrow_all};
 use super::linear::Operands;
 use super::memory::{Arena, MappedSlice, SharedSlice};
 use super::simd::{Bf16Pair, Kernel, LANES, Simd};
+use super::split::Split;
 use super::tile::{Prefetch, accumulate, map_inline};
-use super::workers::{Split, Workers};
+use super::workers::Workers;
 use crate::{Dtype, Result};
 
 type PairLine = [Bf16Pair; LANES];

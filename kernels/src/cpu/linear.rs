@@ -10,12 +10,16 @@ use std::ops::Range;
 use super::buffer::{Buffer, SharedRows};
 use super::memory::CACHE_LINE;
 use super::simd::{Kernel, LANES, Simd};
+use super::split::Split;
 use super::tile::{Prefetch, TILE_ROWS, map_inline, with_tile_shape};
-use super::workers::{Split, Workers};
+use super::workers::Workers;
 
 const ROW_GROUP_BYTES: usize = 192 << 10;
 /// With fewer tiles in a row group, memory could not deliver the weights as fast as they are used.
 const MIN_ROW_GROUP_TILES: usize = 6;
+/// Threads that each have rows of their own exchange no activations. But each reads all the weights, which takes this
+/// many rows to hide.
+const MIN_ROWS_PER_THREAD: usize = 96;
 /// A panel group is made of pairs of panels. With [`Simd::WIDE`], a tile takes two pairs at once.
 const PAIR: usize = 2;
 
@@ -110,6 +114,8 @@ pub fn linear<O: Operands>(workers: &Workers, operands: O, rows: Rows, layer: Li
     }
     let tile_rows = if workers.instruction_set.is_wide() { TILE_ROWS } else { O::NARROW_TILE_ROWS };
     let tiles_per_group = (ROW_GROUP_BYTES / (tile_rows * operands.row_bytes())).max(MIN_ROW_GROUP_TILES);
+    let rows_per_thread = num_rows.div_ceil(workers.threads()).max(MIN_ROWS_PER_THREAD);
+    let tiles_per_group = tiles_per_group.min(rows_per_thread.div_ceil(tile_rows));
     let row_groups = &cut_row_groups(whole_groups, tile_rows, tiles_per_group);
 
     // Few rows are bound by memory, which is fastest when each thread reads one long range. With more some threads

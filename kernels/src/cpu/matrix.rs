@@ -6,7 +6,7 @@ use super::bf16::{Bf16Activations, Bf16Operands, Bf16Weights};
 use super::buffer::Buffer;
 use super::formats::{Bf16, F16};
 use super::half::{HalfFormat, HalfOperands, HalfWeights};
-use super::int8::{Activations, Int4Weights, Int8Operands, Int8Weights, IntegerWeights};
+use super::int8::{Activations, Int4Weights, Int8Operands, Int8Weights};
 use super::linear::{LinearLayer, PanelAddresses, Rows, linear};
 use super::memory::Arena;
 use super::quantized::{Int16Activations, QuantizedLinear, QuantizedWeights};
@@ -24,21 +24,18 @@ enum Weights {
     Quantized(QuantizedWeights),
 }
 
-/// How far a model's numbers are rounded. The default is not at all.
-#[derive(Clone, Copy, Default)]
-pub struct Arithmetic {
-    /// For the products of attention, and of the matrices that are not quantized.
-    pub bf16: bool,
-    /// For the matrices that do not come quantized.
-    pub int8_weights: bool,
-    /// The 4-bit matrices were rounded at load. Those of a checkpoint get 16-bit inputs.
-    pub int8_inputs_for_int4: bool,
+/// What becomes of weights that do not come quantized.
+#[derive(Clone, Copy)]
+pub enum WeightFormat {
+    Half,
+    Bf16,
+    Int8,
+    Int4,
 }
 
 /// The memory of all of a model's matrices.
 #[derive(Default)]
 pub struct WeightStore {
-    pub arithmetic: Arithmetic,
     pub arena: Arena,
     /// In the order of loading. A step uses the matrices in that order too, so each can prefetch the next.
     addresses: Vec<PanelAddresses>,
@@ -63,6 +60,7 @@ impl Matrix {
     pub fn pack(
         workers: &Workers,
         store: &mut WeightStore,
+        format: WeightFormat,
         num_experts: usize,
         parts: &[HostMatrix],
         bias: Option<&[f32]>,
@@ -72,12 +70,12 @@ impl Matrix {
         let rows: Vec<_> = parts.iter().flat_map(|part| part.rows().map(|row| (part.dtype, row))).collect();
         let outputs = rows.len() / num_experts;
         let rows = pad_to_panels(&rows, outputs, (parts[0].dtype, &[]));
-        let weights = if store.arithmetic.int8_weights {
-            Weights::Int8(Int8Weights::pack(workers, &mut store.arena, &rows, inputs)?)
-        } else if store.arithmetic.bf16 {
-            Weights::Bf16(Bf16Weights::pack(workers, &mut store.arena, &rows, inputs)?)
-        } else {
-            Weights::Half(HalfWeights::pack(workers, &mut store.arena, &rows, inputs)?)
+        let arena = &mut store.arena;
+        let weights = match format {
+            WeightFormat::Half => Weights::Half(HalfWeights::pack(workers, arena, &rows, inputs)?),
+            WeightFormat::Bf16 => Weights::Bf16(Bf16Weights::pack(workers, arena, &rows, inputs)?),
+            WeightFormat::Int8 => Weights::Int8(Int8Weights::pack(workers, arena, &rows, inputs)?),
+            WeightFormat::Int4 => Weights::Int4(Int4Weights::pack(workers, arena, &rows, inputs)?),
         };
         Ok(Self::new(store, weights, num_experts, [outputs, inputs], bias))
     }
@@ -90,10 +88,6 @@ impl Matrix {
     ) -> Result<Self> {
         let (num_experts, shape) = (stack.rows.len() / stack.outputs, [stack.outputs, stack.inputs]);
         stack.rows = pad_to_panels(&stack.rows, stack.outputs, QuantizedRow::default());
-        if store.arithmetic.int8_inputs_for_int4 && stack.format == QuantizedFormat::ROUNDED_INT4 {
-            let weights = Weights::Int4(Int4Weights::pack(workers, &mut store.arena, &stack.rows, stack.inputs)?);
-            return Ok(Self::new(store, weights, num_experts, shape, bias));
-        }
         let packed = QuantizedWeights::pack(workers, &mut store.arena, stack)?;
         // This format is made for 8-bit inputs, whose kernel is twice as fast.
         let weights = if packed.format == QuantizedFormat::with_row_scales(Encoding::Int8) {
@@ -144,11 +138,11 @@ impl Matrix {
                 linear(workers, Bf16Operands { input: bf16_input, weights }, rows, layer, out);
             }
             Weights::Int4(weights) => {
-                int8_input.quantize(workers, input, Int4Weights::OFFSET);
+                int8_input.quantize(workers, input);
                 linear(workers, Int8Operands { input: int8_input, weights }, rows, layer, out);
             }
             Weights::Int8(weights) => {
-                int8_input.quantize(workers, input, Int8Weights::OFFSET);
+                int8_input.quantize(workers, input);
                 linear(workers, Int8Operands { input: int8_input, weights }, rows, layer, out);
             }
             Weights::Quantized(weights) => {

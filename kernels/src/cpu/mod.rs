@@ -47,6 +47,7 @@ mod quantized;
 mod rope;
 mod rows;
 mod simd;
+mod split;
 mod tile;
 mod workers;
 
@@ -60,7 +61,7 @@ use self::experts::Routes;
 use self::formats::{Bf16Pairs, F16, Fp8};
 use self::kv_cache::{KvCache, KvFormat};
 use self::linear::Rows;
-use self::matrix::{Matrix, WeightStore};
+use self::matrix::{Matrix, WeightFormat, WeightStore};
 use self::rope::CosSinCache;
 use self::workers::{InstructionSet, Workers};
 use crate::adapters::{AdapterRows, rows_by_adapter};
@@ -71,6 +72,8 @@ use crate::{HostMatrix, KvLayout, Norm, Pick, Picks, Precision, Result, RouterPa
 
 pub struct Cpu {
     workers: Workers,
+    is_int8: bool,
+    is_bf16: bool,
     store: RefCell<WeightStore>,
     batch: Batch,
     adapter_rows: Vec<AdapterRows>,
@@ -103,6 +106,8 @@ impl Cpu {
     fn with_workers(workers: Workers) -> Self {
         Self {
             workers,
+            is_int8: false,
+            is_bf16: false,
             store: RefCell::default(),
             batch: Batch::default(),
             adapter_rows: Vec::new(),
@@ -113,19 +118,13 @@ impl Cpu {
 
     /// Quantizes every unquantized matrix to 8 bits as it is loaded.
     pub fn int8(mut self) -> Self {
-        self.store.get_mut().arithmetic.int8_weights = true;
+        self.is_int8 = true;
         self
-    }
-
-    /// [`Cpu::int8`], for a model whose projections its loader has rounded to 4 bits. They get 8-bit inputs too.
-    pub fn int4(mut self) -> Self {
-        self.store.get_mut().arithmetic.int8_inputs_for_int4 = true;
-        self.int8()
     }
 
     /// Multiplies in bf16. Unless [`Cpu::has_bf16`], that is emulated, and slow.
     pub fn bf16(mut self) -> Self {
-        self.store.get_mut().arithmetic.bf16 = true;
+        self.is_bf16 = true;
         self
     }
 
@@ -139,6 +138,8 @@ impl Cpu {
 }
 
 impl Backend for Cpu {
+    const ROUNDS_TO_INT4: bool = true;
+
     type Matrix = Matrix;
     type Vector = Vec<f32>;
     type Buffer = Buffer;
@@ -152,7 +153,18 @@ impl Backend for Cpu {
     }
 
     fn expert_matrices(&self, num_experts: usize, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Matrix> {
-        Matrix::pack(&self.workers, &mut self.store.borrow_mut(), num_experts, parts, bias)
+        let format = if self.is_int8 {
+            WeightFormat::Int8
+        } else if self.is_bf16 {
+            WeightFormat::Bf16
+        } else {
+            WeightFormat::Half
+        };
+        Matrix::pack(&self.workers, &mut self.store.borrow_mut(), format, num_experts, parts, bias)
+    }
+
+    fn int4_matrices(&self, num_experts: usize, parts: &[HostMatrix], bias: Option<&[f32]>) -> Result<Matrix> {
+        Matrix::pack(&self.workers, &mut self.store.borrow_mut(), WeightFormat::Int4, num_experts, parts, bias)
     }
 
     fn quantized_matrices(
@@ -178,7 +190,7 @@ impl Backend for Cpu {
     }
 
     fn kv_cache(&mut self, layout: &KvLayout, num_pages: usize) -> Result<KvCache> {
-        KvCache::new(layout, num_pages, self.store.get_mut().arithmetic.bf16)
+        KvCache::new(layout, num_pages, self.is_bf16)
     }
 
     fn states(&self, shape: DeltaNetShape, num_slots: usize) -> Result<States> {

@@ -144,6 +144,12 @@ impl Simd for Neon {
     }
 
     #[inline(always)]
+    fn look_up_bytes(self, indices: Self::Integers, table: [u8; 16]) -> Self::Integers {
+        let parts: [uint8x16_t; 4] = cast(indices);
+        cast(map_inline(parts, |part| intrinsics!(vqtbl1q_u8(cast(table), part))))
+    }
+
+    #[inline(always)]
     fn to_float(self, integers: Self::Integers) -> Self::Lanes {
         map_inline(integers, |part| intrinsics!(vcvtq_f32_s32(part)))
     }

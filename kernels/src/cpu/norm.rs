@@ -4,7 +4,8 @@ use super::buffer::{Buffer, SharedRows};
 use super::math::sum_of_squares;
 use super::rows::{RowOperation, for_each_row};
 use super::simd::{Kernel, Simd};
-use super::workers::{Split, Workers};
+use super::split::Split;
+use super::workers::Workers;
 use crate::{Norm, Update};
 
 pub fn add_norm(

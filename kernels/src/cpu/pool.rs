@@ -3,6 +3,9 @@
 //! A decode step runs hundreds of jobs, and waking a sleeping thread takes longer than most of them, so workers
 //! spin briefly before they park. The caller waits only for tasks that were claimed, so a worker that the
 //! operating system has descheduled delays nothing.
+//!
+//! Each thread has a *share* of a job: a run of its tasks. It does those first, and then helps with the others. So from
+//! job to job a thread gets the same rows, or the weights that it has prefetched, and finds them in its own cache.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -14,20 +17,28 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::split::Split;
+
 const SPIN_BEFORE_PARKING: Duration = Duration::from_micros(300);
 const SPINS_BETWEEN_YIELDS: usize = 256;
 
 struct Job<'a> {
-    num_tasks: usize,
+    shares: Split,
     task: &'a (dyn Fn(usize) + Sync),
 }
+
+/// On cache lines of its own, so that claiming a task disturbs no other thread.
+#[derive(Default)]
+#[repr(align(128))]
+struct Counter(AtomicUsize);
 
 #[derive(Default)]
 struct SharedState {
     /// A [`Job`] on the caller's stack, valid while `unfinished` is above zero.
     job: AtomicPtr<()>,
-    unclaimed: AtomicUsize,
-    unfinished: AtomicUsize,
+    /// For each thread's share.
+    unclaimed: Vec<Counter>,
+    unfinished: Counter,
     panicked: AtomicBool,
     closed: AtomicBool,
 }
@@ -42,11 +53,12 @@ pub struct Pool {
 impl Pool {
     /// The caller of [`Pool::run`] is one of the `threads`.
     pub fn new(threads: NonZeroUsize) -> Self {
-        let state = Arc::new(SharedState::default());
+        let unclaimed = (0..threads.get()).map(|_| Counter::default()).collect();
+        let state = Arc::new(SharedState { unclaimed, ..SharedState::default() });
         let mut workers = Vec::new();
-        for _ in 1..threads.get() {
+        for index in 1..threads.get() {
             let state = Arc::clone(&state);
-            match thread::Builder::new().name("compute".into()).spawn(move || state.worker_loop()) {
+            match thread::Builder::new().name("compute".into()).spawn(move || state.worker_loop(index)) {
                 Ok(worker) => workers.push(worker),
                 // Fewer threads give the same results.
                 Err(_) => break,
@@ -67,15 +79,17 @@ impl Pool {
             return;
         }
         let state = &*self.state;
-        let job = Job { num_tasks, task };
+        let job = Job { shares: Split { items: num_tasks, parts: num_tasks.min(self.threads()) }, task };
         state.job.store((&raw const job).cast_mut().cast(), Relaxed);
-        state.unfinished.store(num_tasks, Relaxed);
-        state.unclaimed.store(num_tasks, Release);
+        state.unfinished.0.store(num_tasks, Relaxed);
+        for (share, unclaimed) in state.unclaimed[..job.shares.parts].iter().enumerate() {
+            unclaimed.0.store(job.shares.part(share).len(), Release);
+        }
         for worker in self.workers.iter().take(num_tasks - 1) {
             worker.thread().unpark();
         }
-        state.run_unclaimed_tasks();
-        while !spin_until(|| state.unfinished.load(Acquire) == 0) {}
+        state.run_unclaimed_tasks(0);
+        while !spin_until(|| state.unfinished.0.load(Acquire) == 0) {}
         assert!(!state.panicked.swap(false, Relaxed), "a compute task panicked");
     }
 }
@@ -90,11 +104,11 @@ impl Drop for Pool {
 }
 
 impl SharedState {
-    fn worker_loop(&self) {
+    fn worker_loop(&self, own_share: usize) {
         let mut idle_since = Instant::now();
         while !self.closed.load(Acquire) {
-            if spin_until(|| self.unclaimed.load(Relaxed) > 0) {
-                self.run_unclaimed_tasks();
+            if spin_until(|| self.unclaimed[own_share].0.load(Relaxed) > 0) {
+                self.run_unclaimed_tasks(own_share);
                 idle_since = Instant::now();
             } else if idle_since.elapsed() > SPIN_BEFORE_PARKING {
                 thread::park();
@@ -103,14 +117,20 @@ impl SharedState {
         }
     }
 
-    fn run_unclaimed_tasks(&self) {
-        while let Ok(left) = self.unclaimed.fetch_update(AcqRel, Relaxed, |left| left.checked_sub(1)) {
-            // SAFETY: the job is read after the claim, and `run` keeps it alive until the claimed task is finished.
-            let job = unsafe { &*self.job.load(Relaxed).cast::<Job>() };
-            if catch_unwind(AssertUnwindSafe(|| (job.task)(job.num_tasks - left))).is_err() {
-                self.panicked.store(true, Relaxed);
+    fn run_unclaimed_tasks(&self, own_share: usize) {
+        for share in (own_share..self.unclaimed.len()).chain(0..own_share) {
+            let mut num_done = 0;
+            while let Ok(left) = self.unclaimed[share].0.fetch_update(AcqRel, Relaxed, |left| left.checked_sub(1)) {
+                // SAFETY: the job is read after the claim, and `run` keeps it alive until the claimed task is counted.
+                let job = unsafe { &*self.job.load(Relaxed).cast::<Job>() };
+                if catch_unwind(AssertUnwindSafe(|| (job.task)(job.shares.part(share).end - left))).is_err() {
+                    self.panicked.store(true, Relaxed);
+                }
+                num_done += 1;
             }
-            self.unfinished.fetch_sub(1, Release);
+            if num_done > 0 {
+                self.unfinished.0.fetch_sub(num_done, Release);
+            }
         }
     }
 }

@@ -94,6 +94,12 @@ impl Simd for Portable {
     }
 
     #[inline(always)]
+    fn look_up_bytes(self, indices: Self::Integers, table: [u8; 16]) -> Self::Integers {
+        let indices: [u8; QUAD * LANES] = cast(indices);
+        cast(indices.map(|index| table[usize::from(index % 16)]))
+    }
+
+    #[inline(always)]
     fn to_float(self, integers: Self::Integers) -> Self::Lanes {
         integers.map(|integer| integer as f32)
     }

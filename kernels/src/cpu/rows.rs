@@ -2,7 +2,8 @@
 
 use super::buffer::{Buffer, SharedRows};
 use super::simd::{Kernel, Simd};
-use super::workers::{Split, Workers};
+use super::split::Split;
+use super::workers::Workers;
 
 /// `apply` must be `#[inline(always)]`, as a [`Kernel`] must.
 pub trait RowOperation: Sync {

@@ -74,6 +74,8 @@ pub trait Simd: Copy {
     fn bit_fields(self, line: &Int8Line, shift: i32, mask: i16) -> Self::Integers;
     /// Replaces each 16-bit half, which is below 16, by that entry of `table`.
     fn look_up(self, indices: Self::Integers, table: [u8; 16]) -> Self::Integers;
+    /// The same for each byte.
+    fn look_up_bytes(self, indices: Self::Integers, table: [u8; 16]) -> Self::Integers;
     /// Adds the products of each lane's 16-bit halves with `inputs` to its sum.
     fn dot_add_pairs(self, pairs: Self::Integers, inputs: [i16; 2], sums: Self::Integers) -> Self::Integers;
     fn to_float(self, integers: Self::Integers) -> Self::Lanes;

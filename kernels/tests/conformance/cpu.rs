@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use inflight_kernels::{Backend, Cpu, DeltaNetShape, Dtype, Heads, HostMatrix, KvDtype, PlainActivation};
-use inflight_kernels::{Precision, QuantizedFormat, QuantizedMatrix, Reference};
+use inflight_kernels::{Precision, Reference};
 
 use crate::attention::{Layer, attend};
 use crate::delta_net::{Chunk, recur};
@@ -69,30 +69,27 @@ fn bf16_is_the_same_in_any_batch_and_where_it_is_emulated() {
 
 #[test]
 fn int4_is_close_to_the_reference_and_the_same_in_any_batch() {
-    fn multiply(backend: &mut impl Backend, matrix: &QuantizedMatrix, input: &[f32]) -> Vec<f32> {
-        let (rows, outputs) = (input.len() / matrix.columns, matrix.row_scales.len());
-        let weights = backend.quantized_matrices(1, std::slice::from_ref(matrix), Some(&values(outputs, 5))).unwrap();
-        let input = buffer(backend, input, matrix.columns, Precision::Half);
-        let mut out = backend.buffer(rows, outputs, Precision::Single).unwrap();
+    const INPUTS: usize = 100;
+    const OUTPUTS: usize = 37;
+    fn multiply<B: Backend>(backend: &mut B, input: &[f32]) -> Vec<f32> {
+        // Blocks of unequal size, so that one with another's scale would show.
+        let scaled = |(index, weight): (usize, &f32)| weight * (1 + index % INPUTS / 32) as f32;
+        let bytes = encode(&Vec::from_iter(values(OUTPUTS * INPUTS, 2).iter().enumerate().map(scaled)), Dtype::Bf16);
+        let parts = [HostMatrix { dtype: Dtype::Bf16, columns: INPUTS, bytes: &bytes }];
+        let pack = if B::ROUNDS_TO_INT4 { B::int4_matrices } else { B::expert_matrices };
+        let weights = pack(backend, 1, &parts, Some(&values(OUTPUTS, 5))).unwrap();
+        let rows = input.len() / INPUTS;
+        let input = buffer(backend, input, INPUTS, Precision::Half);
+        let mut out = backend.buffer(rows, OUTPUTS, Precision::Single).unwrap();
         backend.forward(&batch_of(&vec![0; rows]), |device| device.linear(&input, &weights, &mut out)).unwrap();
         backend.read(&out).unwrap()
     }
-    let (outputs, columns) = (37, 96);
-    let matrix = QuantizedMatrix {
-        format: QuantizedFormat::ROUNDED_INT4,
-        columns,
-        codes: (0..outputs * columns / 2).map(|index| (index * 37 + index / 7) as u8).collect(),
-        row_scales: values(outputs, 2),
-        group_scales: values(outputs * columns / 32, 3),
-        zeros: Vec::new(),
-        input_order: None,
-    };
-    let input = values(23 * columns, 1);
-    let together = multiply(&mut Cpu::new(THREADS).int4(), &matrix, &input);
-    let mut single = Cpu::narrow(NonZeroUsize::MIN).int4();
-    assert_eq!(Vec::from_iter(input.chunks(columns).flat_map(|row| multiply(&mut single, &matrix, row))), together);
-    assert_close(&multiply(&mut Cpu::portable(THREADS).int4(), &matrix, &input), &together, 1e-6, "portable");
-    assert_close(&together, &multiply(&mut Reference::default(), &matrix, &input), 1.5e-2, "reference");
+    let input = values(23 * INPUTS, 1);
+    let together = multiply(&mut Cpu::new(THREADS), &input);
+    let mut single = Cpu::narrow(NonZeroUsize::MIN);
+    assert_eq!(Vec::from_iter(input.chunks(INPUTS).flat_map(|row| multiply(&mut single, row))), together);
+    assert_close(&multiply(&mut Cpu::portable(THREADS), &input), &together, 1e-6, "portable");
+    assert_close(&together, &multiply(&mut Reference::default(), &input), 0.12, "unrounded");
 }
 
 /// Or the other tests would pass on the portable kernels.

@@ -19,15 +19,26 @@ pub enum Matrices<'a> {
 }
 
 impl Parts<'_> {
-    /// Quantizes them if they are not, and if their size allows it.
-    pub fn rounded_to(self, encoding: Option<Encoding>) -> Self {
-        match (&self.matrices, encoding) {
-            (Matrices::Float(floats), Some(encoding)) if floats[0].columns.is_multiple_of(QUANTIZED_COLUMNS) => {
-                let rounded = floats.iter().map(|matrix| round(matrix.host(), encoding)).collect();
-                Self { matrices: Matrices::Quantized(rounded), bias: self.bias }
-            }
-            _ => self,
+    /// [`Self::move_to`], after quantizing them if they are not, and if their size allows it.
+    pub fn round_and_move_to<B: Backend>(
+        &self,
+        backend: &B,
+        num_experts: usize,
+        encoding: Option<Encoding>,
+    ) -> Result<B::Matrix> {
+        let (Matrices::Float(floats), Some(encoding)) = (&self.matrices, encoding) else {
+            return self.move_to(backend, num_experts);
+        };
+        let parts = Vec::from_iter(floats.iter().map(FloatMatrix::host));
+        let bias = self.bias.as_deref();
+        if encoding == Encoding::Int4 && B::ROUNDS_TO_INT4 {
+            return Ok(backend.int4_matrices(num_experts, &parts, bias)?);
         }
+        if !parts[0].columns.is_multiple_of(QUANTIZED_COLUMNS) {
+            return self.move_to(backend, num_experts);
+        }
+        let rounded = Vec::from_iter(parts.into_iter().map(|matrix| round(matrix, encoding)));
+        Ok(backend.quantized_matrices(num_experts, &rounded, bias)?)
     }
 
     /// A dense layer is one expert.

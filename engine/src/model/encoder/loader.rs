@@ -79,7 +79,7 @@ impl<B: EncoderBackend> Loader<'_, B> {
     }
 
     fn matrix(&self, spec: &LinearSpec) -> Result<B::Matrix> {
-        self.weights.parts(spec)?.rounded_to(self.weights.rounding).move_to(self.backend, 1)
+        self.weights.parts(spec)?.round_and_move_to(self.backend, 1, self.weights.rounding)
     }
 
     fn unrounded(&self, spec: &LinearSpec) -> Result<B::Matrix> {

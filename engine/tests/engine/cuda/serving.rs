@@ -116,11 +116,11 @@ async fn the_real_model_answers_long_and_short_chats_in_one_batch_with_the_cpus_
 
 /// The bad word breaks the run of one token, so a draft is rejected. Later scores would show its keys if they stayed.
 #[tokio::test]
-async fn drafts_and_int4_give_the_cpus_tokens_and_scores() {
+async fn drafts_give_the_cpus_tokens_and_scores() {
     let Some(mut command) = emulated(tiny("llama3")) else { return };
     let drafts = r#"--speculative-config={"method": "ngram", "num_speculative_tokens": 3}"#;
-    let on_cuda = Process::start(command.args([drafts, "--quantization=int4"])).await;
-    let on_cpu = Process::start(tiny("llama3").arg("--quantization=int4")).await;
+    let on_cuda = Process::start(command.arg(drafts)).await;
+    let on_cpu = Process::start(&mut tiny("llama3")).await;
     let request = json!({
         "prompt": [5, 5, 5], "temperature": 0, "max_tokens": 14, "logit_bias": {"5": 100, "6": 70}, "logprobs": 0,
         "bad_words": ["t5 t5 t5 t5 t5 t5 t5"],
@@ -132,7 +132,7 @@ async fn drafts_and_int4_give_the_cpus_tokens_and_scores() {
         Vec::from_iter(logprobs["token_logprobs"].as_array().unwrap().iter().filter_map(Value::as_f64))
     };
     for (actual, expected) in scores(&actual).into_iter().zip(scores(&expected)) {
-        assert!((actual - expected).abs() < 0.3, "{actual} should be {expected}");
+        assert!((actual - expected).abs() < NEAR_TIE, "{actual} should be {expected}");
     }
     let accepted = on_cuda.metric("vllm:spec_decode_num_accepted_tokens_total").await;
     assert!(accepted > 0.0 && accepted < on_cuda.metric("vllm:spec_decode_num_draft_tokens_total").await);

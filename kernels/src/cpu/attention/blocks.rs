@@ -101,13 +101,15 @@ impl<'a, F: CacheFormat> VisibleBlocks<'a, F> {
                     sums[r][p] = simd.load(&value_sums[r * num_panels + panels[p]]);
                 }
             }
-            for index in 0..self.num_blocks {
-                let rows = map_inline(weights, |row| &row[index * F::LINES..][..F::LINES]);
-                let values = self.cache.values(self.page(index), self.kv_head);
-                let values = map_inline(panels, |panel| &values[panel * F::LINES..][..F::LINES]);
+            // Whole blocks have a loop of their own, since a constant depth spares it most of its checks.
+            let num_whole = self.len / BLOCK_TOKENS;
+            for block in 0..num_whole {
+                self.add_block::<S, ROWS, PANELS>(simd, &mut sums, weights, panels, block, F::LINES);
+            }
+            if num_whole < self.num_blocks {
                 // The rest of the last block holds another request's values.
-                let depth = (self.len - index * BLOCK_TOKENS).min(BLOCK_TOKENS).div_ceil(F::Input::NUMBERS);
-                accumulate::<S, F, ROWS, PANELS>(simd, &mut sums, rows, values, depth, &mut NoPrefetch);
+                let depth = (self.len % BLOCK_TOKENS).div_ceil(F::Input::NUMBERS);
+                self.add_block::<S, ROWS, PANELS>(simd, &mut sums, weights, panels, num_whole, depth);
             }
             for r in 0..ROWS {
                 for p in 0..PANELS {
@@ -115,5 +117,21 @@ impl<'a, F: CacheFormat> VisibleBlocks<'a, F> {
                 }
             }
         }
+    }
+
+    #[inline(always)]
+    fn add_block<S: Simd, const ROWS: usize, const PANELS: usize>(
+        &self,
+        simd: S,
+        sums: &mut [[S::Lanes; PANELS]; ROWS],
+        weights: [&[F::Input]; ROWS],
+        panels: [usize; PANELS],
+        block: usize,
+        depth: usize,
+    ) {
+        let rows = map_inline(weights, |row| &row[block * F::LINES..][..F::LINES]);
+        let values = self.cache.values(self.page(block), self.kv_head);
+        let values = map_inline(panels, |panel| &values[panel * F::LINES..][..F::LINES]);
+        accumulate::<S, F, ROWS, PANELS>(simd, sums, rows, values, depth, &mut NoPrefetch);
     }
 }

@@ -20,8 +20,9 @@ use super::formats::{Input, narrow_all};
 use super::kv_cache::{CacheFormat, CacheLine, KvCache, LayerCache};
 use super::math::exp;
 use super::simd::{Kernel, LANES, Simd};
+use super::split::Split;
 use super::tile::{TILE_ROWS, with_tile_shape};
-use super::workers::{Split, Workers};
+use super::workers::Workers;
 use crate::batch::visible;
 use crate::{AttentionParams, Batch, Span};
 

@@ -11,8 +11,9 @@ use crate::cpu::buffer::{Buffer, SharedRows};
 use crate::cpu::formats::F32;
 use crate::cpu::math::{exponentiate, max, sum};
 use crate::cpu::simd::{Kernel, LANES, Simd};
+use crate::cpu::split::Split;
 use crate::cpu::tile::{NoPrefetch, TILE_ROWS, accumulate, map_inline, with_tile_shape};
-use crate::cpu::workers::{Split, Workers};
+use crate::cpu::workers::Workers;
 use crate::{Heads, Span};
 
 type Line = [f32; LANES];

@@ -6,18 +6,22 @@ use crate::cpu::buffer::Buffer;
 use crate::cpu::math::{largest_magnitude, round_to_byte};
 use crate::cpu::memory::SharedSlice;
 use crate::cpu::simd::{Kernel, QUAD, Simd};
-use crate::cpu::workers::{Split, Workers};
+use crate::cpu::split::Split;
+use crate::cpu::workers::Workers;
 
 /// A few activations are hundreds of times the rest. With a scale for every this many inputs, such an
 /// outlier costs precision only in its own block.
 pub const BLOCK_INPUTS: usize = 32;
+
+/// Weights are kept unsigned, as the instructions want them, by adding this.
+pub const WEIGHT_OFFSET: u8 = 128;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct QuantizedBlock {
     pub values: [[i8; QUAD]; BLOCK_INPUTS / QUAD],
     pub scale: f32,
-    /// `-offset * sum(values)`. A dot product starts from this, which cancels the weights' offset.
+    /// `-WEIGHT_OFFSET * sum(values)`. A dot product starts from this, which cancels the weights' offset.
     pub correction: i32,
 }
 
@@ -29,12 +33,11 @@ pub struct Activations {
 }
 
 impl Activations {
-    /// `offset` is that of the weights.
-    pub fn quantize(&mut self, workers: &Workers, input: &Buffer, offset: u8) {
+    pub fn quantize(&mut self, workers: &Workers, input: &Buffer) {
         self.blocks_per_row = input.width.div_ceil(BLOCK_INPUTS);
         self.blocks.resize(self.blocks.len().max(input.rows * self.blocks_per_row), QuantizedBlock::zeroed());
         let rows = Split::rows(input.rows);
-        workers.run(rows.parts, &Quantize { input, rows, offset, out: SharedSlice::new(&mut self.blocks) });
+        workers.run(rows.parts, &Quantize { input, rows, out: SharedSlice::new(&mut self.blocks) });
     }
 
     #[inline(always)]
@@ -46,7 +49,6 @@ impl Activations {
 struct Quantize<'a> {
     input: &'a Buffer,
     rows: Split,
-    offset: u8,
     out: SharedSlice<'a, QuantizedBlock>,
 }
 
@@ -59,13 +61,11 @@ impl Kernel for Quantize<'_> {
             let out = unsafe { self.out.part(row * blocks_per_row..(row + 1) * blocks_per_row) };
             let (whole, rest) = self.input.row(row).as_chunks::<BLOCK_INPUTS>();
             for (out, values) in out.iter_mut().zip(whole) {
-                *out = QuantizedBlock::quantize(values, self.offset);
+                *out = QuantizedBlock::quantize(values);
             }
             if !rest.is_empty() {
-                out[blocks_per_row - 1] = QuantizedBlock::quantize(
-                    &std::array::from_fn(|index| rest.get(index).copied().unwrap_or(0.0)),
-                    self.offset,
-                );
+                out[blocks_per_row - 1] =
+                    QuantizedBlock::quantize(&std::array::from_fn(|index| rest.get(index).copied().unwrap_or(0.0)));
             }
         }
     }
@@ -73,7 +73,7 @@ impl Kernel for Quantize<'_> {
 
 impl QuantizedBlock {
     #[inline(always)]
-    fn quantize(values: &[f32; BLOCK_INPUTS], offset: u8) -> Self {
+    fn quantize(values: &[f32; BLOCK_INPUTS]) -> Self {
         // AVX2 adds two products in 16 bits. The scale therefore keeps the sum of two neighbours within 128, so that
         // even weights of 255 cannot overflow.
         let mut neighbours = [0.0; BLOCK_INPUTS / 2];
@@ -86,6 +86,6 @@ impl QuantizedBlock {
             *byte = round_to_byte(value * factor);
             sum += i32::from(*byte);
         }
-        Self { values: cast(bytes), scale: largest / 127.0, correction: -i32::from(offset) * sum }
+        Self { values: cast(bytes), scale: largest / 127.0, correction: -i32::from(WEIGHT_OFFSET) * sum }
     }
 }

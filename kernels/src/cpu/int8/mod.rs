@@ -7,7 +7,7 @@ mod int4;
 mod weights;
 
 pub use activations::Activations;
-use activations::{BLOCK_INPUTS, QuantizedBlock};
+use activations::{BLOCK_INPUTS, QuantizedBlock, WEIGHT_OFFSET};
 pub use int4::Int4Weights;
 pub use weights::Int8Weights;
 
@@ -21,12 +21,10 @@ const QUADS_PER_BLOCK: usize = BLOCK_INPUTS / QUAD;
 pub trait IntegerWeights: Sync {
     /// One panel's weights for [`BLOCK_INPUTS`] inputs.
     type Block;
-    /// What the unsigned bytes are above the weights that they stand for.
-    const OFFSET: u8;
 
     fn panel(&self, index: usize) -> &[Self::Block];
     fn row_scales(&self, panel: usize) -> &[f32; LANES];
-    /// The weights of inputs `quad * QUAD..`.
+    /// The weights of inputs `quad * QUAD..`, each plus [`WEIGHT_OFFSET`].
     fn bytes<S: Simd>(simd: S, block: &Self::Block, quad: usize) -> S::Integers;
     /// Applies the block's own scales, if it has any.
     fn scale<S: Simd>(simd: S, block: &Self::Block, sums: S::Lanes) -> S::Lanes;
@@ -70,7 +68,7 @@ impl<W: IntegerWeights> Operands for Int8Operands<'_, W> {
             }
             for quad in 0..QUADS_PER_BLOCK {
                 for p in 0..PANELS {
-                    let bytes = simd.without_offset(W::bytes(simd, blocks[p], quad), W::OFFSET);
+                    let bytes = simd.without_offset(W::bytes(simd, blocks[p], quad), WEIGHT_OFFSET);
                     for r in 0..ROWS {
                         sums[r][p] = simd.dot_add(bytes, inputs[r].values[quad], sums[r][p]);
                     }

@@ -1,6 +1,6 @@
 //! Weights in 8 bits, with a scale for each output.
 
-use super::{BLOCK_INPUTS, IntegerWeights, QUADS_PER_BLOCK};
+use super::{BLOCK_INPUTS, IntegerWeights, QUADS_PER_BLOCK, WEIGHT_OFFSET};
 use crate::cpu::math::{largest_magnitude, round_to_byte};
 use crate::cpu::memory::{Arena, MappedSlice, SharedSlice};
 use crate::cpu::simd::{Int8Line, Kernel, LANES, QUAD, Simd};
@@ -35,14 +35,13 @@ impl Int8Weights {
     pub fn unpack_row(&self, row: usize, out: &mut [f32]) {
         let (panel, lane) = (row / LANES, row % LANES);
         for (value, byte) in out.iter_mut().zip(self.panel(panel).as_flattened().iter().flat_map(|line| line[lane])) {
-            *value = (f32::from(byte) - f32::from(Self::OFFSET)) * self.scales[panel][lane];
+            *value = (f32::from(byte) - f32::from(WEIGHT_OFFSET)) * self.scales[panel][lane];
         }
     }
 }
 
 impl IntegerWeights for Int8Weights {
     type Block = [Int8Line; QUADS_PER_BLOCK];
-    const OFFSET: u8 = 128;
 
     #[inline(always)]
     fn panel(&self, index: usize) -> &[Self::Block] {
@@ -91,7 +90,7 @@ impl Kernel for Pack<'_> {
             let factor = 127.0 / largest.max(1e-30);
             scales[0][lane] = largest / 127.0;
             for (byte, value) in bytes.iter_mut().zip(&values) {
-                *byte = Int8Weights::OFFSET.wrapping_add_signed(round_to_byte(value * factor));
+                *byte = WEIGHT_OFFSET.wrapping_add_signed(round_to_byte(value * factor));
             }
             for (line, quad) in lines.iter_mut().zip(bytes.as_chunks().0) {
                 line[lane] = *quad;

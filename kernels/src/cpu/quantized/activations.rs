@@ -9,7 +9,8 @@ use crate::cpu::linear::Rows;
 use crate::cpu::math::{largest_magnitude, round_to_i16};
 use crate::cpu::memory::SharedSlice;
 use crate::cpu::simd::{Kernel, Simd};
-use crate::cpu::workers::{Split, Workers};
+use crate::cpu::split::Split;
+use crate::cpu::workers::Workers;
 
 /// So many products of a byte and an `i16` still fit an `i32`.
 const MAX_BLOCK_INPUTS: usize = 128;
