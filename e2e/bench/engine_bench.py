@@ -152,7 +152,8 @@ def group_with_quota(cores: float) -> Iterator[Path]:
 @contextlib.contextmanager
 def serve_with_quota(command: list[str], cores: float) -> Iterator[Engine]:
     with group_with_quota(cores) as group:
-        with serve(["sh", "-c", 'echo $$ >"$0" && exec "$@"', str(group / "cgroup.procs"), *command]) as engine:
+        joined = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', str(group / "cgroup.procs"), *command]
+        with serve(joined) as engine:
             yield engine
 
 

@@ -52,6 +52,8 @@ def int4_is_no_worse_than_q4_0(in_16_bits: Scores, in_int4: Scores, text: str) -
         f16, q4_0 = (float(subprocess.check_output(command)) for command in commands)
     ours_16, ours_4 = (perplexity(scores, skipped=PIECE_TOKENS // 2) for scores in (in_16_bits, in_int4))
     print(f"second halves: 16 bits {ours_16:.3f} and int4 {ours_4:.3f}; llama.cpp's F16 {f16:.3f} and Q4_0 {q4_0:.3f}")
+    if not math.isclose(ours_16, f16, rel_tol=0.005):
+        raise SystemExit("the two differ in 16 bits, so they did not score the same model on the same tokens")
     return ours_4 <= q4_0
 
 
@@ -69,7 +71,9 @@ def main() -> None:
 
     def score_with(flags: str) -> Scores:
         scores = score([*command, *flags.split()], text, args.pieces)
-        print(f"{flags:37} {perplexity(scores):.3f}, {perplexity(scores) / perplexity(in_16_bits) - 1:+.2%}", flush=True)
+        print(
+            f"{flags:37} {perplexity(scores):.3f}, {perplexity(scores) / perplexity(in_16_bits) - 1:+.2%}", flush=True
+        )
         return scores
 
     too_costly = []

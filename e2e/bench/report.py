@@ -2,7 +2,9 @@
 """Turn serve_bench.py's results into the table and the chart of docs/speed/, with each figure's share of the limit."""
 
 import argparse
+import itertools
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -61,24 +63,44 @@ def limit(workload: str, config: dict[str, Any], peaks: dict[str, float], precis
     return streams * counted_tokens / (prefill_seconds + decode_seconds)
 
 
-def table(rows: list[Row], model: str, peaks: dict[str, float]) -> str:
-    _, *peers = rows[0].results
+def processor() -> str:
+    fields = dict(re.findall(r"^(.+?)\t*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    return f"{fields['model name']} (family {fields['cpu family']}, model {fields['model']})"
+
+
+def table(rows: list[Row]) -> list[str]:
+    """For rows of one precision. The second server is our engine without bf16."""
+    _, _, *peers = rows[0].results
+    lines = [
+        f"\n## {rows[0].precision}\n",
+        "| Workload | Tokens/s | Share of the limit | In f32 |" + "".join(f" {peer} | Over it |" for peer in peers),
+        "|---" * (4 + 2 * len(peers)) + "|",
+    ]
+    for row in rows:
+        ours, in_f32, *others = row.results.values()
+        rate = ours["tokens_per_second"]
+        line = f"| {row.workload} | {rate:.0f} | {rate / row.limit:.0%} | {in_f32['tokens_per_second']:.0f} |"
+        for other in others:
+            line += (
+                f" {other['tokens_per_second']:.0f} | {other['ratio']:.2f} ({other['ratio'] / in_f32['ratio']:.2f}) |"
+            )
+        lines.append(line)
+    return lines
+
+
+def page(rows: list[Row], model: str, peaks: dict[str, float]) -> str:
     bf16 = f", {peaks['bf16'] / 1e9:.0f} in bf16" if peaks["bf16"] else ""
     lines = [
         f"# {model}\n",
         (
-            f"Written by `make bench`; [the method](../performance.md#throughput). {peaks['threads']} threads with "
-            f"{'AVX-512' if peaks['wide'] else 'AVX2'}, whose peaks were {peaks['bytes'] / 1e9:.0f} GB/s, "
+            f"Written by `make bench`; [the method](../performance.md#throughput). {peaks['threads']} threads of "
+            f"{processor()} with {'AVX-512' if peaks['wide'] else 'AVX2'}, whose peaks were {peaks['bytes'] / 1e9:.0f} GB/s, "
             f"{peaks['f32'] / 1e9:.0f} GFLOP/s in f32{bf16} and {peaks['int8'] / 1e9:.0f} GOP/s in int8.\n"
         ),
-        "| Precision | Workload | Tokens/s | Limit | Share of it |" + "".join(f" {peer} | Over it |" for peer in peers),
-        "|---" * (5 + 2 * len(peers)) + "|",
+        'The engine has `--dtype bfloat16`. "In f32", and each ratio in brackets, is without that flag.',
     ]
-    for row in rows:
-        ours, *others = row.results.values()
-        rate = ours["tokens_per_second"]
-        line = f"| {row.precision} | {row.workload} | {rate:.0f} | {row.limit:.0f} | {rate / row.limit:.0%} |"
-        lines.append(line + "".join(f" {other['tokens_per_second']:.0f} | {other['ratio']:.2f} |" for other in others))
+    for _, of_precision in itertools.groupby(rows, key=lambda row: row.precision):
+        lines += table(list(of_precision))
     return "\n".join([*lines, f"\n![Each figure's share of the limit]({model}.svg)\n"])
 
 
@@ -126,7 +148,7 @@ def main() -> None:
             rows.append(Row(precision, workload, limit(workload, config, peaks, precision), results))
     model = Path(args.model).name
     args.out.mkdir(parents=True, exist_ok=True)
-    (args.out / f"{model}.md").write_text(table(rows, model, peaks))
+    (args.out / f"{model}.md").write_text(page(rows, model, peaks))
     (args.out / f"{model}.svg").write_text(chart(rows, model))
     print(f"wrote {args.out / model}.md and .svg")
 

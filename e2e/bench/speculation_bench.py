@@ -12,7 +12,7 @@ from engine_process import Engine, serve
 
 ROUNDS = 9
 CONFIG = {"method": "ngram", "num_speculative_tokens": 4}
-FUNCTION = '''def summarize(orders, tax_rate):
+FUNCTION = """def summarize(orders, tax_rate):
     totals = {}
     for order in orders:
         if order["status"] == "cancelled":
@@ -26,7 +26,7 @@ FUNCTION = '''def summarize(orders, tax_rate):
     for position, (customer, total) in enumerate(ranked, start=1):
         print(f"{position:3}. {customer:20} {total:10.2f}")
     return ranked
-'''
+"""
 # The first line of the answer is given, since a small model would otherwise talk about the edit.
 EDIT = f"# Before:\n{FUNCTION}\n# After renaming it:\ndef rank_customers(orders, tax_rate):\n"
 TOPICS = ["a lighthouse", "a chess game", "the first snow", "a night train"]
@@ -40,7 +40,12 @@ def edit(seed: int) -> list[Request]:
 
 def stories(seeds: range, max_tokens: int) -> list[Request]:
     return [
-        {"prompt": f"A story about {TOPICS[seed % len(TOPICS)]}.\n\n", "max_tokens": max_tokens, "seed": seed, "temperature": 1}
+        {
+            "prompt": f"A story about {TOPICS[seed % len(TOPICS)]}.\n\n",
+            "max_tokens": max_tokens,
+            "seed": seed,
+            "temperature": 1,
+        }
         for seed in seeds
     ]
 
@@ -87,7 +92,10 @@ def main() -> None:
             drafted += counter(guessing, "draft_tokens")
             accepted += counter(guessing, "accepted_tokens")
             low, median, high = statistics.quantiles(ratios)
-            print(f"{workload.__name__:13} {median:.2f} times ({low:.2f} to {high:.2f}); {accepted:.0f} of {drafted:.0f} guesses held", flush=True)
+            print(
+                f"{workload.__name__:13} {median:.2f} times ({low:.2f} to {high:.2f}); {accepted:.0f} of {drafted:.0f} guesses held",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

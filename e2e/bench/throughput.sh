@@ -10,7 +10,8 @@ source "$(dirname "$0")/servers.sh"
 SCRIPTS=$REPO/e2e/bench
 F32_PORT=18001
 LLAMA_PORT=18080
-OPENVINO_PORT=18081
+LLAMA_BF16_PORT=18081
+OPENVINO_PORT=18082
 declare -A QUANTIZATION=([16-bit]=none [int8]=int8 [int4]=int4)
 declare -A GGUF_FORMAT=([16-bit]=F16 [int8]=Q8_0 [int4]=Q4_0)
 
@@ -50,6 +51,9 @@ for precision in "${precisions[@]}"; do
   if ((${#peers[@]} == 0)); then
     format=${GGUF_FORMAT[$precision]}
     start_server llama.cpp $LLAMA_PORT "$SCRIPTS/llama_peer.sh" serve "$format" $LLAMA_PORT
+    if [ "$format" = F16 ] && grep -q avx512_bf16 /proc/cpuinfo; then
+      start_server llama.cpp-bf16 $LLAMA_BF16_PORT "$SCRIPTS/llama_peer.sh" serve BF16 $LLAMA_BF16_PORT
+    fi
     start_server OpenVINO $OPENVINO_PORT "$SCRIPTS/openvino_peer.sh" serve "$format" $OPENVINO_PORT
   fi
   python3 "$SCRIPTS/serve_bench.py" "${servers[@]}" "${peers[@]}" "${client_flags[@]}" --json "$WORK/$precision.json"

@@ -36,7 +36,7 @@ pub struct CacheGroup {
 /// The number format of keys and values.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum KvDtype {
-    /// f16 on a CPU, and bf16 on a GPU.
+    /// f16 or bf16 on a CPU, and bf16 on a GPU.
     #[default]
     Half,
     /// E4M3.

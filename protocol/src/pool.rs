@@ -14,6 +14,8 @@ use crate::{AdapterList, AdapterSource, Fingerprint};
 
 /// The variable that names an engine's file with a [`PoolConfig`].
 pub const CONFIG_VARIABLE: &str = "INFLIGHT_POOL_FILE";
+/// The variable that tells an engine which of the pool's pod templates it has.
+pub const TEMPLATE_VARIABLE: &str = "INFLIGHT_POOL_TEMPLATE";
 /// Takes an [`Order`] by PUT, and gives an [`EngineErrors`] by GET. Both need the operator's key as a bearer token.
 pub const ORDER_PATH: &str = "/pool/order";
 
@@ -25,8 +27,15 @@ pub struct PoolConfig {
     /// BLAKE3, in hexadecimal. Whoever can read the file still cannot give orders.
     pub operator_key_hash: String,
     pub models: Vec<ListedModel>,
-    /// An engine that starts now is ready only once it has loaded each of these. Empty unless the pool has been edited.
-    pub must_load: Vec<ListedModel>,
+    /// After an edit of the pool, until one of its new pods is ready.
+    pub start_check: Option<StartCheck>,
+}
+
+/// An engine with this template is ready only once it has loaded each of these models.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StartCheck {
+    pub template: String,
+    pub models: Vec<ListedModel>,
 }
 
 /// One whose files every engine fetches beforehand.

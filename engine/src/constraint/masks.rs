@@ -12,6 +12,9 @@ use inflight_kernels::TokenMask;
 use super::Guide;
 use super::problem::for_users;
 
+/// After masks for a draft were late, a sequence has no draft for this many tokens.
+const TOKENS_WITHOUT_DRAFT: usize = 32;
+
 /// What may come next.
 pub struct NextMask {
     pub allowed: TokenMask,
@@ -48,6 +51,7 @@ pub struct Masks {
     /// The mask after those tokens, once it has come. A pick that fails is made again.
     current: Option<TokenMask>,
     is_late: bool,
+    next_draft_at: usize,
     is_at_end: bool,
 }
 
@@ -66,6 +70,7 @@ impl Masks {
             num_tokens: 0,
             current: None,
             is_late: false,
+            next_draft_at: 0,
             is_at_end: false,
         }
     }
@@ -105,6 +110,10 @@ impl Masks {
         }
     }
 
+    pub fn can_look_ahead(&self) -> bool {
+        !self.is_late && self.num_tokens >= self.next_draft_at
+    }
+
     pub fn look_ahead(&self, draft: &[u32]) {
         let _ = self.guide.send(GuideMessage::LookAhead(draft.to_vec()));
     }
@@ -114,7 +123,10 @@ impl Masks {
         match self.masks.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
             Ok(MaskMessage::AfterDraft { position, masks }) if position == self.num_tokens => masks,
             // The thread sends nothing else until it gets another token.
-            _ => Vec::new(),
+            _ => {
+                self.next_draft_at = self.num_tokens + TOKENS_WITHOUT_DRAFT;
+                Vec::new()
+            }
         }
     }
 

@@ -31,7 +31,7 @@ pub fn router<L: ModelLoader>(engine: Arc<PooledEngine<L>>) -> Router {
         .route("/load", get(load))
         .route("/metrics", get(metrics))
         .route("/version", get(probes::version))
-        .route(&format!("{HAND_OVER_PATH}/{{ticket}}"), post(hand_over).delete(hand_over))
+        .route(&format!("{HAND_OVER_PATH}/{{ticket}}"), post(for_ticket).delete(for_ticket))
         .fallback(for_model)
         .with_state(engine)
 }
@@ -88,7 +88,7 @@ async fn metrics<L: ModelLoader>(State(engine): Shared<L>) -> Response {
 }
 
 /// Only a reply's own gateway has its ticket.
-async fn hand_over<L: ModelLoader>(State(engine): Shared<L>, request: Request) -> Response {
+async fn for_ticket<L: ModelLoader>(State(engine): Shared<L>, request: Request) -> Response {
     pass_to(engine.current.serving_or_leaving(), request).await
 }
 

@@ -4,22 +4,26 @@
 
 use anyhow::{Context, Result};
 use inflight_protocol::AdapterList;
-use inflight_protocol::pool::ListedModel;
+use inflight_protocol::pool::{ListedModel, TEMPLATE_VARIABLE};
 use tokio::sync::watch;
 use tracing::info;
 
 use super::{ModelLoader, PooledEngine, flags};
 
 pub async fn load_required_models<L: ModelLoader>(engine: &PooledEngine<L>) -> Result<()> {
-    let required = engine.config.borrow().must_load.clone();
-    for listed in &required {
-        // The list is emptied as soon as another new pod is ready.
-        if engine.config.borrow().must_load.contains(listed) {
-            let resource = &listed.resource;
-            info!("the pool has changed: checking that the model of {resource} still loads");
-            let failure = || format!("the model of {resource} does not load with the pool's new settings");
-            load_and_unload(engine, listed).await.with_context(failure)?;
+    let Some(check) = engine.config.borrow().start_check.clone() else { return Ok(()) };
+    if !std::env::var(TEMPLATE_VARIABLE).is_ok_and(|template| template == check.template) {
+        return Ok(());
+    }
+    for listed in &check.models {
+        // Another new pod has passed it meanwhile.
+        if engine.config.borrow().start_check.is_none() {
+            break;
         }
+        let resource = &listed.resource;
+        info!("the pool has changed: checking that the model of {resource} still loads");
+        let failure = || format!("the model of {resource} does not load on the pool's new pods");
+        load_and_unload(engine, listed).await.with_context(failure)?;
     }
     Ok(())
 }

@@ -60,6 +60,14 @@ impl Group {
         true
     }
 
+    /// Releases the blocks beyond the first `num_tokens`.
+    pub fn shrink(self, table: &mut BlockTable, num_tokens: usize, pool: &mut BlockPool) {
+        let num_pages = num_tokens.div_ceil(self.block_tokens) * self.pages_per_block - table.num_freed_pages;
+        for id in table.pages.drain(num_pages.min(table.pages.len())..).step_by(self.pages_per_block) {
+            pool.release(id);
+        }
+    }
+
     /// Releases the blocks that no token after the first `num_computed` sees.
     pub fn slide(self, table: &mut BlockTable, num_computed: usize, pool: &mut BlockPool) {
         let num_pages = self.first_needed(num_computed) * self.pages_per_block - table.num_freed_pages;

@@ -203,6 +203,13 @@ impl CacheManager {
         self.groups.iter().zip(&mut cache.tables).all(|(group, table)| group.grow(table, num_tokens, &mut self.pool))
     }
 
+    /// Gives back the room beyond `num_tokens`.
+    pub fn shrink(&mut self, cache: &mut SequenceCache, num_tokens: usize) {
+        for (group, table) in self.groups.iter().zip(&mut cache.tables) {
+            group.shrink(table, num_tokens, &mut self.pool);
+        }
+    }
+
     /// Notes that a step has started, after which these tokens are `computed`. Offers their full blocks to later
     /// sequences, and releases those that have left a window.
     ///

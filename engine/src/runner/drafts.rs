@@ -31,7 +31,8 @@ pub fn plan(speculation: &Speculation, step: &Step, scheduler: &mut Scheduler, s
     let mut spare_rows = scheduler.rows_for_drafts(step);
     let min_chance = speculation.min_chance(step.chunks.len());
     for &(id, _) in &step.chunks {
-        let Some(lookup) = &sequences[&id].lookup else { continue };
+        let sequence = &sequences[&id];
+        let Some(lookup) = sequence.lookup.as_ref().filter(|_| sequence.reply.can_look_ahead()) else { continue };
         let mut draft = lookup.draft(scheduler.tokens(id), speculation.max_draft_tokens.min(spare_rows), min_chance);
         draft.truncate(scheduler.reserve_draft(id, draft.len()));
         if !draft.is_empty() {

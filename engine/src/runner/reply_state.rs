@@ -72,6 +72,11 @@ impl ReplyState {
         NextChoice::Ready(self.choice_at(self.num_tokens, &self.sampler, allowed))
     }
 
+    /// Not while its grammar is too slow for that, since the whole step would wait.
+    pub fn can_look_ahead(&self) -> bool {
+        self.masks.as_ref().is_none_or(Masks::can_look_ahead)
+    }
+
     /// Starts on the masks for [`Self::choices_after`], if there is a grammar.
     pub fn look_ahead(&self, draft: &[u32]) {
         if let Some(masks) = &self.masks {

@@ -120,7 +120,7 @@ impl StartedForward {
             for choice in prompt_choices {
                 started_pick.push(choice, Purpose::PromptScore(id));
             }
-            let end = started_pick.choices.len() + usize::from(wants_next_token) + draft.len();
+            let num_scored_rows = started_pick.choices.len() + usize::from(wants_next_token) + draft.len();
             match sequences.get_mut(&id).filter(|_| scheduler.is_running(id)) {
                 Some(sequence) if wants_next_token => {
                     started_pick.push_next_tokens(id, num_tokens, &draft, &mut sequence.reply, scheduler, deadline);
@@ -129,7 +129,7 @@ impl StartedForward {
                 None => {}
             }
             // Every scored row needs a choice.
-            while started_pick.choices.len() < end {
+            while started_pick.choices.len() < num_scored_rows {
                 started_pick.push(Choice::GREEDY, Purpose::Discard);
             }
         }

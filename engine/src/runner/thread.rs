@@ -187,6 +187,9 @@ impl Runner {
         for (pick, purpose) in picks.into_iter().zip(purposes) {
             self.apply_pick(pick, purpose, made_at);
         }
+        if num_draft_tokens > 0 {
+            self.scheduler.release_drafts();
+        }
         Ok(Some(made_at))
     }
 

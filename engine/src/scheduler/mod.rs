@@ -22,8 +22,8 @@ use crate::kv::{BlockHash, CacheManager, LastRow, SequenceCache};
 /// Must rise with the order of arrival.
 pub type SequenceId = u64;
 
-/// Each needs a row of logits as wide as the vocabulary, so a step takes only this many.
-pub const MAX_SCORED_PROMPT_TOKENS: usize = 64;
+/// For a prompt's scores, or for drafts. Each is a row of logits as wide as the vocabulary, so a step has only this many.
+pub const MAX_EXTRA_SCORED_ROWS: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub struct SequenceOptions {
@@ -217,7 +217,7 @@ impl Scheduler {
             return step;
         }
         let mut budget = self.max_num_batched_tokens.min(max_tokens);
-        let mut scoring_budget = MAX_SCORED_PROMPT_TOKENS;
+        let mut scoring_budget = MAX_EXTRA_SCORED_ROWS;
         self.running.sort_unstable();
         // A token is kept back for each stream further on, or a prompt ahead of them could take every step whole.
         let mut kept_back = self.num_decoding();
@@ -249,12 +249,12 @@ impl Scheduler {
         step
     }
 
-    /// A step with a prompt in it is full. Drafts take the rows of logits that a prompt's scores would.
+    /// A step with a prompt in it is full.
     pub fn rows_for_drafts(&self, step: &Step) -> usize {
         if step.chunks.iter().any(|&(_, num_tokens)| num_tokens > 1) {
             return 0;
         }
-        MAX_SCORED_PROMPT_TOKENS.min(self.max_num_batched_tokens - step.chunks.len())
+        MAX_EXTRA_SCORED_ROWS.min(self.max_num_batched_tokens - step.chunks.len())
     }
 
     /// For a scheduled sequence: how many of `num_tokens` draft tokens it has room for. Nobody is preempted for them.
@@ -267,7 +267,19 @@ impl Scheduler {
         }
         // The last token of a sequence needs no row.
         let num_tokens = num_tokens.min(sequence.max_len - sequence.tokens.len() - 1);
-        if self.kv.grow(&mut sequence.cache, sequence.tokens.len() + num_tokens) { num_tokens } else { 0 }
+        if self.kv.grow(&mut sequence.cache, sequence.tokens.len() + num_tokens) {
+            return num_tokens;
+        }
+        self.kv.shrink(&mut sequence.cache, sequence.tokens.len());
+        0
+    }
+
+    /// After a step with drafts: gives back the blocks of those that were rejected.
+    pub fn release_drafts(&mut self) {
+        for (_, id) in &self.running {
+            let sequence = self.sequences.get_mut(id).expect("queued sequences exist");
+            self.kv.shrink(&mut sequence.cache, sequence.tokens.len());
+        }
     }
 
     /// Its prompt and its reply so far.

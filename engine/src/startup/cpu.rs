@@ -22,7 +22,7 @@ pub fn open(args: &ServeArgs) -> Cpu {
 
 /// A container's CPU quota, rounded up. Fewer threads could not use its fraction of a core.
 fn num_threads() -> NonZeroUsize {
-    // This one rounds down, but only it reads the quotas of the groups above this process's.
+    // std rounds a quota down and num_cpus rounds it up. If they differ by more, std has seen the quota of a parent group.
     let whole_cores = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
     if num_cpus::get() == whole_cores.get() + 1 { whole_cores.saturating_add(1) } else { whole_cores }
 }

@@ -14,7 +14,7 @@ use crate::model::{
     Weights,
 };
 use crate::runner::Limits;
-use crate::scheduler::MAX_SCORED_PROMPT_TOKENS;
+use crate::scheduler::MAX_EXTRA_SCORED_ROWS;
 
 const GPU_DEFAULTS: Defaults = Defaults { max_num_seqs: 256, max_num_batched_tokens: 2048 };
 /// As in `Speculation`. Both are on the low side, which errs toward drafting too little.
@@ -191,7 +191,7 @@ fn load_and_check<B: Backend>(
 ) -> Result<Loaded> {
     let decoder_limits = DecoderLimits {
         max_rows: capacity.max_num_batched_tokens,
-        max_scored_rows: capacity.max_num_seqs + MAX_SCORED_PROMPT_TOKENS,
+        max_scored_rows: capacity.max_num_seqs + MAX_EXTRA_SCORED_ROWS,
         max_sequences: capacity.max_num_seqs,
         max_positions: capacity.max_model_len,
         lora,

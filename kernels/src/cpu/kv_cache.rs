@@ -45,9 +45,13 @@ impl CacheFormat for F16 {
 
 /// A masked position has the weight 0, and 0 times infinity would be NaN.
 #[inline(always)]
+fn saturate(numbers: [f32; LANES], largest: f32) -> [f32; LANES] {
+    map_inline(numbers, |number| number.clamp(-largest, largest))
+}
+
+#[inline(always)]
 fn saturate_to_f16(simd: impl Simd, numbers: [f32; LANES]) -> Line {
-    let largest = half::f16::MAX.to_f32_const();
-    simd.narrow_f16(&map_inline(numbers, |number| number.clamp(-largest, largest)))
+    simd.narrow_f16(&saturate(numbers, half::f16::MAX.to_f32_const()))
 }
 
 impl CacheFormat for Fp8 {
@@ -71,7 +75,8 @@ impl CacheFormat for Bf16Pairs {
     /// The first token of a pair clears the second, which attention reads though it may be another request's NaN.
     #[inline(always)]
     fn store_value(simd: impl Simd, numbers: [f32; LANES], token: usize, lines: &mut [CacheLine<Self>]) {
-        for (pair, bits) in lines[token / 2].iter_mut().zip(simd.narrow_bf16(&numbers)) {
+        let line = simd.narrow_bf16(&saturate(numbers, half::bf16::MAX.to_f32_const()));
+        for (pair, bits) in lines[token / 2].iter_mut().zip(line) {
             *pair = if token.is_multiple_of(2) { [bits, 0] } else { [pair[0], bits] };
         }
     }

@@ -107,7 +107,9 @@ impl SharedState {
     fn worker_loop(&self, own_share: usize) {
         let mut idle_since = Instant::now();
         while !self.closed.load(Acquire) {
-            if spin_until(|| self.unclaimed[own_share].0.load(Relaxed) > 0) {
+            let has_tasks = |share: &Counter| share.0.load(Relaxed) > 0;
+            // Others may have done its share while it woke.
+            if spin_until(|| has_tasks(&self.unclaimed[own_share])) || self.unclaimed.iter().any(has_tasks) {
                 self.run_unclaimed_tasks(own_share);
                 idle_since = Instant::now();
             } else if idle_since.elapsed() > SPIN_BEFORE_PARKING {

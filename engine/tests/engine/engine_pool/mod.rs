@@ -90,7 +90,7 @@ impl PoolEngine {
 
 fn write_config(file: &NamedTempFile, models: Vec<ListedModel>) {
     let operator_key_hash = blake3::hash(OPERATOR_KEY.as_bytes()).to_hex().to_string();
-    let config = PoolConfig { version: 1 + models.len() as u32, operator_key_hash, models, must_load: Vec::new() };
+    let config = PoolConfig { version: 1 + models.len() as u32, operator_key_hash, models, start_check: None };
     std::fs::write(file, json!(config).to_string()).unwrap();
 }
 

@@ -60,7 +60,7 @@ pub fn attention<F: CacheFormat>(
     for span in &batch.spans {
         let total = span.rows.len() * heads.group();
         for kv_head in 0..heads.kv {
-            // Later queries attend to more positions. Starting the longest tasks first lets the threads end together.
+            // Later queries attend to more positions. With the short tasks last, the threads end closer together.
             for first in (0..total).step_by(QUERIES_PER_TASK).rev() {
                 tasks.push(Queries { span, kv_head, first, count: QUERIES_PER_TASK.min(total - first) });
             }

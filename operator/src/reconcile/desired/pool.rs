@@ -1,10 +1,10 @@
 //! The objects of an EnginePool. Its models are in no pod template, so a change to them restarts nothing.
 
 use inflight_crds::{DEPLOYMENT_LABEL, EnginePoolSpec, GATEWAY_LABEL, InferenceDeploymentSpec, Model};
-use inflight_protocol::pool::{CONFIG_VARIABLE, PoolConfig};
+use inflight_protocol::pool::{CONFIG_VARIABLE, PoolConfig, TEMPLATE_VARIABLE};
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{ConfigMap, ConfigMapVolumeSource, Pod, PodTemplateSpec, Volume},
+    core::v1::{ConfigMap, ConfigMapVolumeSource, EnvVar, Pod, PodTemplateSpec, Volume},
 };
 use kube::ResourceExt;
 use serde_json::json;
@@ -18,8 +18,6 @@ use crate::{
 const CONFIG_FILE: &str = "pool.json";
 /// Keeps the pods' image and options through an upgrade, as a resource's plan does.
 const TEMPLATE_ANNOTATION: &str = "inflight.dev/template";
-/// On each pod.
-const TEMPLATE_ID_ANNOTATION: &str = "inflight.dev/template-id";
 /// Set while an update replaces pods in place. A figure that followed the pods would fall with each one removed.
 const KEEP_READY_ANNOTATION: &str = "inflight.dev/keep-ready";
 
@@ -36,8 +34,9 @@ pub fn deployment(
     keep_ready: Option<i32>,
 ) -> Deployment {
     let mut template = with_image(pod_template(parent, spec, choice.options), &choice.image);
-    let annotations = template.metadata.get_or_insert_default().annotations.get_or_insert_default();
-    annotations.insert(TEMPLATE_ID_ANNOTATION.into(), choice.id());
+    for container in template.spec.iter_mut().flat_map(|pod| &mut pod.containers) {
+        container.env.get_or_insert_default().push(template_variable(choice));
+    }
     let mut deployment = common::deployment(parent, Component::Engine, template, replicas, keep_ready);
     deployment.annotations_mut().insert(TEMPLATE_ANNOTATION.into(), json!(choice).to_string());
     if let Some(ready) = keep_ready {
@@ -51,7 +50,12 @@ pub fn keep_ready_on(deployment: &Deployment) -> Option<i32> {
 }
 
 pub fn has_template(pod: &Pod, choice: &TemplateChoice) -> bool {
-    pod.annotations().get(TEMPLATE_ID_ANNOTATION) == Some(&choice.id())
+    let containers = pod.spec.iter().flat_map(|pod| &pod.containers);
+    containers.filter_map(|container| container.env.as_ref()).any(|env| env.contains(&template_variable(choice)))
+}
+
+fn template_variable(choice: &TemplateChoice) -> EnvVar {
+    EnvVar { name: TEMPLATE_VARIABLE.into(), value: Some(choice.id()), value_from: None }
 }
 
 pub fn template_choice_on(deployment: &Deployment) -> Option<TemplateChoice> {

@@ -80,7 +80,7 @@ impl Reconciler {
         let converging = async {
             let lent = state.orders.carry_out(&pass, &state.loans, &members).await;
             let spec = spec.as_ref().map_err(|error| Problem::InvalidSpec(error.to_string()))?;
-            state.pods.converge(&pass, spec, &members, &state.loans, state.orders.key_hash()).await.and(lent)
+            state.pods.converge(&pass, spec, &members, &state.loans, &state.orders).await.and(lent)
         };
         let problem = timeout(self.api_timeout, converging).await.unwrap_or_else(|_| Err(self.no_answer(&pass))).err();
 

@@ -1,13 +1,13 @@
 //! Applies a pool's own objects: the file that its engines follow, their Deployment, and its budget.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use inflight_crds::EnginePoolSpec;
 use inflight_policy::{Decision, lending::PoolSizer};
-use inflight_protocol::pool::{Assignment, ListedModel, PoolConfig};
+use inflight_protocol::pool::{Assignment, EngineErrors, ListedModel, PoolConfig, StartCheck};
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap, policy::v1::PodDisruptionBudget};
 
-use super::{loans::Loans, members::Members};
+use super::{loans::Loans, members::Members, orders::OrderSender};
 use crate::{
     cluster::{Component, PolledPod, node_name},
     reconcile::{
@@ -47,16 +47,18 @@ impl PoolPods {
         spec: &EnginePoolSpec,
         members: &Members,
         loans: &Loans,
-        operator_key_hash: String,
+        orders: &OrderSender,
     ) -> Result<(), Problem> {
         let Pass { cluster, parent, .. } = *pass;
         let live = self.deployment.find(pass, &parent.object_name(Component::Engine), &cluster.deployments).await?;
         let before = live.as_deref().and_then(desired::pool::template_choice_on);
         let choice = TemplateChoice::next_of_pool(before.as_ref(), parent, spec, pass.pod_defaults);
 
-        // The file comes first, so that the first pod of an edit finds `must_load` in it.
-        let must_load = if is_unproved_edit(pass, &choice) { proved_models(members) } else { Vec::new() };
-        let mut config = PoolConfig { version: 0, operator_key_hash, models: listed_models(members), must_load };
+        // The file comes first, so that the first pod of an edit finds its check there.
+        let start_check = is_unproved_edit(pass, &choice)
+            .then(|| StartCheck { template: choice.id(), models: proved_models(members, &orders.reports) });
+        let models = listed_models(members);
+        let mut config = PoolConfig { version: 0, operator_key_hash: orders.key_hash(), models, start_check };
         config.version = version_of(&config);
         self.config_version = config.version;
         self.config_map.ensure(pass, &cluster.config_maps, desired::pool::config_map(parent, &config)).await?;
@@ -112,10 +114,11 @@ fn listed_models(members: &Members) -> Vec<ListedModel> {
 }
 
 /// One that fails already is left out, since the edit may be meant to mend it, and must not wait for it.
-fn proved_models(members: &Members) -> Vec<ListedModel> {
+fn proved_models(members: &Members, reports: &HashMap<String, EngineErrors>) -> Vec<ListedModel> {
     let mut models = Vec::new();
     for (name, member) in members {
-        if let Some(borrower) = member.borrower.as_ref().filter(|borrower| borrower.is_proved) {
+        let is_fetched = reports.values().all(|report| !report.fetch_errors.contains_key(name));
+        if let Some(borrower) = member.borrower.as_ref().filter(|borrower| borrower.is_proved && is_fetched) {
             models.push(listed(name, &borrower.current));
         }
     }
