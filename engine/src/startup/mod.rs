@@ -4,6 +4,7 @@
 
 mod capacity;
 mod cpu;
+mod cpu_quota;
 mod device;
 mod files;
 mod generation;

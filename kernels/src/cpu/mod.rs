@@ -116,6 +116,12 @@ impl Cpu {
         }
     }
 
+    /// Adds a thread that works this share of the time, for what a CPU quota has beyond its whole cores.
+    pub fn with_part_of_core(mut self, part: f64) -> Self {
+        self.workers.add_part_of_core(part);
+        self
+    }
+
     /// Quantizes every unquantized matrix to 8 bits as it is loaded.
     pub fn int8(mut self) -> Self {
         self.is_int8 = true;

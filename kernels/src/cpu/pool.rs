@@ -21,6 +21,8 @@ use super::split::Split;
 
 const SPIN_BEFORE_PARKING: Duration = Duration::from_micros(300);
 const SPINS_BETWEEN_YIELDS: usize = 256;
+/// Kubernetes counts a CPU quota over this long.
+const QUOTA_PERIOD: Duration = Duration::from_millis(100);
 
 struct Job<'a> {
     shares: Split,
@@ -51,14 +53,17 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// The caller of [`Pool::run`] is one of the `threads`.
-    pub fn new(threads: NonZeroUsize) -> Self {
-        let unclaimed = (0..threads.get()).map(|_| Counter::default()).collect();
+    /// The caller of [`Pool::run`] is one of the `threads`. A `part_of_core` above 0 adds one that works that share of the
+    /// time. At full time it would use up a quota early, and the system would then stop them all.
+    pub fn new(threads: NonZeroUsize, part_of_core: f64) -> Self {
+        let num_threads = threads.get() + usize::from(part_of_core > 0.0);
+        let unclaimed = (0..num_threads).map(|_| Counter::default()).collect();
         let state = Arc::new(SharedState { unclaimed, ..SharedState::default() });
         let mut workers = Vec::new();
-        for index in 1..threads.get() {
+        for index in 1..num_threads {
+            let working_time = if index < threads.get() { QUOTA_PERIOD } else { QUOTA_PERIOD.mul_f64(part_of_core) };
             let state = Arc::clone(&state);
-            match thread::Builder::new().name("compute".into()).spawn(move || state.worker_loop(index)) {
+            match thread::Builder::new().name("compute".into()).spawn(move || state.worker_loop(index, working_time)) {
                 Ok(worker) => workers.push(worker),
                 // Fewer threads give the same results.
                 Err(_) => break,
@@ -104,9 +109,15 @@ impl Drop for Pool {
 }
 
 impl SharedState {
-    fn worker_loop(&self, own_share: usize) {
-        let mut idle_since = Instant::now();
+    /// It works for `working_time` of each [`QUOTA_PERIOD`].
+    fn worker_loop(&self, own_share: usize, working_time: Duration) {
+        let started = Instant::now();
+        let mut idle_since = started;
         while !self.closed.load(Acquire) {
+            let into_period = Duration::from_nanos((started.elapsed().as_nanos() % QUOTA_PERIOD.as_nanos()) as u64);
+            if into_period >= working_time {
+                thread::sleep(QUOTA_PERIOD - into_period);
+            }
             let has_tasks = |share: &Counter| share.0.load(Relaxed) > 0;
             // Others may have done its share while it woke.
             if spin_until(|| has_tasks(&self.unclaimed[own_share])) || self.unclaimed.iter().any(has_tasks) {
@@ -154,7 +165,7 @@ mod tests {
     use super::*;
 
     fn pool() -> Pool {
-        Pool::new(NonZeroUsize::new(4).unwrap())
+        Pool::new(NonZeroUsize::new(3).unwrap(), 0.5)
     }
 
     #[test]

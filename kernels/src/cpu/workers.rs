@@ -74,7 +74,11 @@ pub struct Workers {
 
 impl Workers {
     pub fn new(threads: NonZeroUsize, instruction_set: InstructionSet) -> Self {
-        Self { pool: Pool::new(threads), instruction_set }
+        Self { pool: Pool::new(threads, 0.0), instruction_set }
+    }
+
+    pub fn add_part_of_core(&mut self, part: f64) {
+        self.pool = Pool::new(NonZeroUsize::new(self.threads()).expect("the caller is a thread"), part);
     }
 
     pub fn threads(&self) -> usize {
