@@ -20,10 +20,11 @@ async fn serve(resource: &Fixture, engine: Value) -> Result<String> {
 #[ignore = "cluster test, skipped without the cluster: run `make test`"]
 async fn compute_threads_follow_the_cpu_limit() -> Result<()> {
     let resource = Fixture::heavy("quota").await?;
-    for (limit, threads) in [("500m", 1), ("1500m", 1), ("2", 2)] {
+    for (limit, threads, part) in [("500m", 1, 0.0), ("1500m", 1, 0.5), ("2", 2, 0.0)] {
         let engine = json!({"resources": {"requests": {"cpu": "100m"}, "limits": {"cpu": limit}}});
         let log = serve(&resource, engine).await?;
-        assert!(log.contains(&format!("threads={threads}\n")), "under a limit of {limit}: {log}");
+        let expected = format!("threads={threads} part_of_core={part:.1}\n");
+        assert!(log.contains(&expected), "under a limit of {limit}: {log}");
     }
     resource.finish().await
 }
