@@ -28,6 +28,11 @@ pub enum Quantization {
 }
 
 impl Quantization {
+    /// Whether a CPU rounds its 16-bit matrices to 8 bits. Under `Int4` the loader says which get 4 instead.
+    pub fn uses_int8_on_cpu(self) -> bool {
+        matches!(self, Self::Int8 | Self::Int4)
+    }
+
     /// The `quant_method`s of the checkpoints that it describes.
     pub fn stored_methods(self) -> &'static [&'static str] {
         match self {

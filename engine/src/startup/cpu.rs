@@ -6,15 +6,14 @@ use inflight_kernels::Cpu;
 use tracing::{info, warn};
 
 use super::cpu_quota;
-use crate::cli::{Dtype, Quantization, ServeArgs};
+use crate::cli::{Dtype, ServeArgs};
 
 pub fn open(args: &ServeArgs) -> Cpu {
     // This respects a container's CPU quota, rounded down.
     let threads = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
     let part_of_core = cpu_quota::beyond(threads);
     let cpu = Cpu::new(threads).with_part_of_core(part_of_core);
-    // The loader says which matrices get 4 bits.
-    let int8 = matches!(args.quantization, Quantization::Int8 | Quantization::Int4);
+    let int8 = args.quantization.uses_int8_on_cpu();
     let cpu = if int8 { cpu.int8() } else { cpu };
     let bf16 = args.dtype == Dtype::Bfloat16 && cpu.has_bf16();
     if args.dtype == Dtype::Bfloat16 && !bf16 {

@@ -8,7 +8,7 @@ use tracing::info;
 
 use super::capacity::{Capacity, Defaults};
 use super::{cpu, precision};
-use crate::cli::{CapacityArgs, Device, LoadFormat, Quantization, ServeArgs};
+use crate::cli::{CapacityArgs, Device, LoadFormat, ServeArgs};
 use crate::model::{
     CacheSize, Decoder, DecoderLimits, Executor, LoraLimits, ModelConfig, ModelFolder, NoRoomFor, SlotReservation,
     Weights,
@@ -155,7 +155,7 @@ fn default_gpu_kv_bytes(memory: Memory, utilization: f64) -> usize {
 
 fn load_on_cpu(model: ModelToLoad, args: &ServeArgs) -> Result<Loaded> {
     let capacity = Capacity::new(&args.capacity, model.config, CPU_DEFAULTS, CPU_FIXED_COST_IN_ROWS)?;
-    let float_bytes = if matches!(args.quantization, Quantization::Int8 | Quantization::Int4) { 1 } else { 2 };
+    let float_bytes = if args.quantization.uses_int8_on_cpu() { 1 } else { 2 };
     let free_for_kv_cache = memory_beside_weights(model.weights.num_bytes(model.config, float_bytes))?;
     let cache_size = model.cache_beside_slots(|slots| {
         capacity.cache_size(capacity.wanted_bytes(CPU_KV_BYTES).min(free_for_kv_cache.saturating_sub(slots) / 4 * 3))

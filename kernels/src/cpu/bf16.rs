@@ -8,7 +8,7 @@ use super::linear::Operands;
 use super::memory::{Arena, MappedSlice, SharedSlice};
 use super::simd::{Bf16Pair, Kernel, LANES, Simd};
 use super::split::Split;
-use super::tile::{Prefetch, accumulate, map_inline};
+use super::tile::{Prefetch, accumulate, map_inline, set_lane};
 use super::workers::Workers;
 use crate::{Dtype, Result};
 
@@ -59,9 +59,7 @@ impl Kernel for Pack<'_> {
         for (lane, &(dtype, row)) in self.rows[panel * LANES..].iter().take(LANES).enumerate() {
             dtype.decode_all(row, &mut values);
             narrow_all(simd, &values, &mut pairs);
-            for (line, &pair) in lines.iter_mut().zip(&pairs) {
-                line[lane] = pair;
-            }
+            set_lane(lines, lane, pairs.iter().copied());
         }
     }
 }

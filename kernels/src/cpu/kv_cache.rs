@@ -12,7 +12,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::formats::{Bf16Pairs, F16, Fp8, Input, PanelFormat};
 use super::memory::{MappedSlice, SharedSlice};
 use super::simd::{Fp8Line, LANES, Line, Simd};
-use super::tile::map_inline;
+use super::tile::{map_inline, set_lane};
 use crate::kv_layout::LayerPlace;
 use crate::minifloat::to_e4m3;
 use crate::{BLOCK_TOKENS, CacheScales, Error, KvDtype, KvLayout, Result};
@@ -34,7 +34,7 @@ pub trait CacheFormat: PanelFormat + Sized {
 impl CacheFormat for F16 {
     #[inline(always)]
     fn store_key(simd: impl Simd, numbers: [f32; LANES], token: usize, lines: &mut [Line]) {
-        set_lane(lines, token, &saturate_to_f16(simd, numbers));
+        set_lane(lines, token, saturate_to_f16(simd, numbers));
     }
 
     #[inline(always)]
@@ -57,7 +57,7 @@ fn saturate_to_f16(simd: impl Simd, numbers: [f32; LANES]) -> Line {
 impl CacheFormat for Fp8 {
     #[inline(always)]
     fn store_key(_simd: impl Simd, numbers: [f32; LANES], token: usize, lines: &mut [Fp8Line]) {
-        set_lane(lines, token, &map_inline(numbers, to_e4m3));
+        set_lane(lines, token, map_inline(numbers, to_e4m3));
     }
 
     #[inline(always)]
@@ -69,7 +69,7 @@ impl CacheFormat for Fp8 {
 impl CacheFormat for Bf16Pairs {
     #[inline(always)]
     fn store_key(simd: impl Simd, numbers: [f32; LANES], token: usize, lines: &mut [CacheLine<Self>]) {
-        set_lane(lines, token, simd.narrow_bf16(&numbers).as_chunks().0);
+        set_lane(lines, token, simd.narrow_bf16(&numbers).as_chunks().0.iter().copied());
     }
 
     /// The first token of a pair clears the second, which attention reads though it may be another request's NaN.
@@ -79,13 +79,6 @@ impl CacheFormat for Bf16Pairs {
         for (pair, bits) in lines[token / 2].iter_mut().zip(line) {
             *pair = if token.is_multiple_of(2) { [bits, 0] } else { [pair[0], bits] };
         }
-    }
-}
-
-#[inline(always)]
-fn set_lane<N: Copy>(lines: &mut [[N; LANES]], lane: usize, numbers: &[N]) {
-    for (line, &number) in lines.iter_mut().zip(numbers) {
-        line[lane] = number;
     }
 }
 

@@ -41,6 +41,14 @@ pub fn map_inline<T: Copy, U: Copy, const N: usize>(items: [T; N], convert: impl
     converted
 }
 
+/// Writes an item to this lane of each line.
+#[inline(always)]
+pub fn set_lane<T>(lines: &mut [[T; LANES]], lane: usize, items: impl IntoIterator<Item = T>) {
+    for (line, item) in lines.iter_mut().zip(items) {
+        line[lane] = item;
+    }
+}
+
 /// Fetches memory while a tile computes.
 pub trait Prefetcher {
     /// For each cache line that is multiplied.

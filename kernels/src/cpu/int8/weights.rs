@@ -4,6 +4,7 @@ use super::{BLOCK_INPUTS, IntegerWeights, QUADS_PER_BLOCK, WEIGHT_OFFSET};
 use crate::cpu::math::{largest_magnitude, round_to_byte};
 use crate::cpu::memory::{Arena, MappedSlice, SharedSlice};
 use crate::cpu::simd::{Int8Line, Kernel, LANES, QUAD, Simd};
+use crate::cpu::tile::set_lane;
 use crate::cpu::workers::Workers;
 use crate::{Dtype, Result};
 
@@ -92,9 +93,7 @@ impl Kernel for Pack<'_> {
             for (byte, value) in bytes.iter_mut().zip(&values) {
                 *byte = WEIGHT_OFFSET.wrapping_add_signed(round_to_byte(value * factor));
             }
-            for (line, quad) in lines.iter_mut().zip(bytes.as_chunks().0) {
-                line[lane] = *quad;
-            }
+            set_lane(lines, lane, bytes.as_chunks().0.iter().copied());
         }
     }
 }

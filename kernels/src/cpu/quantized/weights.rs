@@ -5,6 +5,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use crate::cpu::math::largest_magnitude;
 use crate::cpu::memory::{Arena, MappedSlice, SharedSlice};
 use crate::cpu::simd::{Fp8Line, Int8Line, Kernel, LANES, Line, QUAD, Simd};
+use crate::cpu::tile::set_lane;
 use crate::cpu::workers::Workers;
 use crate::quantized::{QuantizedRow, QuantizedStack};
 use crate::{Encoding, QuantizedFormat, Result};
@@ -154,13 +155,6 @@ impl Kernel for Pack<'_> {
         for (line, scales) in group_scales.iter_mut().zip(&scales) {
             *line = simd.narrow_f16(scales);
         }
-    }
-}
-
-#[inline(always)]
-fn set_lane<T>(lines: &mut [[T; LANES]], lane: usize, items: impl Iterator<Item = T>) {
-    for (line, item) in lines.iter_mut().zip(items) {
-        line[lane] = item;
     }
 }
 
