@@ -28,6 +28,9 @@ pub trait Operands: Sync {
     /// The most rows in a tile where [`Simd::WIDE`] does not hold.
     const NARROW_TILE_ROWS: usize = TILE_ROWS;
 
+    /// The most rows in a tile of four panels. A taller one takes them a pair at a time.
+    const MAX_ROWS_OF_FOUR_PANELS: usize = TILE_ROWS;
+
     /// As [`Kernel::USES_BF16`].
     const USES_BF16: bool = false;
 
@@ -203,7 +206,7 @@ impl<O: Operands> Linear<'_, O> {
                 with_tile_shape!(
                     S,
                     rows.len(),
-                    panels.len(),
+                    if rows.len() <= O::MAX_ROWS_OF_FOUR_PANELS { panels.len() } else { PAIR },
                     self.tile(simd, group.rows.start + rows.start, group.expert, panels.clone(), &mut prefetch)
                 );
             }

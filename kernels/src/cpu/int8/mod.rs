@@ -38,6 +38,8 @@ pub struct Int8Operands<'a, W> {
 impl<W: IntegerWeights> Operands for Int8Operands<'_, W> {
     /// AVX2 has no 8-bit multiply-add, so the products need registers of their own, and fewer are left for sums.
     const NARROW_TILE_ROWS: usize = 4;
+    /// Each output takes two registers, for a block's sum and for the total. Spilling them would cost a fifth.
+    const MAX_ROWS_OF_FOUR_PANELS: usize = 3;
 
     fn row_bytes(&self) -> usize {
         size_of_val(self.input.row(0))
