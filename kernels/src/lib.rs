@@ -24,7 +24,7 @@ pub use adapters::{AdapterShape, LowRank};
 pub use backend::{Backend, Error, Precision, Result};
 pub use batch::{BLOCK_TOKENS, Batch, BlockTable, CacheSlots, PickedRow, Span, StateSlots};
 pub use choice::{Choice, LogitEdit, Logprobs, Pick, Picks, TokenMask};
-pub use cpu::Cpu;
+pub use cpu::{Cores, Cpu};
 pub use cuda::{Cuda, Gpu, KernelSet, Memory};
 pub use encoder::{EncoderBackend, EncoderRow, LayerNorm, PlainActivation, Pooling};
 pub use heap::{limit_free_memory, release_free_memory};

@@ -8,7 +8,7 @@ use inflight_protocol::pool::{ListedModel, TEMPLATE_VARIABLE};
 use tokio::sync::watch;
 use tracing::info;
 
-use super::{ModelLoader, PooledEngine, flags};
+use super::{ModelLoader, PooledEngine, flags, swaps};
 
 pub async fn load_required_models<L: ModelLoader>(engine: &PooledEngine<L>) -> Result<()> {
     let Some(check) = engine.config.borrow().start_check.clone() else { return Ok(()) };
@@ -35,6 +35,6 @@ async fn load_and_unload<L: ModelLoader>(engine: &PooledEngine<L>, listed: &List
     let task = engine.loader.load(args, files, no_adapters).await?;
     let stopped = task.frontend().engine.stopped();
     drop(task);
-    stopped.await;
+    swaps::wait_for_device(stopped).await?;
     engine.loader.release_memory()
 }

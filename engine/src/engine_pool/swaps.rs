@@ -102,5 +102,10 @@ async fn unload(current: &CurrentModel, model: Arc<LoadedModel>) -> Result<()> {
     let stopped = frontend.engine.stopped();
     drop((model, frontend));
     current.finish_drain();
+    wait_for_device(stopped).await
+}
+
+/// `stopped` is the end of the runner's thread.
+pub(super) async fn wait_for_device(stopped: impl Future<Output = ()>) -> Result<()> {
     timeout(MAX_UNLOAD_TIME, stopped).await.context("the model did not leave the device")
 }

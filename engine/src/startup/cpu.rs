@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use inflight_kernels::Cpu;
+use inflight_kernels::{Cores, Cpu};
 use tracing::{info, warn};
 
 use super::cpu_quota;
@@ -12,7 +12,7 @@ pub fn open(args: &ServeArgs) -> Cpu {
     // This respects a container's CPU quota, rounded down.
     let threads = std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN);
     let part_of_core = cpu_quota::beyond(threads);
-    let cpu = Cpu::new(threads).with_part_of_core(part_of_core);
+    let cpu = Cpu::new(Cores { whole: threads, fraction: part_of_core });
     let int8 = args.quantization.uses_int8_on_cpu();
     let cpu = if int8 { cpu.int8() } else { cpu };
     let bf16 = args.dtype == Dtype::Bfloat16 && cpu.has_bf16();

@@ -8,8 +8,9 @@ use super::buffer::{Buffer, SharedRows};
 use super::formats::F16;
 use super::half::{HalfFormat, pack_panels};
 use super::memory::{Arena, CACHE_LINE, MappedSlice};
+use super::prefetch::Prefetch;
 use super::simd::{Kernel, LANES, Line, Simd};
-use super::tile::{Prefetch, Prefetcher, accumulate, map_inline};
+use super::tile::{accumulate, map_inline};
 use super::workers::Workers;
 use crate::adapters::AdapterRows;
 use crate::{AdapterShape, HostMatrix, LowRank, Result};
@@ -192,7 +193,7 @@ fn shrink<S: Simd, const ROWS: usize>(
     let mut sums = [[simd.splat(0.0); CHAINS]; ROWS];
     for (step, lines) in steps.iter().enumerate() {
         for _ in 0..size_of_val(lines) / CACHE_LINE {
-            prefetch.advance(simd);
+            prefetch.advance();
         }
         for chain in 0..CHAINS {
             let line = simd.widen_f16(&lines[chain]);

@@ -144,9 +144,4 @@ impl Simd for Avx2 {
     fn to_float(self, integers: Self::Integers) -> Self::Lanes {
         intrinsics!([_mm256_cvtepi32_ps(integers[0]), _mm256_cvtepi32_ps(integers[1])])
     }
-
-    #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        intrinsics!(_mm_prefetch::<_MM_HINT_T1>(address.cast()));
-    }
 }

@@ -158,9 +158,4 @@ impl<const HAS_BF16: bool> Simd for Avx512<HAS_BF16> {
     fn to_float(self, integers: Self::Integers) -> Self::Lanes {
         intrinsics!(_mm512_cvtepi32_ps(integers))
     }
-
-    #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        intrinsics!(_mm_prefetch::<_MM_HINT_T1>(address.cast()));
-    }
 }

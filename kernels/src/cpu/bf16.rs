@@ -6,9 +6,10 @@ use super::buffer::Buffer;
 use super::formats::{Bf16Pairs, narrow_all};
 use super::linear::Operands;
 use super::memory::{Arena, MappedSlice, SharedSlice};
+use super::prefetch::Prefetch;
 use super::simd::{Bf16Pair, Kernel, LANES, Simd};
 use super::split::Split;
-use super::tile::{Prefetch, accumulate, map_inline, set_lane};
+use super::tile::{accumulate, map_inline, set_lane};
 use super::workers::Workers;
 use crate::{Dtype, Result};
 

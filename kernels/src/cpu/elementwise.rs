@@ -38,8 +38,8 @@ impl RowOperation for Glu<'_> {
     #[inline(always)]
     fn apply<S: Simd>(&self, simd: S, row: usize, out: &mut [f32]) {
         let (gates, values) = self.gate_up.row(row).split_at(out.len());
-        out.copy_from_slice(values);
-        activate(simd, self.activation, out.iter_mut().zip(gates));
+        let items = values.iter().zip(gates).zip(out).map(|((&value, &gate), out)| (value, gate, out));
+        activate(simd, self.activation, items);
     }
 }
 
@@ -52,35 +52,39 @@ impl RowOperation for Gate<'_> {
     #[inline(always)]
     fn apply<S: Simd>(&self, simd: S, row: usize, values: &mut [f32]) {
         match self.gates.row(row) {
-            [gate] => activate(simd, self.activation, values.iter_mut().map(|value| (value, gate))),
-            gates => activate(simd, self.activation, values.iter_mut().zip(gates)),
+            &[gate] => activate(simd, self.activation, values.iter_mut().map(|value| (*value, gate, value))),
+            gates => activate(
+                simd,
+                self.activation,
+                values.iter_mut().zip(gates).map(|(value, &gate)| (*value, gate, value)),
+            ),
         }
     }
 }
 
-/// Scales each value by its gate. Each activation has its own loop, so that the loops have no branch.
+/// Scales each value by its gate, and writes that to the item's third part. Each activation has its own loop, so that the loops have no branch.
 #[inline(always)]
-fn activate<'a>(simd: impl Simd, activation: Activation, pairs: impl Iterator<Item = (&'a mut f32, &'a f32)>) {
+fn activate<'a>(simd: impl Simd, activation: Activation, items: impl Iterator<Item = (f32, f32, &'a mut f32)>) {
     match activation {
         Activation::Sigmoid => {
-            for (value, &gate) in pairs {
-                *value = times_sigmoid(simd, *value, gate);
+            for (value, gate, out) in items {
+                *out = times_sigmoid(simd, value, gate);
             }
         }
         Activation::Silu => {
-            for (value, &gate) in pairs {
-                *value = times_sigmoid(simd, gate * *value, gate);
+            for (value, gate, out) in items {
+                *out = times_sigmoid(simd, gate * value, gate);
             }
         }
         Activation::GeluTanh => {
-            for (value, &gate) in pairs {
-                *value = times_sigmoid(simd, gate * *value, GELU_SCALE * (gate + 0.044715 * gate * gate * gate));
+            for (value, gate, out) in items {
+                *out = times_sigmoid(simd, gate * value, GELU_SCALE * (gate + 0.044715 * gate * gate * gate));
             }
         }
         Activation::ClampedSilu { alpha, limit } => {
-            for (value, &gate) in pairs {
+            for (value, gate, out) in items {
                 let gate = gate.clamp(f32::NEG_INFINITY, limit);
-                *value = times_sigmoid(simd, gate * (value.clamp(-limit, limit) + 1.0), alpha * gate);
+                *out = times_sigmoid(simd, gate * (value.clamp(-limit, limit) + 1.0), alpha * gate);
             }
         }
     }

@@ -8,8 +8,9 @@ use super::buffer::Buffer;
 use super::formats::PanelFormat;
 use super::linear::Operands;
 use super::memory::{Arena, MappedSlice, SharedSlice};
+use super::prefetch::Prefetch;
 use super::simd::{Kernel, LANES, Line, Simd, bf16_index};
-use super::tile::{Prefetch, accumulate, map_inline};
+use super::tile::{accumulate, map_inline};
 use super::workers::Workers;
 use crate::{Dtype, Result};
 

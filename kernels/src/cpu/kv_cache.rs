@@ -10,7 +10,8 @@ use std::ops::Range;
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::formats::{Bf16Pairs, F16, Fp8, Input, PanelFormat};
-use super::memory::{MappedSlice, SharedSlice};
+use super::memory::{CACHE_LINE, MappedSlice, SharedSlice};
+use super::prefetch::prefetch_line;
 use super::simd::{Fp8Line, LANES, Line, Simd};
 use super::tile::{map_inline, set_lane};
 use crate::kv_layout::LayerPlace;
@@ -183,6 +184,16 @@ pub struct TokenPlace {
 }
 
 impl<F: CacheFormat> LayerCache<F, SharedSlice<'_, CacheLine<F>>> {
+    /// Storing a key touches every line of its block's keys, and those have left the cache since the last step.
+    #[inline(always)]
+    pub fn prefetch(&self, page: u32) {
+        let last_head = self.place.shape.heads.kv - 1;
+        let lines = self.line_range(page, 0).start..self.line_range(page, last_head).end;
+        for line in lines.step_by(CACHE_LINE / size_of::<CacheLine<F>>()) {
+            prefetch_line(self.lines.address_of(line));
+        }
+    }
+
     /// A block's tokens must be stored in order.
     ///
     /// # Safety

@@ -9,9 +9,10 @@ use std::ops::Range;
 
 use super::buffer::{Buffer, SharedRows};
 use super::memory::CACHE_LINE;
+use super::prefetch::Prefetch;
 use super::simd::{Kernel, LANES, Simd};
 use super::split::Split;
-use super::tile::{Prefetch, TILE_ROWS, map_inline, with_tile_shape};
+use super::tile::{TILE_ROWS, map_inline, with_tile_shape};
 use super::workers::Workers;
 
 const ROW_GROUP_BYTES: usize = 192 << 10;
@@ -20,6 +21,8 @@ const MIN_ROW_GROUP_TILES: usize = 6;
 /// Threads that each have rows of their own exchange no activations. But each reads all the weights, which takes this
 /// many rows to hide.
 const MIN_ROWS_PER_THREAD: usize = 96;
+/// Where there are several row groups, and so tasks enough to balance the threads.
+const PANEL_GROUPS_PER_THREAD: usize = 3;
 /// A panel group is made of pairs of panels. With [`Simd::WIDE`], a tile takes two pairs at once.
 const PAIR: usize = 2;
 
@@ -121,17 +124,28 @@ pub fn linear<O: Operands>(workers: &Workers, operands: O, rows: Rows, layer: Li
     let tiles_per_group = tiles_per_group.min(rows_per_thread.div_ceil(tile_rows));
     let row_groups = &cut_row_groups(whole_groups, tile_rows, tiles_per_group);
 
-    // Few rows are bound by memory, which is fastest when each thread reads one long range. With more some threads
-    // finish early, and smaller tasks let them take over the rest.
-    let is_bound_by_memory = num_rows <= tile_rows * whole_groups.len();
     let (row_groups_per_task, groups_per_thread) = match rows {
-        Rows::All(_) => (1, if is_bound_by_memory { 1 } else { 3 }),
+        Rows::All(_) if row_groups.len() > 1 => (1, PANEL_GROUPS_PER_THREAD),
+        Rows::All(_) => (1, panel_groups_for_few_rows(layer.weights, num_rows, workers.threads())),
         Rows::ByExpert { .. } => (row_groups.len(), 1),
     };
     let num_panel_groups = layer.weights.num_panels.div_ceil(PAIR).min(workers.threads() * groups_per_thread);
     let num_tasks = row_groups.len() / row_groups_per_task * num_panel_groups;
-    let cuts = Cuts { tile_rows, row_groups, row_groups_per_task, num_panel_groups };
-    workers.run(num_tasks, &Linear { operands, layer, out, input_rows, cuts, is_bound_by_memory });
+    let shares = workers.shares(num_tasks);
+    let cuts = Cuts { tile_rows, row_groups, row_groups_per_task, num_panel_groups, shares };
+    workers.run(num_tasks, &Linear { operands, layer, out, input_rows, cuts });
+}
+
+/// For each thread. Small tasks let a thread that is done early take over from a slow one. But its prefetch has not covered
+/// what it takes over, so they must be large enough to be worth that.
+fn panel_groups_for_few_rows(weights: PanelAddresses, num_rows: usize, threads: usize) -> usize {
+    const MIN_TASK_BYTES: usize = 256 << 10;
+    const MAX_TASKS_PER_THREAD: usize = 8;
+    /// So many rows take about as long to multiply as the weights take to read.
+    const ROWS_PER_READ: usize = 3 * TILE_ROWS;
+
+    let bytes_per_thread = weights.num_panels * weights.panel_bytes / threads;
+    (bytes_per_thread * num_rows.div_ceil(ROWS_PER_READ) / MIN_TASK_BYTES).clamp(1, MAX_TASKS_PER_THREAD)
 }
 
 /// Cuts between tiles, so that no more of them are short.
@@ -153,6 +167,7 @@ struct Cuts<'a> {
     row_groups: &'a [RowGroup],
     row_groups_per_task: usize,
     num_panel_groups: usize,
+    shares: Split,
 }
 
 struct Linear<'a, O> {
@@ -161,7 +176,6 @@ struct Linear<'a, O> {
     out: SharedRows<'a>,
     input_rows: Option<&'a [usize]>,
     cuts: Cuts<'a>,
-    is_bound_by_memory: bool,
 }
 
 impl<O: Operands> Kernel for Linear<'_, O> {
@@ -170,19 +184,19 @@ impl<O: Operands> Kernel for Linear<'_, O> {
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, task: usize) {
         let LinearLayer { weights, next_weights, .. } = self.layer;
-        let Cuts { row_groups, row_groups_per_task, num_panel_groups, .. } = self.cuts;
+        let Cuts { row_groups, row_groups_per_task, num_panel_groups, shares, .. } = self.cuts;
         let own_groups = &row_groups[task / num_panel_groups * row_groups_per_task..][..row_groups_per_task];
         let panels = weights.panel_group(task % num_panel_groups, num_panel_groups);
+        let share = shares.part(shares.part_with(task));
         for (index, group) in own_groups.iter().enumerate() {
             let afterwards = if let Some(next) = own_groups.get(index + 1) {
                 weights.panel(next.expert, panels.start)
-            } else if self.is_bound_by_memory {
-                // The panels after this group belong to another thread. This one will most likely get the same group of
-                // the next matrix.
-                let next_panels = next_weights.panel_group(task % num_panel_groups, num_panel_groups);
+            } else if task + 1 == share.end {
+                // The next task belongs to another thread. This one will most likely get the same share of the next matrix.
+                let next_panels = next_weights.panel_group(share.start % num_panel_groups, num_panel_groups);
                 next_weights.panel(own_groups[0].expert, next_panels.start)
             } else {
-                weights.panel(group.expert, panels.end)
+                weights.panel(own_groups[0].expert, panels.end % weights.num_panels)
             };
             self.multiply(simd, group, panels.clone(), afterwards);
         }

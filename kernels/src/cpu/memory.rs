@@ -96,6 +96,12 @@ impl<'a, T> SharedSlice<'a, T> {
         Self { start: slice.as_mut_ptr(), len: slice.len(), borrow: PhantomData }
     }
 
+    /// To prefetch.
+    #[inline(always)]
+    pub fn address_of(&self, index: usize) -> *const u8 {
+        self.start.wrapping_add(index).cast()
+    }
+
     /// # Safety
     /// No other part that overlaps `range` may be in use.
     #[inline(always)]

@@ -43,6 +43,7 @@ mod norm;
 mod pick;
 mod pool;
 mod portable;
+mod prefetch;
 mod quantized;
 mod rope;
 mod rows;
@@ -52,7 +53,6 @@ mod tile;
 mod workers;
 
 use std::cell::RefCell;
-use std::num::NonZeroUsize;
 
 use self::adapters::Adapters;
 use self::buffer::Buffer;
@@ -62,6 +62,7 @@ use self::formats::{Bf16Pairs, F16, Fp8};
 use self::kv_cache::{KvCache, KvFormat};
 use self::linear::Rows;
 use self::matrix::{Matrix, WeightFormat, WeightStore};
+pub use self::pool::Cores;
 use self::rope::CosSinCache;
 use self::workers::{InstructionSet, Workers};
 use crate::adapters::{AdapterRows, rows_by_adapter};
@@ -89,18 +90,18 @@ impl Cpu {
     }
 
     /// Uses the best instructions that this processor has.
-    pub fn new(threads: NonZeroUsize) -> Self {
-        Self::with_workers(Workers::new(threads, InstructionSet::detect()))
+    pub fn new(cores: impl Into<Cores>) -> Self {
+        Self::with_workers(Workers::new(cores.into(), InstructionSet::detect()))
     }
 
     /// Leaves AVX-512 unused, as a processor without it must.
-    pub fn narrow(threads: NonZeroUsize) -> Self {
-        Self::with_workers(Workers::new(threads, InstructionSet::detect_without_avx512()))
+    pub fn narrow(cores: impl Into<Cores>) -> Self {
+        Self::with_workers(Workers::new(cores.into(), InstructionSet::detect_without_avx512()))
     }
 
     /// Leaves AVX2 and NEON unused too.
-    pub fn portable(threads: NonZeroUsize) -> Self {
-        Self::with_workers(Workers::new(threads, InstructionSet::Portable))
+    pub fn portable(cores: impl Into<Cores>) -> Self {
+        Self::with_workers(Workers::new(cores.into(), InstructionSet::Portable))
     }
 
     fn with_workers(workers: Workers) -> Self {
@@ -114,12 +115,6 @@ impl Cpu {
             cos_sin: RefCell::default(),
             picks: Vec::new(),
         }
-    }
-
-    /// Adds a thread that works this share of the time, for what a CPU quota has beyond its whole cores.
-    pub fn with_part_of_core(mut self, part: f64) -> Self {
-        self.workers.add_part_of_core(part);
-        self
     }
 
     /// Quantizes every unquantized matrix to 8 bits as it is loaded.

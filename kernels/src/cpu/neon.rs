@@ -153,10 +153,4 @@ impl Simd for Neon {
     fn to_float(self, integers: Self::Integers) -> Self::Lanes {
         map_inline(integers, |part| intrinsics!(vcvtq_f32_s32(part)))
     }
-
-    #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        // SAFETY: a prefetch changes nothing, and never faults.
-        unsafe { asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags)) };
-    }
 }

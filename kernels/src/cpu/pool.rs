@@ -24,6 +24,22 @@ const SPINS_BETWEEN_YIELDS: usize = 256;
 /// Kubernetes counts a CPU quota over this long.
 const QUOTA_PERIOD: Duration = Duration::from_millis(100);
 
+/// How much of the processor the kernels may use.
+#[derive(Clone, Copy)]
+pub struct Cores {
+    /// Each gets a thread.
+    pub whole: NonZeroUsize,
+    /// What a CPU quota has beyond those. It gets one more thread, which works this share of the time. At full time that
+    /// would use up the quota early, and the system would then stop them all.
+    pub fraction: f64,
+}
+
+impl From<NonZeroUsize> for Cores {
+    fn from(whole: NonZeroUsize) -> Self {
+        Self { whole, fraction: 0.0 }
+    }
+}
+
 struct Job<'a> {
     shares: Split,
     task: &'a (dyn Fn(usize) + Sync),
@@ -53,15 +69,14 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// The caller of [`Pool::run`] is one of the `threads`. A `part_of_core` above 0 adds one that works that share of the
-    /// time. At full time it would use up a quota early, and the system would then stop them all.
-    pub fn new(threads: NonZeroUsize, part_of_core: f64) -> Self {
-        let num_threads = threads.get() + usize::from(part_of_core > 0.0);
+    /// The caller of [`Pool::run`] is one of the threads.
+    pub fn new(cores: Cores) -> Self {
+        let num_threads = cores.whole.get() + usize::from(cores.fraction > 0.0);
         let unclaimed = (0..num_threads).map(|_| Counter::default()).collect();
         let state = Arc::new(SharedState { unclaimed, ..SharedState::default() });
         let mut workers = Vec::new();
         for index in 1..num_threads {
-            let working_time = if index < threads.get() { QUOTA_PERIOD } else { QUOTA_PERIOD.mul_f64(part_of_core) };
+            let working_time = (index == cores.whole.get()).then(|| QUOTA_PERIOD.mul_f64(cores.fraction));
             let state = Arc::clone(&state);
             match thread::Builder::new().name("compute".into()).spawn(move || state.worker_loop(index, working_time)) {
                 Ok(worker) => workers.push(worker),
@@ -76,6 +91,11 @@ impl Pool {
         self.workers.len() + 1
     }
 
+    /// Each thread's share of a job.
+    pub fn shares(&self, num_tasks: usize) -> Split {
+        Split { items: num_tasks, parts: num_tasks.min(self.threads()) }
+    }
+
     pub fn run(&self, num_tasks: usize, task: &(dyn Fn(usize) + Sync)) {
         if num_tasks <= 1 || self.workers.is_empty() {
             for index in 0..num_tasks {
@@ -84,7 +104,7 @@ impl Pool {
             return;
         }
         let state = &*self.state;
-        let job = Job { shares: Split { items: num_tasks, parts: num_tasks.min(self.threads()) }, task };
+        let job = Job { shares: self.shares(num_tasks), task };
         state.job.store((&raw const job).cast_mut().cast(), Relaxed);
         state.unfinished.0.store(num_tasks, Relaxed);
         for (share, unclaimed) in state.unclaimed[..job.shares.parts].iter().enumerate() {
@@ -109,14 +129,13 @@ impl Drop for Pool {
 }
 
 impl SharedState {
-    /// It works for `working_time` of each [`QUOTA_PERIOD`].
-    fn worker_loop(&self, own_share: usize, working_time: Duration) {
+    /// With a `working_time`, it works only that much of each [`QUOTA_PERIOD`].
+    fn worker_loop(&self, own_share: usize, working_time: Option<Duration>) {
         let started = Instant::now();
         let mut idle_since = started;
         while !self.closed.load(Acquire) {
-            let into_period = Duration::from_nanos((started.elapsed().as_nanos() % QUOTA_PERIOD.as_nanos()) as u64);
-            if into_period >= working_time {
-                thread::sleep(QUOTA_PERIOD - into_period);
+            if let Some(working_time) = working_time {
+                sleep_once_time_is_used(started, working_time);
             }
             let has_tasks = |share: &Counter| share.0.load(Relaxed) > 0;
             // Others may have done its share while it woke.
@@ -148,6 +167,13 @@ impl SharedState {
     }
 }
 
+fn sleep_once_time_is_used(first_period: Instant, working_time: Duration) {
+    let into_period = Duration::from_nanos((first_period.elapsed().as_nanos() % QUOTA_PERIOD.as_nanos()) as u64);
+    if into_period >= working_time {
+        thread::sleep(QUOTA_PERIOD - into_period);
+    }
+}
+
 /// Spins for a few microseconds, then gives the core to whoever else wants it and returns false.
 fn spin_until(ready: impl Fn() -> bool) -> bool {
     for _ in 0..SPINS_BETWEEN_YIELDS {
@@ -165,7 +191,7 @@ mod tests {
     use super::*;
 
     fn pool() -> Pool {
-        Pool::new(NonZeroUsize::new(3).unwrap(), 0.5)
+        Pool::new(Cores { whole: NonZeroUsize::new(3).unwrap(), fraction: 0.5 })
     }
 
     #[test]

@@ -103,7 +103,4 @@ impl Simd for Portable {
     fn to_float(self, integers: Self::Integers) -> Self::Lanes {
         integers.map(|integer| integer as f32)
     }
-
-    #[inline(always)]
-    fn prefetch(self, _address: *const u8) {}
 }

@@ -121,6 +121,7 @@ impl<F: CacheFormat> Kernel for RopeAndStore<'_, F> {
         let heads = self.cache.place.shape.heads;
         let AttentionParams { query_norm, key_norm, value_norm, .. } = self.params;
         let Piece { span, rows, page } = &self.pieces[task];
+        self.cache.prefetch(*page);
         for row in rows.clone() {
             // SAFETY: `rows_by_block` gives each row to one piece.
             let (queries, rest) = unsafe { self.qkv.row(row) }.split_at_mut(heads.query_width());

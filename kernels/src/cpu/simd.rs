@@ -79,8 +79,6 @@ pub trait Simd: Copy {
     /// Adds the products of each lane's 16-bit halves with `inputs` to its sum.
     fn dot_add_pairs(self, pairs: Self::Integers, inputs: [i16; 2], sums: Self::Integers) -> Self::Integers;
     fn to_float(self, integers: Self::Integers) -> Self::Lanes;
-    /// Never faults, so `address` need not be valid.
-    fn prefetch(self, address: *const u8);
 }
 
 #[inline(always)]

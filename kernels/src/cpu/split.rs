@@ -20,8 +20,29 @@ impl Split {
         Self::at_most(rows, 8)
     }
 
+    /// The index of the part that has `item`.
+    #[inline(always)]
+    pub fn part_with(self, item: usize) -> usize {
+        ((item + 1) * self.parts - 1) / self.items
+    }
+
     #[inline(always)]
     pub fn part(self, index: usize) -> Range<usize> {
         self.items * index / self.parts..self.items * (index + 1) / self.parts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_item_is_found_in_its_part() {
+        for items in 1..30 {
+            for parts in 1..=items {
+                let split = Split { items, parts };
+                assert!((0..items).all(|item| split.part(split.part_with(item)).contains(&item)), "{items} in {parts}");
+            }
+        }
     }
 }

@@ -4,7 +4,7 @@
 //! and each output adds its terms first to last whatever the tile's shape.
 
 use super::formats::{Input, PanelFormat};
-use super::memory::CACHE_LINE;
+use super::prefetch::Prefetcher;
 use super::simd::{LANES, Simd};
 
 /// The most rows in a tile. The sums of six rows by one panel take 12 of AVX2's 16 registers, and converting the
@@ -49,55 +49,6 @@ pub fn set_lane<T>(lines: &mut [[T; LANES]], lane: usize, items: impl IntoIterat
     }
 }
 
-/// Fetches memory while a tile computes.
-pub trait Prefetcher {
-    /// For each cache line that is multiplied.
-    fn advance(&mut self, simd: impl Simd);
-}
-
-/// For panels that are in the cache already.
-pub struct NoPrefetch;
-
-impl Prefetcher for NoPrefetch {
-    #[inline(always)]
-    fn advance(&mut self, _simd: impl Simd) {}
-}
-
-#[derive(Clone, Copy)]
-pub struct Prefetch {
-    pub address: *const u8,
-    /// How far to move on for each cache line that is multiplied.
-    pub step: usize,
-}
-
-impl Prefetch {
-    /// [`Prefetcher::advance`] for several lines. With a short step it fetches each line once, and not many times.
-    #[inline(always)]
-    pub fn advance_by(&mut self, simd: impl Simd, num_lines: usize) {
-        let end = self.address.wrapping_add(num_lines * self.step);
-        while self.address < end {
-            simd.prefetch(self.address);
-            self.address = self.address.wrapping_add(CACHE_LINE);
-        }
-        self.address = end;
-    }
-}
-
-impl Prefetcher for Prefetch {
-    #[inline(always)]
-    fn advance(&mut self, simd: impl Simd) {
-        simd.prefetch(self.address);
-        self.address = self.address.wrapping_add(self.step);
-    }
-}
-
-#[inline(always)]
-pub fn prefetch_all<T>(simd: impl Simd, items: &[T]) {
-    for offset in (0..size_of_val(items)).step_by(CACHE_LINE) {
-        simd.prefetch(items.as_ptr().cast::<u8>().wrapping_add(offset));
-    }
-}
-
 /// `sums[r][p] += rows[r][k] * panels[p][k]` for each `k` below `depth`, in order.
 #[inline(always)]
 pub fn accumulate<S: Simd, F: PanelFormat, const ROWS: usize, const PANELS: usize>(
@@ -125,21 +76,17 @@ pub fn accumulate<S: Simd, F: PanelFormat, const ROWS: usize, const PANELS: usiz
             }
         };
     }
-    let cache_lines = |lines: usize| (lines * LANES * size_of::<F::Number>()).div_ceil(CACHE_LINE);
+    let line_bytes = LANES * size_of::<F::Number>();
     // Four panels fill the registers. Given two lines at once, the compiler would move the sums to the stack.
     if PANELS == 4 {
         for k in 0..depth {
-            for _ in 0..cache_lines(4) {
-                prefetch.advance(simd);
-            }
+            prefetch.keep_up(PANELS, line_bytes);
             multiply_line!(k);
         }
         return;
     }
     for pair in 0..depth / 2 {
-        for _ in 0..cache_lines(2 * PANELS) {
-            prefetch.advance(simd);
-        }
+        prefetch.keep_up(PANELS, 2 * line_bytes);
         multiply_line!(2 * pair);
         multiply_line!(2 * pair + 1);
     }

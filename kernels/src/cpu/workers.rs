@@ -1,10 +1,9 @@
 //! Runs a kernel's tasks on the pool with the chosen instructions.
 
-use std::num::NonZeroUsize;
-
-use super::pool::Pool;
+use super::pool::{Cores, Pool};
 use super::portable::Portable;
 use super::simd::Kernel;
+use super::split::Split;
 
 #[derive(Clone, Copy)]
 pub enum InstructionSet {
@@ -73,16 +72,17 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn new(threads: NonZeroUsize, instruction_set: InstructionSet) -> Self {
-        Self { pool: Pool::new(threads, 0.0), instruction_set }
-    }
-
-    pub fn add_part_of_core(&mut self, part: f64) {
-        self.pool = Pool::new(NonZeroUsize::new(self.threads()).expect("the caller is a thread"), part);
+    pub fn new(cores: Cores, instruction_set: InstructionSet) -> Self {
+        Self { pool: Pool::new(cores), instruction_set }
     }
 
     pub fn threads(&self) -> usize {
         self.pool.threads()
+    }
+
+    /// The tasks that each thread begins with.
+    pub fn shares(&self, num_tasks: usize) -> Split {
+        self.pool.shares(num_tasks)
     }
 
     /// Runs each of the tasks `0..num_tasks` once, and returns when all are done.

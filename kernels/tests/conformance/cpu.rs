@@ -56,6 +56,20 @@ fn attention_is_the_same_in_any_tile_across_chunks_of_keys() {
     }
 }
 
+/// One thread takes a key head's chunks in turn. Several threads share them out, and merge the results.
+#[test]
+fn attention_of_one_long_stream_is_the_same_on_any_number_of_threads() {
+    let steps = [[1600, 0, 0], [1, 0, 0], [5, 1, 0], [30, 1, 0]];
+    let f32_or_bf16: [fn(Cpu) -> Cpu; 2] = [|cpu| cpu, Cpu::bf16];
+    for set_up in f32_or_bf16 {
+        for window in [None, Some(580)] {
+            let layer = Layer { window, has_extras: true, ..Layer::plain(6, 2, 80) };
+            let in_turn = attend(&mut set_up(Cpu::new(NonZeroUsize::MIN)), layer, &steps);
+            assert_eq!(attend(&mut set_up(Cpu::new(THREADS)), layer, &steps), in_turn);
+        }
+    }
+}
+
 #[test]
 fn bf16_is_the_same_in_any_batch_and_where_it_is_emulated() {
     let input: Vec<f32> = values(50 * 333, 1).iter().map(|value| value / 3.0).collect();

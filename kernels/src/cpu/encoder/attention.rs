@@ -10,9 +10,10 @@ use std::ops::Range;
 use crate::cpu::buffer::{Buffer, SharedRows};
 use crate::cpu::formats::F32;
 use crate::cpu::math::{exponentiate, max, sum};
+use crate::cpu::prefetch::NoPrefetch;
 use crate::cpu::simd::{Kernel, LANES, Simd};
 use crate::cpu::split::Split;
-use crate::cpu::tile::{NoPrefetch, TILE_ROWS, accumulate, map_inline, with_tile_shape};
+use crate::cpu::tile::{TILE_ROWS, accumulate, map_inline, with_tile_shape};
 use crate::cpu::workers::Workers;
 use crate::{Heads, Span};
 

@@ -13,8 +13,9 @@ pub use weights::Int8Weights;
 
 use super::linear::Operands;
 use super::memory::CACHE_LINE;
+use super::prefetch::Prefetch;
 use super::simd::{LANES, QUAD, Simd};
-use super::tile::{Prefetch, map_inline};
+use super::tile::map_inline;
 
 const QUADS_PER_BLOCK: usize = BLOCK_INPUTS / QUAD;
 
@@ -59,7 +60,7 @@ impl<W: IntegerWeights> Operands for Int8Operands<'_, W> {
         let weights = map_inline(panels, |panel| &self.weights.panel(panel)[..num_blocks]);
         let mut totals = [[simd.splat(0.0); PANELS]; ROWS];
         for index in 0..num_blocks {
-            prefetch.advance_by(simd, (PANELS * size_of::<W::Block>()).div_ceil(CACHE_LINE));
+            prefetch.advance_by((PANELS * size_of::<W::Block>()).div_ceil(CACHE_LINE));
             let inputs = map_inline(rows, |row| &row[index]);
             let blocks = map_inline(weights, |panel| &panel[index]);
             let mut sums = [[simd.splat_integer(0); PANELS]; ROWS];

@@ -6,8 +6,9 @@ use super::weights::QuantizedWeights;
 use crate::cpu::buffer::Buffer;
 use crate::cpu::formats::{Fp8, PanelFormat};
 use crate::cpu::linear::Operands;
+use crate::cpu::prefetch::Prefetch;
 use crate::cpu::simd::{Fp8Line, Simd};
-use crate::cpu::tile::{Prefetch, Prefetcher, accumulate, map_inline};
+use crate::cpu::tile::{accumulate, map_inline};
 
 pub struct Fp8Operands<'a> {
     pub input: &'a Buffer,
@@ -29,13 +30,13 @@ impl Operands for Fp8Operands<'_> {
         prefetch: &mut Prefetch,
     ) -> [[S::Lanes; PANELS]; ROWS] {
         let rows = map_inline(rows, |row| self.input.row(row));
-        let panels = map_inline(panel_indices, |index| self.weights.panel(simd, index));
+        let panels = map_inline(panel_indices, |index| self.weights.panel(index));
         let lines: [&[Fp8Line]; PANELS] = map_inline(panels, |panel| cast_slice(panel.lines));
         let inputs = self.weights.inputs;
         let group_size = self.weights.format.group_size.unwrap_or(inputs);
 
         for _ in 0..PANELS * self.weights.header_lines() {
-            prefetch.advance(simd);
+            prefetch.advance();
         }
         let mut totals = [[simd.splat(0.0); PANELS]; ROWS];
         for (group, start) in (0..inputs).step_by(group_size).enumerate() {

@@ -7,8 +7,9 @@ use super::activations::Int16Activations;
 use super::weights::QuantizedWeights;
 use crate::Encoding;
 use crate::cpu::linear::Operands;
+use crate::cpu::prefetch::Prefetch;
 use crate::cpu::simd::{Int8Line, Simd};
-use crate::cpu::tile::{Prefetch, Prefetcher, map_inline};
+use crate::cpu::tile::map_inline;
 use crate::minifloat::from_e2m1;
 
 /// How a lane's four bytes become unsigned integers.
@@ -92,7 +93,7 @@ impl<C: Codes> Operands for IntegerOperands<'_, C> {
         prefetch: &mut Prefetch,
     ) -> [[S::Lanes; PANELS]; ROWS] {
         let rows = map_inline(rows, |row| self.input.row(row));
-        let panels = map_inline(panel_indices, |index| self.weights.panel(simd, index));
+        let panels = map_inline(panel_indices, |index| self.weights.panel(index));
         let (format, block_inputs) = (self.weights.format, self.input.block_inputs);
         let (block_lines, num_lines) = (block_inputs / (2 * C::PAIRS), panels[0].lines.len());
         let group_size = format.group_size.unwrap_or(usize::MAX);
@@ -104,7 +105,7 @@ impl<C: Codes> Operands for IntegerOperands<'_, C> {
         let header_lines_per_block = (PANELS * self.weights.header_lines()).div_ceil(num_blocks);
         for block in 0..num_blocks {
             for _ in 0..header_lines_per_block {
-                prefetch.advance(simd);
+                prefetch.advance();
             }
             if block * block_inputs == group_end {
                 group += 1;
@@ -147,7 +148,7 @@ fn dot_products<S: Simd, C: Codes, const ROWS: usize, const PANELS: usize>(
     let mut sums = [[simd.splat_integer(0); PANELS]; ROWS];
     for line in 0..depth {
         for _ in 0..PANELS {
-            prefetch.advance(simd);
+            prefetch.advance();
         }
         for pair in 0..C::PAIRS {
             let mut weights = [simd.splat_integer(0); PANELS];

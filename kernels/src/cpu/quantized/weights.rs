@@ -4,6 +4,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::cpu::math::largest_magnitude;
 use crate::cpu::memory::{Arena, MappedSlice, SharedSlice};
+use crate::cpu::prefetch::prefetch_line;
 use crate::cpu::simd::{Fp8Line, Int8Line, Kernel, LANES, Line, QUAD, Simd};
 use crate::cpu::tile::set_lane;
 use crate::cpu::workers::Workers;
@@ -83,8 +84,8 @@ impl QuantizedWeights {
 
     /// Also starts to fetch its row scales, which end the tile.
     #[inline(always)]
-    pub fn panel(&self, simd: impl Simd, index: usize) -> Panel<'_> {
-        simd.prefetch(self.row_scales[index].as_ptr().cast());
+    pub fn panel(&self, index: usize) -> Panel<'_> {
+        prefetch_line(self.row_scales[index].as_ptr().cast());
         let PanelLayout { num_groups, num_zeros, header_lines, num_lines } = self.layout;
         let (header, lines) = self.lines[index * num_lines..][..num_lines].split_at(header_lines);
         let (group_scales, rest) = cast_slice::<_, Line>(header).split_at(num_groups);
