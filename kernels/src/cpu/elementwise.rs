@@ -62,7 +62,8 @@ impl RowOperation for Gate<'_> {
     }
 }
 
-/// Scales each value by its gate, and writes that to the item's third part. Each activation has its own loop, so that the loops have no branch.
+/// An item is a value, its gate, and where to write the value scaled by the gate.
+/// Each activation has its own loop, so that the loops have no branch.
 #[inline(always)]
 fn activate<'a>(simd: impl Simd, activation: Activation, items: impl Iterator<Item = (f32, f32, &'a mut f32)>) {
     match activation {

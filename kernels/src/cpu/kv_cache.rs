@@ -186,11 +186,12 @@ pub struct TokenPlace {
 impl<F: CacheFormat> LayerCache<F, SharedSlice<'_, CacheLine<F>>> {
     /// Storing a key touches every line of its block's keys, and those have left the cache since the last step.
     #[inline(always)]
-    pub fn prefetch(&self, page: u32) {
-        let last_head = self.place.shape.heads.kv - 1;
-        let lines = self.line_range(page, 0).start..self.line_range(page, last_head).end;
-        for line in lines.step_by(CACHE_LINE / size_of::<CacheLine<F>>()) {
-            prefetch_line(self.lines.address_of(line));
+    pub fn prefetch_keys(&self, page: u32) {
+        for head in 0..self.place.shape.heads.kv {
+            let keys = self.line_range(page, head).take(self.key_lines());
+            for line in keys.step_by(CACHE_LINE / size_of::<CacheLine<F>>()) {
+                prefetch_line(self.lines.address_of(line));
+            }
         }
     }
 

@@ -13,8 +13,8 @@
 //! | panel | All the lines of those 16 outputs, one after the other in memory |
 //! | tile | Up to 6 rows of activations times up to 4 panels. Its sums stay in registers |
 //!
-//! A row's result never depends on the rows beside it or on the number of threads: threads split outputs, never a
-//! sum, and every sum has one order.
+//! A row's result never depends on the rows beside it or on the number of threads: every sum has one order, whichever
+//! threads compute its terms.
 #![allow(unsafe_code)]
 
 mod adapters;
@@ -40,6 +40,7 @@ mod memory;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod norm;
+mod part_time;
 mod pick;
 mod pool;
 mod portable;

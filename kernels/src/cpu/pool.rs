@@ -17,20 +17,18 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use super::part_time::PartTime;
 use super::split::Split;
 
 const SPIN_BEFORE_PARKING: Duration = Duration::from_micros(300);
 const SPINS_BETWEEN_YIELDS: usize = 256;
-/// Kubernetes counts a CPU quota over this long.
-const QUOTA_PERIOD: Duration = Duration::from_millis(100);
 
 /// How much of the processor the kernels may use.
 #[derive(Clone, Copy)]
 pub struct Cores {
     /// Each gets a thread.
     pub whole: NonZeroUsize,
-    /// What a CPU quota has beyond those. It gets one more thread, which works this share of the time. At full time that
-    /// would use up the quota early, and the system would then stop them all.
+    /// What a CPU quota has beyond those. It gets one more thread, which works this share of the time.
     pub fraction: f64,
 }
 
@@ -57,6 +55,8 @@ struct SharedState {
     /// For each thread's share.
     unclaimed: Vec<Counter>,
     unfinished: Counter,
+    /// The part-time thread has used its time, and gets no share until the next period.
+    is_one_resting: AtomicBool,
     panicked: AtomicBool,
     closed: AtomicBool,
 }
@@ -76,9 +76,9 @@ impl Pool {
         let state = Arc::new(SharedState { unclaimed, ..SharedState::default() });
         let mut workers = Vec::new();
         for index in 1..num_threads {
-            let working_time = (index == cores.whole.get()).then(|| QUOTA_PERIOD.mul_f64(cores.fraction));
+            let part_time = (index == cores.whole.get()).then(|| PartTime::new(cores.fraction, Instant::now()));
             let state = Arc::clone(&state);
-            match thread::Builder::new().name("compute".into()).spawn(move || state.worker_loop(index, working_time)) {
+            match thread::Builder::new().name("compute".into()).spawn(move || state.worker_loop(index, part_time)) {
                 Ok(worker) => workers.push(worker),
                 // Fewer threads give the same results.
                 Err(_) => break,
@@ -87,8 +87,9 @@ impl Pool {
         Self { state, workers, not_sync: PhantomData }
     }
 
+    /// Those that are at work now.
     pub fn threads(&self) -> usize {
-        self.workers.len() + 1
+        self.workers.len() + 1 - usize::from(self.state.is_one_resting.load(Relaxed))
     }
 
     /// Each thread's share of a job.
@@ -113,7 +114,7 @@ impl Pool {
         for worker in self.workers.iter().take(num_tasks - 1) {
             worker.thread().unpark();
         }
-        state.run_unclaimed_tasks(0);
+        state.run_unclaimed_tasks(0, None);
         while !spin_until(|| state.unfinished.0.load(Acquire) == 0) {}
         assert!(!state.panicked.swap(false, Relaxed), "a compute task panicked");
     }
@@ -129,18 +130,18 @@ impl Drop for Pool {
 }
 
 impl SharedState {
-    /// With a `working_time`, it works only that much of each [`QUOTA_PERIOD`].
-    fn worker_loop(&self, own_share: usize, working_time: Option<Duration>) {
-        let started = Instant::now();
-        let mut idle_since = started;
+    fn worker_loop(&self, own_share: usize, part_time: Option<PartTime>) {
+        let mut idle_since = Instant::now();
         while !self.closed.load(Acquire) {
-            if let Some(working_time) = working_time {
-                sleep_once_time_is_used(started, working_time);
+            if let Some(rest) = part_time.and_then(|part_time| part_time.rest_at(Instant::now())) {
+                self.is_one_resting.store(true, Relaxed);
+                thread::sleep(rest);
+                self.is_one_resting.store(false, Relaxed);
             }
             let has_tasks = |share: &Counter| share.0.load(Relaxed) > 0;
             // Others may have done its share while it woke.
             if spin_until(|| has_tasks(&self.unclaimed[own_share])) || self.unclaimed.iter().any(has_tasks) {
-                self.run_unclaimed_tasks(own_share);
+                self.run_unclaimed_tasks(own_share, part_time);
                 idle_since = Instant::now();
             } else if idle_since.elapsed() > SPIN_BEFORE_PARKING {
                 thread::park();
@@ -149,10 +150,14 @@ impl SharedState {
         }
     }
 
-    fn run_unclaimed_tasks(&self, own_share: usize) {
+    fn run_unclaimed_tasks(&self, own_share: usize, part_time: Option<PartTime>) {
+        // A job may last for several periods.
+        let has_time = || part_time.is_none_or(|part_time| part_time.rest_at(Instant::now()).is_none());
         for share in (own_share..self.unclaimed.len()).chain(0..own_share) {
             let mut num_done = 0;
-            while let Ok(left) = self.unclaimed[share].0.fetch_update(AcqRel, Relaxed, |left| left.checked_sub(1)) {
+            while has_time()
+                && let Ok(left) = self.unclaimed[share].0.fetch_update(AcqRel, Relaxed, |left| left.checked_sub(1))
+            {
                 // SAFETY: the job is read after the claim, and `run` keeps it alive until the claimed task is counted.
                 let job = unsafe { &*self.job.load(Relaxed).cast::<Job>() };
                 if catch_unwind(AssertUnwindSafe(|| (job.task)(job.shares.part(share).end - left))).is_err() {
@@ -164,13 +169,6 @@ impl SharedState {
                 self.unfinished.0.fetch_sub(num_done, Release);
             }
         }
-    }
-}
-
-fn sleep_once_time_is_used(first_period: Instant, working_time: Duration) {
-    let into_period = Duration::from_nanos((first_period.elapsed().as_nanos() % QUOTA_PERIOD.as_nanos()) as u64);
-    if into_period >= working_time {
-        thread::sleep(QUOTA_PERIOD - into_period);
     }
 }
 

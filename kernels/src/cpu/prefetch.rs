@@ -22,7 +22,7 @@ pub fn prefetch_line(address: *const u8) {
 
 pub trait Prefetcher {
     /// Called as a tile multiplies this many bytes of each of its panels.
-    fn keep_up(&mut self, num_panels: usize, bytes: usize);
+    fn advance_panels(&mut self, num_panels: usize, bytes: usize);
 }
 
 /// For panels that are in the cache already.
@@ -30,7 +30,7 @@ pub struct NoPrefetch;
 
 impl Prefetcher for NoPrefetch {
     #[inline(always)]
-    fn keep_up(&mut self, _num_panels: usize, _bytes: usize) {}
+    fn advance_panels(&mut self, _num_panels: usize, _bytes: usize) {}
 }
 
 /// For panels that follow one another in memory, as weights do.
@@ -63,7 +63,7 @@ impl Prefetch {
 
 impl Prefetcher for Prefetch {
     #[inline(always)]
-    fn keep_up(&mut self, num_panels: usize, bytes: usize) {
+    fn advance_panels(&mut self, num_panels: usize, bytes: usize) {
         for _ in 0..(num_panels * bytes).div_ceil(CACHE_LINE) {
             self.advance();
         }
@@ -75,7 +75,7 @@ pub struct ScatteredPrefetch<const PANELS: usize>(pub [*const u8; PANELS]);
 
 impl<const PANELS: usize> Prefetcher for ScatteredPrefetch<PANELS> {
     #[inline(always)]
-    fn keep_up(&mut self, _num_panels: usize, bytes: usize) {
+    fn advance_panels(&mut self, _num_panels: usize, bytes: usize) {
         for address in &mut self.0 {
             for line in 0..bytes.div_ceil(CACHE_LINE) {
                 prefetch_line(address.wrapping_add(line * CACHE_LINE));

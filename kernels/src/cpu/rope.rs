@@ -74,9 +74,10 @@ pub fn rope_and_store<F: CacheFormat>(
     let cache = cache.share::<F>(params.cache_layer);
     let heads = cache.place.shape.heads;
     assert!(qkv.width == heads.qkv_width() || qkv.width == heads.query_width());
+    let stores = qkv.width == heads.qkv_width();
     let pieces = rows_by_block(batch, &cache.place);
     let qkv = qkv.share(batch.tokens.len());
-    workers.run(pieces.len(), &RopeAndStore::<F> { pieces: &pieces, qkv, params, rotations, cache });
+    workers.run(pieces.len(), &RopeAndStore::<F> { pieces: &pieces, qkv, params, rotations, cache, stores });
 }
 
 /// A span's rows within one block.
@@ -111,6 +112,8 @@ struct RopeAndStore<'a, F: CacheFormat> {
     params: &'a AttentionParams<Vec<f32>>,
     rotations: &'a Rotations,
     cache: LayerCache<F, SharedSlice<'a, CacheLine<F>>>,
+    /// A layer that attends to an earlier one's keys has only queries.
+    stores: bool,
 }
 
 impl<F: CacheFormat> Kernel for RopeAndStore<'_, F> {
@@ -121,7 +124,9 @@ impl<F: CacheFormat> Kernel for RopeAndStore<'_, F> {
         let heads = self.cache.place.shape.heads;
         let AttentionParams { query_norm, key_norm, value_norm, .. } = self.params;
         let Piece { span, rows, page } = &self.pieces[task];
-        self.cache.prefetch(*page);
+        if self.stores {
+            self.cache.prefetch_keys(*page);
+        }
         for row in rows.clone() {
             // SAFETY: `rows_by_block` gives each row to one piece.
             let (queries, rest) = unsafe { self.qkv.row(row) }.split_at_mut(heads.query_width());

@@ -80,13 +80,13 @@ pub fn accumulate<S: Simd, F: PanelFormat, const ROWS: usize, const PANELS: usiz
     // Four panels fill the registers. Given two lines at once, the compiler would move the sums to the stack.
     if PANELS == 4 {
         for k in 0..depth {
-            prefetch.keep_up(PANELS, line_bytes);
+            prefetch.advance_panels(PANELS, line_bytes);
             multiply_line!(k);
         }
         return;
     }
     for pair in 0..depth / 2 {
-        prefetch.keep_up(PANELS, 2 * line_bytes);
+        prefetch.advance_panels(PANELS, 2 * line_bytes);
         multiply_line!(2 * pair);
         multiply_line!(2 * pair + 1);
     }

@@ -13,7 +13,7 @@ use crate::{BLOCK_TOKENS, Span};
 /// How far ahead to prefetch. So many blocks take longer to multiply than one takes to come from memory.
 const PREFETCH_BLOCKS: usize = 8;
 
-/// Its scores and weights have a row of [`CHUNK_TOKENS`] for each query, which begins with the first block.
+/// The scores and weights that its methods take have a row of [`CHUNK_TOKENS`] for each query, which begins with the first block.
 pub struct VisibleBlocks<'a, F: CacheFormat> {
     cache: &'a LayerCache<F, &'a [CacheLine<F>]>,
     kv_head: usize,

@@ -176,7 +176,7 @@ impl<F: CacheFormat> Attention<'_, F> {
         next: &VisibleBlocks<F>,
         scratch: &mut Scratch,
     ) {
-        // Later tiles find the chunk in the cache. Only full ones are common enough to be compiled without the prefetch too.
+        // Only the first tile needs to prefetch. Short tiles always do, so that they are compiled once and not twice.
         let next = (first == 0 || ROWS < TILE_ROWS).then_some(next);
         let narrowed: &[F::Input] = cast_slice(&scratch.queries);
         let queries = std::array::from_fn(|r| &narrowed[(first + r) * self.cache.key_lines()..]);
@@ -228,8 +228,8 @@ impl<F: CacheFormat> Kernel for MergePartialResults<'_, F> {
     fn run<S: Simd>(&self, simd: S, index: usize) {
         let Attention { groups, tasks, partial_results, cache, scale, .. } = self.0;
         let group = &groups[index];
-        let own_tasks = tasks.iter().zip(partial_results).filter(|(task, _)| task.group == index);
-        let mut parts = own_tasks.filter_map(|(_, results)| results.get());
+        let first_task = |group: usize| tasks.partition_point(|task| task.group < group);
+        let mut parts = partial_results[first_task(index)..first_task(index + 1)].iter().filter_map(OnceLock::get);
         let Some(mut results) = parts.next().cloned() else { return };
         for later in parts {
             results.merge(simd, 0..group.len, later, cache.dim(), *scale);

@@ -8,8 +8,8 @@ use crate::cpu::tile::TILE_ROWS;
 use crate::{AttentionShape, Batch, Span};
 
 const QUERIES_PER_GROUP: usize = 8 * TILE_ROWS;
-/// With fewer groups than this for each thread, some threads would be idle for much of the time.
-const MIN_GROUPS_PER_THREAD: usize = 4;
+/// With fewer tasks of like size than this for each thread, some threads would be idle for much of the time.
+const MIN_TASKS_PER_THREAD: usize = 4;
 
 /// Some of a span's queries on one key head. Its methods take a query's index in the group.
 pub struct QueryGroup<'a> {
@@ -38,6 +38,16 @@ impl QueryGroup<'_> {
     fn chunks(&self) -> Range<usize> {
         self.visible_to(0).start / CHUNK_TOKENS..self.visible_to(self.len - 1).end.div_ceil(CHUNK_TOKENS)
     }
+
+    /// In tiles times chunks.
+    fn work(&self) -> usize {
+        self.len.div_ceil(TILE_ROWS) * self.chunks().len()
+    }
+
+    /// A prompt has many groups already, and the results of each of their chunks would take much memory.
+    fn may_be_split(&self) -> bool {
+        self.chunks().len() > 1 && self.span.rows.len() * self.shape.heads.group() <= QUERIES_PER_GROUP
+    }
 }
 
 pub struct Task {
@@ -61,16 +71,44 @@ pub fn query_groups(batch: &Batch, shape: AttentionShape) -> Vec<QueryGroup<'_>>
     groups
 }
 
-/// A task for each group. One stream that decodes has only a group for each key head, so there each chunk is a task.
+/// A task for each group, in their order. A long stream that decodes has only a group for each key head, which may be too
+/// much of the work for one thread. Each of its chunks is then a task.
 pub fn cut_into_tasks(groups: &[QueryGroup], threads: usize) -> Vec<Task> {
-    let has_few_groups = threads > 1 && groups.len() < MIN_GROUPS_PER_THREAD * threads;
+    let total_work: usize = groups.iter().map(QueryGroup::work).sum();
     let mut tasks = Vec::new();
-    for (group, chunks) in groups.iter().map(QueryGroup::chunks).enumerate() {
-        if has_few_groups && chunks.len() > 1 {
-            tasks.extend(chunks.map(|chunk| Task { group, chunks: chunk..chunk + 1, is_partial: true }));
+    for (index, group) in groups.iter().enumerate() {
+        let is_too_large = threads > 1 && group.work() * MIN_TASKS_PER_THREAD * threads > total_work;
+        if is_too_large && group.may_be_split() {
+            tasks.extend(group.chunks().map(|chunk| Task { group: index, chunks: chunk..chunk + 1, is_partial: true }));
         } else {
-            tasks.push(Task { group, chunks, is_partial: false });
+            tasks.push(Task { group: index, chunks: group.chunks(), is_partial: false });
         }
     }
     tasks
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{CacheSlots, Heads};
+
+    /// Each span is given by its rows and its first position. There are 8 key heads, with 4 queries each.
+    fn num_partial_tasks(spans: &[(usize, usize)], threads: usize) -> usize {
+        let mut batch = Batch::default();
+        for &(rows, position) in spans {
+            batch.push(&vec![0; rows], position, CacheSlots::of_blocks(&[]));
+        }
+        let shape = AttentionShape { heads: Heads { query: 32, kv: 8, dim: 128 }, window: None };
+        cut_into_tasks(&query_groups(&batch, shape), threads).iter().filter(|task| task.is_partial).count()
+    }
+
+    #[test]
+    fn only_a_stream_that_would_keep_other_threads_waiting_is_split() {
+        let long = (1, 100 * CHUNK_TOKENS - 1);
+        let one_long_of_eight = [&[long][..], &[(1, 600); 7]].concat();
+        assert_eq!(num_partial_tasks(&one_long_of_eight, 16), 8 * 100);
+        assert_eq!(num_partial_tasks(&[long; 8], 16), 0);
+        assert_eq!(num_partial_tasks(&[long], 1), 0);
+        assert_eq!(num_partial_tasks(&[(256, 100_000)], 64), 0);
+    }
 }
