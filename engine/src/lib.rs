@@ -10,7 +10,6 @@
 //! In an EnginePool, [`engine_pool`] stands before all this, and replaces it whole when the operator assigns another model.
 
 pub mod api;
-pub mod cli;
 pub mod clock;
 mod constraint;
 pub mod engine_pool;
@@ -32,6 +31,5 @@ mod startup;
 pub mod stats;
 pub mod telemetry;
 pub mod text;
-pub mod wanted_task;
 
 pub use startup::run;

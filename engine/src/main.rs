@@ -1,7 +1,7 @@
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use inflight_engine::cli::Cli;
+use inflight_flags::Cli;
 use tracing_subscriber::EnvFilter;
 
 const DEFAULT_LOG: &str = "error,inflight_engine=info,inflight_serving=info";

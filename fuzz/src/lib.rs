@@ -1,10 +1,8 @@
 //! What must hold of the project's own parsers, whatever their input. `run.sh` looks for an input of which it does not.
 //!
-//! The parsers are compiled from their files and not through their crates. So they stay private there, and the fuzzer
+//! Most parsers are compiled from their files and not through their crates. So they stay private there, and the fuzzer
 //! need not instrument a whole engine and operator to reach them.
 
-#[path = "../../engine/src/cli/mod.rs"]
-pub mod cli;
 #[path = "../../gateway/src/events.rs"]
 pub mod events;
 #[path = "../../engine/src/parsers/mod.rs"]
@@ -15,5 +13,3 @@ pub mod quantity;
 pub mod trace;
 
 pub mod properties;
-#[path = "../../engine/src/wanted_task.rs"]
-mod wanted_task;

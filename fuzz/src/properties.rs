@@ -1,9 +1,9 @@
 //! One function for each target. It panics if its property does not hold.
 
-use clap::{Parser, ValueEnum};
+use clap::Parser;
+use inflight_flags::{Cli, Command, translate_serve};
 use serde_json::value::RawValue;
 
-use crate::cli::{Cli, Command, translate_serve};
 use crate::events::{EventBuffer, begins_with_engine_error};
 use crate::parsers::functions::Function;
 use crate::parsers::{
@@ -41,7 +41,7 @@ pub fn flags(input: &str) {
 /// Where the tokens are cut changes nothing, each call is one that the request offers, and other text is not lost.
 pub fn tool_calls(input: &str) {
     let text = input.replace(CUT, "");
-    for &format in ToolFormat::value_variants() {
+    for &format in ToolFormat::ALL {
         let reasoning = if format == ToolFormat::Harmony { ReasoningFormat::Harmony } else { ReasoningFormat::Think };
         for (thinking, is_parallel, delivery) in [
             (Thinking::Off, true, Delivery::Whole),

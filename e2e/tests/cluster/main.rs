@@ -15,6 +15,7 @@ mod keys;
 mod latency_goals;
 mod leadership;
 mod monitoring;
+mod plugin;
 mod pools;
 mod reconciling;
 mod resuming;

@@ -2,8 +2,7 @@
 
 use anyhow::{Result, anyhow, bail, ensure};
 use clap::Parser;
-
-use crate::cli::{Cli, Command, ServeArgs, translate_serve};
+use inflight_flags::{Cli, Command, ServeArgs, translate_serve};
 
 /// These shape the process, and not one model.
 const OF_THE_POOL: [&str; 9] = [

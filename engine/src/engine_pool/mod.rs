@@ -21,6 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use inflight_flags::ServeArgs;
 use inflight_protocol::pool::PoolConfig;
 use inflight_protocol::{AdapterList, AdapterSource};
 use inflight_serving::{Connections, Signals, follow_json_file};
@@ -31,7 +32,6 @@ use tokio::time::timeout;
 use self::current_model::CurrentModel;
 use self::prefetch::Prefetcher;
 use crate::api::Task;
-use crate::cli::ServeArgs;
 use crate::http::client_timeout;
 
 /// Puts models on the engine's device.

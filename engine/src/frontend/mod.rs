@@ -9,6 +9,7 @@ mod workers;
 
 use std::sync::Arc;
 
+use inflight_flags::{ApiArgs, SchedulingPolicy};
 use inflight_protocol::Fingerprint;
 use inflight_serving::{ApiError, ApiKeys};
 use serde_json::{Map, Value};
@@ -19,7 +20,6 @@ pub use self::origin::Origin;
 pub use self::truncation::{CutLength, Truncation, TruncationParams};
 use self::workers::Workers;
 pub use self::workers::Workload;
-use crate::cli::{ApiArgs, SchedulingPolicy};
 use crate::load::{QueueLimit, QueueLimits};
 use crate::lora::LoraRegistry;
 use crate::runner::{EngineStatus, Failure};

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use inflight_flags::{ApiArgs, ReasoningParser, ToolCallParser};
 use rand::Rng;
 use rand::distr::{Alphanumeric, SampleString};
 use regex::Regex;
 use serde_json::{Map, Value};
 
 use super::history::{self, MISTRAL_ID_LENGTH};
-use crate::cli::{ApiArgs, ReasoningParser};
 use crate::parsers::{ReasoningFormat, ToolFormat};
 use crate::text::{ChatTemplate, Tokenizer};
 
@@ -60,7 +60,7 @@ impl ChatConventions {
     pub fn of(template: Option<&ChatTemplate>, tokenizer: &Tokenizer, options: &ApiArgs) -> Self {
         let source = |has_tools| template.map_or("", |template| &template.select(has_tools).source);
         let with_tools = TemplateFeatures::of(source(true));
-        let mut tool_format = options.tool_call_parser.or(ToolFormat::taught_by(source(true)));
+        let mut tool_format = options.tool_call_parser.map(tool_format_of).or(ToolFormat::taught_by(source(true)));
         if tool_format.is_none() && with_tools.tools == ToolListing::Nowhere {
             // The tools are then offered by `adapt`, in this format.
             tool_format = Some(ToolFormat::Hermes);
@@ -159,6 +159,20 @@ fn own_reasoning_format(templates: [&str; 2], tokenizer: &Tokenizer) -> Option<R
     }
     let has_closing_token = |format: &ReasoningFormat| tokenizer.token_id(format.tags()[1]).is_some();
     [ReasoningFormat::Think, ReasoningFormat::Mistral].into_iter().find(has_closing_token)
+}
+
+pub(super) fn tool_format_of(parser: ToolCallParser) -> ToolFormat {
+    match parser {
+        ToolCallParser::Hermes => ToolFormat::Hermes,
+        ToolCallParser::Llama3 => ToolFormat::Llama3,
+        ToolCallParser::Mistral => ToolFormat::Mistral,
+        ToolCallParser::Granite => ToolFormat::Granite,
+        ToolCallParser::Phi4 => ToolFormat::Phi4,
+        ToolCallParser::QwenXml => ToolFormat::QwenXml,
+        ToolCallParser::Gemma4 => ToolFormat::Gemma4,
+        ToolCallParser::Pythonic => ToolFormat::Pythonic,
+        ToolCallParser::Harmony => ToolFormat::Harmony,
+    }
 }
 
 fn reasoning_format_of(parser: ReasoningParser) -> Option<ReasoningFormat> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 
+use inflight_flags::ApiArgs;
 use inflight_protocol::Fingerprint;
 use inflight_serving::ApiError;
 use parking_lot::Mutex;
@@ -14,7 +15,6 @@ use super::prepare::PreparedRequest;
 use super::resuming::{JournalMode, Tickets, written_differently};
 use super::tools::refused;
 use super::{Reply, ServedModel};
-use crate::cli::ApiArgs;
 use crate::constraint::{Compiled, Compiler, Cost, TrialError, Trials};
 use crate::frontend::{Frontend, Workload};
 use crate::lora::LoraRegistry;

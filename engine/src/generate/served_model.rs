@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use inflight_flags::ApiArgs;
 use inflight_protocol::Fingerprint;
 use serde_json::{Map, Value};
 
 use super::SamplingSpec;
 use super::conventions::ChatConventions;
 use super::journal::JOURNAL_FORMAT;
-use crate::cli::ApiArgs;
 use crate::fingerprint;
 use crate::frontend::ModelInfo;
 use crate::text::ChatTemplate;

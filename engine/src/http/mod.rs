@@ -20,7 +20,7 @@ pub(crate) use from_gateway::has_key;
 pub(crate) use routes::{Access, ApiRoute};
 pub use server::Server;
 
-use crate::cli::ApiArgs;
+use inflight_flags::ApiArgs;
 
 pub(crate) fn client_timeout(options: &ApiArgs) -> Duration {
     Duration::from_secs(options.client_timeout.into())

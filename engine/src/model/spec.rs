@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
+use inflight_flags::WantedTask;
 use inflight_kernels::Pooling;
 use serde_json::{Map, Value};
 use tracing::warn;
@@ -12,7 +13,6 @@ use super::families::bert;
 use super::source::SentenceTransformer;
 use super::unsupported::unsupported;
 use super::{ModelConfig, ModelFolder, overrides};
-use crate::wanted_task::WantedTask;
 
 pub enum ModelSpec {
     Generating(ModelConfig),

@@ -16,7 +16,6 @@ pub mod tool_format;
 mod writing;
 
 pub use auto::{AutoCalls, Delivery};
-use clap::ValueEnum;
 use harmony::HarmonyParser;
 pub use named::NamedCall;
 pub use reasoning_format::{ReasoningFormat, Thinking};
@@ -26,7 +25,7 @@ pub use tool_format::ToolFormat;
 
 /// Those of every format.
 pub fn all_markers() -> impl Iterator<Item = &'static str> {
-    let of_calls = ToolFormat::value_variants().iter().flat_map(|format| format.markers()).copied();
+    let of_calls = ToolFormat::ALL.iter().flat_map(|format| format.markers()).copied();
     of_calls.chain(ReasoningFormat::ALL.into_iter().flat_map(ReasoningFormat::markers))
 }
 

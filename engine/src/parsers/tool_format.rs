@@ -14,31 +14,17 @@ const PHI_START: &str = "functools";
 pub const PYTHON_START: &str = "<|python_start|>";
 const PYTHON_END: &str = "<|python_end|>";
 
-/// Under the names that vLLM gives their parsers.
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+/// The help of `--tool-call-parser` shows a call in each.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ToolFormat {
-    /// <tool_call>{"name": ..., "arguments": ...}</tool_call>, as in Qwen2.5 and Qwen3
     Hermes,
-    /// A reply that is {"name": ..., "parameters": ...}
-    #[value(name = "llama3_json", alias = "llama4_json")]
     Llama3,
-    /// [TOOL_CALLS], and then a list of calls, or a name and its arguments
     Mistral,
-    /// <|tool_call|>, and then a list of calls
     Granite,
-    /// functools, and then a list of calls
-    #[value(name = "phi4_mini_json")]
     Phi4,
-    /// <tool_call><function=f><parameter=k>v</parameter></function></tool_call>; qwen3_xml is the same
-    #[value(name = "qwen3_coder", alias = "qwen3_xml")]
     QwenXml,
-    /// <|tool_call>call:f{k:<|"|>v<|"|>}<tool_call|>
     Gemma4,
-    /// A reply that is [f(k="v")]
-    #[value(alias = "llama4_pythonic")]
     Pythonic,
-    /// gpt-oss's harmony format, in which a call is a message to its function
-    #[value(name = "openai")]
     Harmony,
 }
 
@@ -61,6 +47,18 @@ impl Opening {
 }
 
 impl ToolFormat {
+    pub const ALL: &[Self] = &[
+        Self::Hermes,
+        Self::Llama3,
+        Self::Mistral,
+        Self::Granite,
+        Self::Phi4,
+        Self::QwenXml,
+        Self::Gemma4,
+        Self::Pythonic,
+        Self::Harmony,
+    ];
+
     /// The one that a chat template teaches.
     pub fn taught_by(template: &str) -> Option<Self> {
         let has = |text: &str| template.contains(text);

@@ -10,6 +10,7 @@ mod request;
 
 use std::sync::Arc;
 
+use inflight_flags::ApiArgs;
 use inflight_serving::ApiError;
 use tokio_util::sync::CancellationToken;
 
@@ -17,7 +18,6 @@ use self::inputs::{EncodingOptions, InputEncoder};
 use self::outputs::Finishing;
 pub use self::outputs::PoolingReply;
 pub use self::request::{EmbeddingInput, Job, PoolingRequest, Texts};
-use crate::cli::ApiArgs;
 use crate::frontend::checks::count_within;
 use crate::frontend::{Arrival, CutLength, Frontend, ModelInfo};
 use crate::lora::LoraRegistry;

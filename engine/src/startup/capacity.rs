@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use bytesize::ByteSize;
+use inflight_flags::{CapacityArgs, ContextLength};
 use inflight_kernels::KvLayout;
 
-use crate::cli::{CapacityArgs, ContextLength};
 use crate::kv::{self, STATES_PER_SEQUENCE};
 use crate::model::{CacheSize, ModelConfig, NoRoomFor};
 use crate::runner::Limits;

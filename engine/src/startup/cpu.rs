@@ -2,11 +2,11 @@
 
 use std::num::NonZeroUsize;
 
+use inflight_flags::{Dtype, ServeArgs};
 use inflight_kernels::{Cores, Cpu};
 use tracing::{info, warn};
 
 use super::cpu_quota;
-use crate::cli::{Dtype, ServeArgs};
 
 pub fn open(args: &ServeArgs) -> Cpu {
     // This respects a container's CPU quota, rounded down.

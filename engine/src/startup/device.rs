@@ -2,13 +2,13 @@
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
+use inflight_flags::{CapacityArgs, Device, LoadFormat, ServeArgs};
 use inflight_kernels::{Backend, Batch, Choice, Cuda, Error, KernelSet, Memory};
 use sysinfo::{MemoryRefreshKind, Pid, Process, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 use tracing::info;
 
 use super::capacity::{Capacity, Defaults};
 use super::{cpu, precision};
-use crate::cli::{CapacityArgs, Device, LoadFormat, ServeArgs};
 use crate::model::{
     CacheSize, Decoder, DecoderLimits, Executor, LoraLimits, ModelConfig, ModelFolder, NoRoomFor, SlotReservation,
     Weights,

@@ -1,9 +1,9 @@
 //! Finds a model's files, and reads its tokenizer from them.
 
 use anyhow::{Result, anyhow};
+use inflight_flags::{LoadFormat, ModelArgs, ServeArgs};
 use inflight_protocol::Fingerprint;
 
-use crate::cli::{LoadFormat, ModelArgs, ServeArgs};
 use crate::fingerprint;
 use crate::model::{ConfigCheck, HubSettings, ModelFolder, Needs, Sources};
 use crate::text::Tokenizer;

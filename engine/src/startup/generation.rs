@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
+use inflight_flags::ServeArgs;
 use inflight_kernels::Cuda;
 use tokio::task::spawn_blocking;
 
@@ -10,7 +11,6 @@ use super::device::{self, Loaded};
 use super::files::{ModelFiles, sources};
 use super::lora::LoraPlan;
 use super::{records, served_model};
-use crate::cli::ServeArgs;
 use crate::clock::Clock;
 use crate::generate::{Generator, ServedModel};
 use crate::lora::LoraLoader;

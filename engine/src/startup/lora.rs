@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use inflight_flags::LoraArgs;
 use inflight_protocol::{AdapterList, AdapterSource};
 use tokio::sync::watch;
 
-use crate::cli::LoraArgs;
 use crate::lora::{LoraLoader, LoraRegistry};
 use crate::model::{LoraLimits, SlotReservation};
 

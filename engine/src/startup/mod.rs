@@ -20,6 +20,7 @@ mod spec;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use inflight_flags::{Cli, Command, ListenArgs, ServeArgs, WantedTask};
 use inflight_serving::{LISTEN_BACKLOG, Signals, bind, follow_json_file};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -29,9 +30,7 @@ use self::files::ModelFiles;
 use self::lora::LoraPlan;
 use self::pool_loader::PoolLoader;
 use crate::api::Task;
-use crate::cli::{Cli, Command, ListenArgs, ServeArgs};
 use crate::model::{ModelFolder, ModelSpec};
-use crate::wanted_task::WantedTask;
 
 /// For the runner to finish its step and send the last spans and log lines.
 const LAST_RECORDS_TIME: Duration = Duration::from_secs(3);
@@ -44,7 +43,7 @@ pub fn run(cli: Cli) -> Result<()> {
     let outcome = runtime.block_on(async {
         match cli.command {
             Command::Serve(args) => serve(*args).await,
-            Command::Check { arguments } => crate::cli::check(arguments),
+            Command::Check { arguments } => inflight_flags::check(arguments),
             Command::TryGrammar => crate::constraint::try_grammar(),
             Command::Download(args) => {
                 let overrides = args.hf_overrides.clone().unwrap_or_default();

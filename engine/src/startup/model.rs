@@ -1,6 +1,7 @@
 //! The two halves of getting a model ready: its files, and then its weights on the device.
 
 use anyhow::Result;
+use inflight_flags::{LoadFormat, ServeArgs};
 use inflight_kernels::Cuda;
 use tokio::task::spawn_blocking;
 use tracing::warn;
@@ -10,7 +11,6 @@ use super::lora::LoraPlan;
 use super::spec::SpecReader;
 use super::{generation, pooling};
 use crate::api::Task;
-use crate::cli::{LoadFormat, ServeArgs};
 use crate::model::ModelSpec;
 
 pub async fn fetch(args: &ServeArgs, is_on_gpu: bool) -> Result<ModelFiles> {

@@ -1,6 +1,7 @@
 //! Loads a pool's models one after another, on a device that it keeps.
 
 use anyhow::{Context, Result};
+use inflight_flags::{Device, ServeArgs};
 use inflight_kernels::{Cuda, limit_free_memory, release_free_memory};
 use inflight_protocol::{AdapterList, AdapterSource};
 use parking_lot::Mutex;
@@ -11,7 +12,6 @@ use super::files::{ModelFiles, sources};
 use super::lora::LoraPlan;
 use super::{device, model};
 use crate::api::Task;
-use crate::cli::{Device, ServeArgs};
 use crate::engine_pool::ModelLoader;
 use crate::model::Needs;
 

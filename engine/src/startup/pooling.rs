@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use inflight_flags::{ContextLength, LoadFormat, ServeArgs};
 use inflight_kernels::{Cuda, EncoderBackend};
 use tracing::info;
 
 use super::capacity::Defaults;
 use super::files::ModelFiles;
 use super::{cpu, device, precision, records, served_model};
-use crate::cli::{ContextLength, LoadFormat, ServeArgs};
 use crate::clock::Clock;
 use crate::lora::LoraRegistry;
 use crate::model::{Encoder, EncoderConfig, ModelFolder, Network, NoRoomFor, Weights};

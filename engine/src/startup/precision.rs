@@ -2,10 +2,9 @@
 
 use anyhow::{Result, bail};
 use clap::ValueEnum;
+use inflight_flags::Quantization;
 use inflight_kernels::Encoding;
 use tracing::warn;
-
-use crate::cli::Quantization;
 
 /// `stored` is the checkpoint's `quant_method`, if it is quantized.
 pub fn ensure_flag_suits(flag: Quantization, stored: Option<&str>) -> Result<()> {

@@ -1,8 +1,8 @@
 //! Where the records of finished requests go.
 
 use anyhow::Result;
+use inflight_flags::RecordArgs;
 
-use crate::cli::RecordArgs;
 use crate::telemetry::{RecordSink, log_sink, span_sink};
 
 pub fn sinks(args: &RecordArgs, model_name: &str) -> Result<Vec<RecordSink>> {

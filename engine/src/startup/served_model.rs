@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use inflight_flags::{GenerationConfig, ServeArgs};
 use inflight_protocol::{Fingerprint, lenient};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -10,7 +11,6 @@ use serde_json::{Map, Value};
 use tracing::warn;
 
 use super::files::ModelFiles;
-use crate::cli::{GenerationConfig, ServeArgs};
 use crate::frontend::ModelInfo;
 use crate::generate::{SamplingSpec, ServedModel};
 use crate::model::ModelFolder;

@@ -1,13 +1,12 @@
 //! Reads what a model is, and refuses it if it does not suit the flags or the device. That needs no weights.
 
 use anyhow::{Result, ensure};
+use inflight_flags::{KvCacheDtype, Quantization, WantedTask};
 use inflight_kernels::KvDtype;
 use serde_json::{Map, Value};
 
 use super::precision;
-use crate::cli::{KvCacheDtype, Quantization};
 use crate::model::{ModelFolder, ModelSpec, Network, ensure_gpu_has};
-use crate::wanted_task::WantedTask;
 
 #[derive(Clone)]
 pub struct SpecReader {

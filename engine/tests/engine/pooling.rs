@@ -4,7 +4,6 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use clap::Parser;
-use inflight_engine::cli::ApiArgs;
 use inflight_engine::frontend::ModelInfo;
 use inflight_engine::model::{PoolingExecutor, PoolingInput, PoolingOutput, PoolingSettings};
 use inflight_engine::pooling::{Pooler, PoolingModel};
@@ -12,6 +11,7 @@ use inflight_engine::runner::Limits;
 use inflight_engine::runner::pooling::{LastTokenPooling, PoolingEngine, PoolingEngineParts};
 use inflight_engine::stats::{FinishReason, FinishedRequestStats};
 use inflight_engine::text::TruncationSide;
+use inflight_flags::ApiArgs;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;

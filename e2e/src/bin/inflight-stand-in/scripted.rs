@@ -7,7 +7,6 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use inflight_engine::{
     api::Task,
-    cli::{Cli, Command, ContextLength, ServeArgs},
     clock::Clock,
     engine_pool::{self, ModelLoader},
     frontend::ModelInfo,
@@ -16,6 +15,7 @@ use inflight_engine::{
     runner::{Engine, EngineParts, Limits},
     text::{ChatTemplate, Tokenizer},
 };
+use inflight_flags::{Cli, Command, ContextLength, ServeArgs};
 use inflight_kernels::{Batch, Choice, Pick, Picks};
 use inflight_protocol::{AdapterList, AdapterSource, Fingerprint};
 use inflight_serving::Signals;

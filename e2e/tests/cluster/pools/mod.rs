@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::fixture::Fixture;
 
 /// Its models are scripted: `scripted-N` counts in steps of N.
-async fn scripted_pool(name: &'static str, mut spec: Value) -> Result<PoolHandle> {
+pub async fn scripted_pool(name: &'static str, mut spec: Value) -> Result<PoolHandle> {
     let pool = PoolHandle(name);
     pool.remove().await?;
     spec["engine"]["image"] = "localhost/inflight-stand-in:dev".into();
@@ -20,7 +20,7 @@ async fn scripted_pool(name: &'static str, mut spec: Value) -> Result<PoolHandle
 }
 
 /// All have one served name, so only a reply's text tells whose model wrote it.
-fn borrower(pool: PoolHandle, step: usize, mut spec: Value) -> Value {
+pub fn borrower(pool: PoolHandle, step: usize, mut spec: Value) -> Value {
     spec["model"] = json!({"name": format!("scripted-{step}"), "servedName": "chat"});
     spec["pool"]["name"] = pool.0.into();
     spec["gateway"]["replicas"] = 1.into();

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
+use inflight_flags::ApiArgs;
 use inflight_kernels::{Backend, Batch, Choice, Pick, Picks, Precision, Reference};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -14,7 +15,6 @@ use serde_json::{Map, Value, json};
 
 use super::choice::ChoiceReader;
 use super::*;
-use crate::cli::ApiArgs;
 use crate::clock::Clock;
 use crate::constraint::{JsonShape, Shape, Tool, Whitespace};
 use crate::frontend::{Arrival, ModelInfo, Origin};

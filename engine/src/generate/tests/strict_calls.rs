@@ -1,9 +1,11 @@
 //! Grammars and readers must agree, in every format: a sound call passes as it is, and no other can be written.
 
 use clap::ValueEnum;
+use inflight_flags::ToolCallParser;
 use rand::seq::IndexedRandom;
 
 use super::*;
+use crate::generate::conventions::tool_format_of;
 use crate::parsers::ToolFormat;
 
 /// One of each kind of schema that the formats spell differently.
@@ -65,8 +67,9 @@ struct Model {
 
 impl Model {
     fn of_each_format() -> impl Iterator<Item = Self> {
-        ToolFormat::value_variants().iter().map(|&format| {
-            let name = format.to_possible_value().unwrap();
+        ToolCallParser::value_variants().iter().map(|&parser| {
+            let format = tool_format_of(parser);
+            let name = parser.to_possible_value().unwrap();
             Self { format, generator: generator(&["--tool-call-parser", name.get_name()]) }
         })
     }
@@ -246,4 +249,10 @@ fn a_quoted_value_in_xml_may_follow_whitespace_and_hold_a_closing_tag() {
         "<tool_call>\n<function=f>\n<parameter=a>\n\n\"</parameter>\"\n</parameter>\n</function>\n</tool_call>";
     let steps = model.start(&schema, ToolChoice::Required).run_to_the_end(wanted);
     assert_eq!(calls_of(&steps), [("f".into(), json!({"a": "</parameter>"}))]);
+}
+
+#[test]
+fn the_tests_of_all_formats_have_every_one_that_a_flag_can_name() {
+    let named: Vec<ToolFormat> = Model::of_each_format().map(|model| model.format).collect();
+    assert_eq!(named, ToolFormat::ALL);
 }

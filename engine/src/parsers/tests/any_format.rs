@@ -9,7 +9,7 @@ use super::*;
 
 #[test]
 fn a_streamed_call_has_its_arguments_passed_on_before_they_end() {
-    for &format in ToolFormat::value_variants() {
+    for &format in ToolFormat::ALL {
         let call = format.write_calls([("add", &json!({"a": "first half, second half"}))]);
         let so_far = call.split_once(", second").unwrap().0;
         let sent = |delivery| {
@@ -65,7 +65,7 @@ proptest! {
 
     #[test]
     fn where_the_tokens_are_cut_changes_nothing_and_no_text_is_lost(
-        format in select(ToolFormat::value_variants()),
+        format in select(ToolFormat::ALL),
         delivery in select(&[Delivery::Whole, Delivery::Streamed][..]),
         fragments in prop::collection::vec(select(FRAGMENTS), 0..12),
         cuts in prop::collection::vec(any::<Index>(), 0..40),
@@ -81,7 +81,7 @@ proptest! {
 
     #[test]
     fn calls_are_read_as_they_were_written(
-        format in select(ToolFormat::value_variants()),
+        format in select(ToolFormat::ALL),
         delivery in select(&[Delivery::Whole, Delivery::Streamed, Delivery::Forced][..]),
         arguments in arguments(),
         cuts in prop::collection::vec(any::<Index>(), 0..40),

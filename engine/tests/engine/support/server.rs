@@ -4,13 +4,13 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use clap::Parser;
-use inflight_engine::cli::ApiArgs;
 use inflight_engine::frontend::ModelInfo;
 use inflight_engine::generate::{Generator, ServedModel};
 use inflight_engine::model::Executor;
 use inflight_engine::runner::{Engine, EngineParts, Limits};
 use inflight_engine::stats::FinishedRequestStats;
 use inflight_engine::text::{ChatTemplate, Tokenizer};
+use inflight_flags::ApiArgs;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;

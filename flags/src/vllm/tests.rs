@@ -2,7 +2,7 @@ use clap::Parser;
 use serde_json::{Value, json};
 
 use super::foreign::FLAGS;
-use crate::cli::{Cli, Command, ServeArgs, Translation, translate_serve};
+use crate::{Cli, Command, ServeArgs, Translation, translate_serve};
 
 fn translate(line: &str) -> Translation {
     translate_serve(line.split(' ').map(str::to_owned).collect())

@@ -1,6 +1,7 @@
 //! Gives each word of a command line to its flag. After this, dropping a flag drops its values with it.
 
 use std::iter::Peekable;
+use std::ops::Range;
 use std::vec::IntoIter;
 
 use super::known::{Arity, KnownFlag, KnownFlags, Named};
@@ -45,6 +46,33 @@ pub fn read(words: Vec<String>, known: &KnownFlags) -> CommandLine<'_> {
         }
     }
     line
+}
+
+/// A flag that could be read, or a word that belongs to none.
+pub struct WrittenFlag {
+    /// In full, however it was spelled. `None` for a word that belongs to no flag.
+    pub name: Option<String>,
+    pub values: Vec<String>,
+    /// Its place in the command line.
+    pub words: Range<usize>,
+}
+
+pub fn locate(all_words: &[String], known: &KnownFlags) -> Vec<WrittenFlag> {
+    let mut written = Vec::new();
+    let mut words = Vec::from(all_words).into_iter().peekable();
+    while let Some(word) = words.next() {
+        let start = all_words.len() - words.len() - 1;
+        let (name, values) = if !is_flag(&word) {
+            (None, vec![word])
+        } else if let Ok(setting) = read_setting(&word, &mut words, known) {
+            (Some(setting.flag.name.clone()), setting.values)
+        } else {
+            take_values(&mut words);
+            continue;
+        };
+        written.push(WrittenFlag { name, values, words: start..all_words.len() - words.len() });
+    }
+    written
 }
 
 /// A negative number is a value.

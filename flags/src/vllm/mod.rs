@@ -15,6 +15,7 @@ use clap::error::ErrorKind;
 use self::foreign::Treatment;
 use self::known::{Arity, KnownFlags, negated};
 use self::words::Setting;
+pub use self::words::WrittenFlag;
 
 #[derive(Debug, Default)]
 pub struct Translation {
@@ -54,6 +55,11 @@ pub fn translate(words: Vec<String>, mut subcommand: clap::Command) -> Translati
         translation.arguments.extend(["--".to_owned(), model]);
     }
     translation
+}
+
+pub fn locate(words: &[String], mut subcommand: clap::Command) -> Vec<WrittenFlag> {
+    subcommand.build();
+    words::locate(words, &KnownFlags::new(&subcommand))
 }
 
 impl Translation {

@@ -12,6 +12,20 @@ pub fn is_python(program: &str) -> bool {
     Path::new(program).file_name().is_some_and(|name| name.to_string_lossy().starts_with("python"))
 }
 
+/// `None` unless `command` starts vLLM's server, as `vllm serve` or as a module.
+pub fn words_after_serve(command: &[String]) -> Option<Vec<String>> {
+    let (program, arguments) = command.split_first()?;
+    let arguments = if is_python(program) {
+        to_our_arguments(arguments).ok()?
+    } else if Path::new(program).ends_with("vllm") {
+        arguments.to_vec()
+    } else {
+        return None;
+    };
+    let (subcommand, words) = arguments.split_first()?;
+    (subcommand == "serve").then(|| words.to_vec())
+}
+
 /// From the interpreter's arguments to ours, which begin with the subcommand.
 pub fn to_our_arguments(arguments: &[String]) -> Result<Vec<String>> {
     // Before -m come the interpreter's own options, such as -u.

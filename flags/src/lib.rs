@@ -1,13 +1,15 @@
-//! The command line. Flags that vLLM has keep vLLM's names, and the module `vllm` handles those that we lack.
+//! The engine's command line. Flags that vLLM has keep vLLM's names, and the module `vllm` handles those that we lack.
 
 mod check;
 mod lora;
+mod parsers;
 mod precision;
 mod python;
 mod speculation;
 mod task;
 mod values;
 mod vllm;
+mod wanted_task;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -17,20 +19,22 @@ use clap::builder::FalseyValueParser;
 use clap::{ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use serde_json::{Map, Value};
 
-use crate::parsers::ToolFormat;
-
 pub use self::check::check;
 pub use self::lora::LoraArgs;
+pub use self::parsers::{ReasoningParser, ToolCallParser};
 pub use self::precision::{Dtype, KvCacheDtype, Quantization};
+pub use self::python::words_after_serve;
 pub use self::speculation::SpeculativeConfig;
 pub use self::task::TaskArgs;
 pub use self::values::ContextLength;
-pub use self::vllm::Translation;
+pub use self::vllm::{Translation, WrittenFlag};
+pub use self::wanted_task::WantedTask;
 
 type JsonObject = Map<String, Value>;
 
 #[derive(Parser)]
-#[command(name = "inflight-engine", version, about, args_override_self = true)]
+#[command(name = "inflight-engine", version, args_override_self = true)]
+#[command(about = "An OpenAI-compatible LLM server that reports its live load")]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -54,7 +58,7 @@ impl Cli {
         let words = arguments.split_off(2);
         let translation = translate(words.clone());
         for sentence in &translation.ignored {
-            tracing::warn!("{sentence}");
+            tracing::warn!(target: "inflight_engine::cli", "{sentence}");
         }
         // On one line, which the operator copies into the resource's status.
         ensure!(translation.refused.is_empty(), "{}", translation.refused.join(". "));
@@ -69,6 +73,11 @@ impl Cli {
 /// `words` are those after `serve`.
 pub fn translate_serve(words: Vec<String>) -> Translation {
     vllm::translate(words, subcommand("serve"))
+}
+
+/// Which of those words each flag has, for a caller that rewrites them. It reads no `--config`.
+pub fn locate_serve_flags(words: &[String]) -> Vec<WrittenFlag> {
+    vllm::locate(words, subcommand("serve"))
 }
 
 fn translate_download(words: Vec<String>) -> Translation {
@@ -172,24 +181,6 @@ pub enum SchedulingPolicy {
     Fcfs,
     /// The lowest `priority` first, and then first come
     Priority,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum ReasoningParser {
-    /// Text between <think> and </think>
-    #[value(alias = "deepseek_r1")]
-    Qwen3,
-    /// gpt-oss's channel `analysis`
-    #[value(name = "openai_gptoss")]
-    OpenaiGptoss,
-    /// Text between <|channel>thought and <channel|>
-    Gemma4,
-    /// Text between "Here is my thought process:" and "Here is my response:"
-    Granite,
-    /// Text between [THINK] and [/THINK]
-    Mistral,
-    /// Leave such text in the content
-    None,
 }
 
 #[derive(Args)]
@@ -347,7 +338,7 @@ pub struct ApiArgs {
     pub seed: Option<u64>,
     /// How the model writes tool calls [default: as its chat template teaches]
     #[arg(long, value_enum, ignore_case = true, value_name = "FORMAT")]
-    pub tool_call_parser: Option<ToolFormat>,
+    pub tool_call_parser: Option<ToolCallParser>,
     /// What to return as `reasoning`; deepseek_r1 is the same as qwen3 [default: by the tags that the model has]
     #[arg(long, value_enum, ignore_case = true, value_name = "FORMAT")]
     pub reasoning_parser: Option<ReasoningParser>,
