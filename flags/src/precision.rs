@@ -69,6 +69,6 @@ pub fn dtype(text: &str) -> Result<Dtype, &'static str> {
     match text.to_lowercase().as_str() {
         "auto" | "float16" | "half" => Ok(Dtype::Auto),
         "bfloat16" | "bf16" => Ok(Dtype::Bfloat16),
-        _ => Err("weights are kept in 16 bits, unless they are quantized: use auto, float16 or bfloat16"),
+        _ => Err("weights are kept in 16 bits, unless --quantization rounds them: use auto, float16 or bfloat16"),
     }
 }

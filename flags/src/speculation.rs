@@ -2,11 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::Value;
 
 use super::JsonObject;
 
+const EXAMPLE: &str = r#"{"method": "ngram", "num_speculative_tokens": 4}"#;
 const MAX_DRAFT_TOKENS: usize = 32;
 const MAX_MATCH: usize = 64;
 const DEFAULT_MIN_MATCH: usize = 2;
@@ -23,7 +24,10 @@ pub struct SpeculativeConfig {
 }
 
 pub fn parse(text: &str) -> Result<SpeculativeConfig> {
-    let mut fields: JsonObject = serde_json::from_str(text)?;
+    let fields: JsonObject =
+        serde_json::from_str(text).map_err(|error| anyhow!("{error}; write JSON such as {EXAMPLE}"))?;
+    // As a flag's keys, they are easily written with hyphens.
+    let mut fields: JsonObject = fields.into_iter().map(|(key, value)| (key.replace('-', "_"), value)).collect();
     fields.retain(|key, value| !value.is_null() && !IGNORED_KEYS.contains(&key.as_str()));
 
     let (method, model) = (fields.remove("method"), fields.remove("model"));
@@ -72,7 +76,7 @@ mod tests {
         for (fields, min, max) in [
             (r#""method": "ngram""#, 2, 8),
             (r#""method": "NGRAM", "model": null, "prompt_lookup_max": "1""#, 1, 1),
-            (r#""model": "[ngram]", "prompt_lookup_min": 10, "disable_by_batch_size": 8"#, 10, 10),
+            (r#""model": "[ngram]", "prompt-lookup-min": 10, "disable_by_batch_size": 8"#, 10, 10),
         ] {
             let config = parse(&format!(r#"{{{fields}, "num_speculative_tokens": 4}}"#)).unwrap();
             let expected =
@@ -87,6 +91,7 @@ mod tests {
             (r#"{"method": "eagle3", "model": "org/head", "num_speculative_tokens": 2}"#, r#"method "eagle3""#),
             (r#"{"model": "org/small", "num_speculative_tokens": 2}"#, r#"draft model such as "org/small""#),
             (r#"{"num_speculative_tokens": 2}"#, r#"needs "method""#),
+            ("ngram", "write JSON such as"),
             (r#"{"method": "ngram"}"#, "needs num_speculative_tokens"),
             (r#"{"method": "ngram", "num_speculative_tokens": 0}"#, "from 1 to 32"),
             (

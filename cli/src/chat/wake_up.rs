@@ -14,6 +14,8 @@ pub async fn show(cluster: &Cluster, name: &str) -> Infallible {
     let start = Instant::now();
     let mut shown = String::new();
     loop {
+        // First, since a request that is refused wakes nothing.
+        tokio::time::sleep(INTERVAL).await;
         // The exchange itself reports a cluster that fails.
         if let Ok(snapshot) = Snapshot::take(cluster, &Scope::Named(name.to_owned())).await
             && let Some(stage) = stage(&snapshot.resources[0])
@@ -22,7 +24,6 @@ pub async fn show(cluster: &Cluster, name: &str) -> Infallible {
             eprintln!("[{:.1} s: {}]", start.elapsed().as_secs_f64(), one_line(&stage));
             shown = stage;
         }
-        tokio::time::sleep(INTERVAL).await;
     }
 }
 

@@ -100,7 +100,12 @@ fn check_with_engine(words: &[String], container: &Value, notes: &mut Notes) -> 
     let mut words: Vec<String> =
         words.iter().map(|word| expand(word, container).unwrap_or_else(|| word.clone())).collect();
     for flag in locate_serve_flags(&words).into_iter().rev() {
-        let name = flag.name.context("more than one word of its command belongs to no flag")?;
+        let name = flag.name.with_context(|| {
+            // The word itself may be a key.
+            let before = words[..flag.words.start].iter().rfind(|word| word.starts_with("--"));
+            let before = before.and_then(|flag| flag.split('=').next()).unwrap_or("the model");
+            format!("a word after {before} belongs to no flag. If it is a variable that holds flags, write them out")
+        })?;
         // The engine would read a --config from this machine, where it does not lie.
         if name == "--config" || flag.values.iter().any(|value| value.contains("$(")) {
             words.drain(flag.words);

@@ -1,7 +1,7 @@
 //! `convert`: a vLLM Deployment as an InferenceDeployment. The manifest goes to standard output, and notes to standard error.
 //!
 //! ```text
-//! manifests (the file's objects) -> command (vLLM's words) -> flags -> pod, environment, neighbors -> a spec, and notes
+//! manifests (the file's objects) -> command, script (vLLM's words) -> flags -> pod, environment, neighbors -> a spec, and notes
 //! ```
 //!
 //! Each step takes what it understands out of its input. What is left over is reported, so nothing is lost in silence.
@@ -12,6 +12,7 @@ mod flags;
 mod manifests;
 mod neighbors;
 mod pod;
+mod script;
 
 use std::io::{Write, stdout};
 use std::path::PathBuf;
@@ -205,7 +206,9 @@ impl Conversion {
         let Notes { needs_vllm, not_carried, changed } = &self.notes;
         let name = self.manifest["metadata"]["name"].as_str().unwrap_or_default();
         let mut report = match (self.runtime, needs_vllm.is_empty()) {
-            (Runtime::Vllm, false) => format!("{name} needs `runtime: VLLM`, which is set:\n"),
+            (Runtime::Vllm, false) => format!(
+                "{name} needs `runtime: VLLM`, which is set. If a reason is only a slip in a flag, mend that and convert again:\n"
+            ),
             (Runtime::Inflight, false) => format!("{name} needs `runtime: VLLM`, and will not start as it is:\n"),
             (Runtime::Vllm, true) => {
                 format!("{name} runs on vLLM as asked, though its flags would suit Inflight's engine.\n")

@@ -59,7 +59,9 @@ async fn prints(arguments: &str, phrases: &[&str]) -> Result<()> {
 
 async fn fails_in_one_line(arguments: &str, words: &str) -> Result<()> {
     let outcome = try_plugin(arguments).await?;
-    let is_clear = outcome.stderr.lines().count() == 1 && outcome.stderr.contains(words);
+    // On a slow machine `chat` has time to say that it waits.
+    let lines: Vec<&str> = outcome.stderr.lines().filter(|line| !line.starts_with('[')).collect();
+    let is_clear = matches!(lines[..], [line] if line.contains(words));
     ensure!(!outcome.succeeded && outcome.stdout.is_empty() && is_clear, "`{arguments}` gave {outcome:?}");
     Ok(())
 }
