@@ -32,7 +32,7 @@ impl Fixture {
         Self::new(name, NUM_PERMITS / 2).await
     }
 
-    /// For a test that disturbs the operator or counts its writes.
+    /// For a test that disturbs the operator, counts its writes, or needs an idle node.
     pub async fn exclusive(name: &str) -> Result<Self> {
         // The semaphore is first come, first served, so this pause lets all the tests that can run together go first.
         tokio::time::sleep(Duration::from_secs(1)).await;

@@ -28,7 +28,8 @@ async fn while_four_stream(resource: &Fixture, check: impl Future<Output = Resul
 #[tokio::test]
 #[ignore = "cluster test, skipped without the cluster: run `make test`"]
 async fn a_wait_at_the_gateway_that_misses_the_goal_adds_a_replica() -> Result<()> {
-    let resource = Fixture::shared("goal").await?;
+    // Beside other tests the node can be so slow that no number of pods meets the goal.
+    let resource = Fixture::exclusive("goal").await?;
     let mut spec = scripted(with_goal(json!({"timeToFirstTokenMs": 500})));
     spec["gateway"]["maxRequestsPerReplica"] = 2.into();
     resource.serve(spec, 1).await?;
