@@ -6,6 +6,7 @@
 mod adapters;
 mod error;
 mod fingerprint;
+mod keys;
 mod latency;
 pub mod lenient;
 pub mod limits;
@@ -21,8 +22,9 @@ pub use adapters::{
 };
 pub use error::{ErrorBody, ErrorDetail, REQUEST_FAILED_TYPE, SHOULD_RETRY_HEADER};
 pub use fingerprint::Fingerprint;
+pub use keys::parse_keys;
 pub use latency::{Buckets, Latencies};
-pub use load::{EngineLoad, GatewayLoad, Load, STALE_AFTER};
+pub use load::{EngineLoad, GatewayLoad, Load, STALE_AFTER, still_queued};
 pub use record::{LoggedRequest, RequestRecord, Timings};
 pub use wire_format::{ServerEvent, WireFormat};
 

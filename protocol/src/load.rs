@@ -153,6 +153,17 @@ impl TryFrom<ReportedLoad> for Load {
     }
 }
 
+/// What `gateways` hold, now that the engines have `on_engines`.
+///
+/// Readings are never quite simultaneous. If a gateway held 4 beside 2 on the engines, and these now say 5, then 3 have
+/// moved meanwhile and 1 is left.
+pub fn still_queued<'a>(gateways: impl Iterator<Item = &'a Load> + Clone, on_engines: u64) -> u64 {
+    let holding = gateways.filter(|load| load.queued > 0);
+    let on_engines_then = holding.clone().filter_map(|load| load.on_engines).min();
+    let moved = on_engines_then.map_or(0, |then| on_engines.saturating_sub(then.into()));
+    holding.map(|load| u64::from(load.queued)).sum::<u64>().saturating_sub(moved)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

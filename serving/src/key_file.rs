@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use inflight_protocol::parse_keys;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
@@ -56,21 +57,11 @@ fn read(path: &Path) -> Contents {
 /// At least one key, or why there is none.
 pub fn read_keys(path: &Path) -> Result<Vec<String>, String> {
     let text = read_text(path).map_err(|error| error.to_string())?;
-    let keys = parse(&text);
+    let keys = parse_keys(&text);
     if keys.is_empty() {
         return Err("the file has no keys".into());
     }
     Ok(keys.into_iter().map(str::to_owned).collect())
-}
-
-fn parse(text: &str) -> Vec<&str> {
-    let mut lines: Vec<&str> = text.split(['\r', '\n']).map(str::trim).filter(|line| !line.is_empty()).collect();
-    // A Secret that is one word has always been one key, and a generated password may begin with #.
-    let is_one_word = matches!(lines[..], [line] if line.len() > 1 && !line.contains(char::is_whitespace));
-    if !is_one_word {
-        lines.retain(|line| !line.starts_with('#'));
-    }
-    lines
 }
 
 #[cfg(test)]
@@ -101,7 +92,7 @@ mod tests {
 
     #[test]
     fn a_file_of_one_word_is_a_key_whatever_it_begins_with() {
-        assert_eq!(parse("#s3cret\n"), ["#s3cret"]);
+        assert_eq!(parse_keys("#s3cret\n"), ["#s3cret"]);
     }
 
     #[test]

@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use inflight_protocol::parse_keys;
 use k8s_openapi::api::core::v1::Secret;
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -107,7 +108,7 @@ async fn stored_key(cluster: &Cluster, resource: &InferenceResource) -> Result<O
     let secret: Secret = cluster.call(cluster.api(&resource.namespace).get(&reference.name)).await?;
     let keys = secret.data.unwrap_or_default().remove(&reference.key).unwrap_or_default();
     let keys = String::from_utf8_lossy(&keys.0);
-    match keys.trim_start_matches('\u{feff}').lines().map(str::trim).find(|key| !key.is_empty()) {
+    match parse_keys(keys.trim_start_matches('\u{feff}')).into_iter().next() {
         Some(key) => Ok(Some(key.to_owned())),
         None => bail!("Secret {} has no key in {}", reference.name, reference.key),
     }

@@ -35,6 +35,17 @@ impl Cluster {
         }
     }
 
+    /// `None` for a 404.
+    async fn call_unless_missing<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<Option<T>> {
+        self.call(async {
+            match call.await {
+                Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+                result => result.map(Some),
+            }
+        })
+        .await
+    }
+
     pub fn api<K>(&self, namespace: &str) -> Api<K>
     where
         K: kube::Resource<DynamicType = (), Scope = NamespaceResourceScope>,
@@ -59,13 +70,7 @@ impl Cluster {
             Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, kind),
             None => Api::all_with(self.client.clone(), kind),
         };
-        self.call(async {
-            match api.list(&ListParams::default()).await {
-                Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
-                result => Ok(Some(result?.items)),
-            }
-        })
-        .await
+        Ok(self.call_unless_missing(api.list(&ListParams::default())).await?.map(|list| list.items))
     }
 
     pub async fn resources(&self, namespace: Option<&str>) -> Result<Vec<InferenceResource>> {
@@ -76,13 +81,7 @@ impl Cluster {
     pub async fn resource(&self, name: &str) -> Result<InferenceResource> {
         let namespace = &self.namespace;
         let api: Api<DynamicObject> = Api::namespaced_with(self.client.clone(), namespace, &api_resource());
-        let found = self.call(async {
-            match api.get(name).await {
-                Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
-                result => result.map(Some),
-            }
-        });
-        if let Some(object) = found.await? {
+        if let Some(object) = self.call_unless_missing(api.get(name)).await? {
             return Ok(InferenceResource::read(&object));
         }
         // The list also tells a missing CRD from a missing resource. Without the right to it, the name is still wrong.

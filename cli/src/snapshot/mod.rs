@@ -5,7 +5,7 @@ mod readings;
 use anyhow::Result;
 use inflight_crds::{DEPLOYMENT_LABEL, EnginePoolStatus, pool_api_resource};
 use inflight_policy::Histogram;
-use inflight_protocol::{Latencies, Load};
+use inflight_protocol::{Latencies, Load, still_queued};
 use kube::ResourceExt;
 use serde::Deserialize;
 
@@ -105,20 +105,11 @@ impl ResourceLoad {
         if loads.is_empty() && self.readings.gateways.is_empty() && self.resource.status.desired_replicas > 0 {
             return Counts::default();
         }
-        let on_engines: i64 = loads.iter().map(|load| i64::from(load.requests)).sum();
-        let requests = on_engines + self.held_by_gateways(on_engines);
+        let on_engines: u64 = loads.iter().map(|load| u64::from(load.requests)).sum();
+        let requests = (on_engines + still_queued(self.readings.gateways.iter(), on_engines)) as i64;
         // vLLM gives only the total.
         let running: Option<i64> = loads.iter().map(|load| load.running.map(i64::from)).sum();
         Counts { requests: Some(requests), running, waiting: running.map(|running| requests - running) }
-    }
-
-    /// Pods are not read at one instant. If a gateway held 4 beside 2 on the engines, and these now have 5, then 3 have
-    /// moved meanwhile and 1 is left.
-    fn held_by_gateways(&self, on_engines: i64) -> i64 {
-        let holding = || self.readings.gateways.iter().filter(|load| load.queued > 0);
-        let on_engines_then = holding().filter_map(|load| load.on_engines).min();
-        let moved = on_engines_then.map_or(0, |then| (on_engines - i64::from(then)).max(0));
-        (holding().map(|load| i64::from(load.queued)).sum::<i64>() - moved).max(0)
     }
 }
 

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use inflight_crds::GATEWAY_LABEL;
 use inflight_policy::Sample;
-use inflight_protocol::Load;
+use inflight_protocol::{Load, still_queued};
 use inflight_serving::LoadError;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
@@ -110,14 +110,8 @@ impl PodSet {
     }
 
     /// What the gateways hold. The rest of what they have open is on the engines, and counted there.
-    ///
-    /// Readings are never quite simultaneous. If a gateway held 4 beside 2 on the engines, and these now say 5, then 3
-    /// have moved meanwhile and 1 is left.
     pub fn queued(&self) -> u64 {
-        let holding = || self.gateways.iter().filter_map(PolledPod::load).filter(|load| load.queued > 0);
-        let on_engines_then = holding().filter_map(|load| load.on_engines).min();
-        let moved = on_engines_then.map_or(0, |then| self.on_engines().saturating_sub(then.into()));
-        holding().map(|load| u64::from(load.queued)).sum::<u64>().saturating_sub(moved)
+        still_queued(self.gateways.iter().filter_map(PolledPod::load), self.on_engines())
     }
 
     /// The same, but at least 1 if a route wishes for an engine, though another of its sides has answered the calls.

@@ -5,7 +5,7 @@ mod terminal;
 use std::{env, ffi::OsString};
 
 use anyhow::{Context, Result, ensure};
-use inflight_e2e::{eventually, kubectl, run};
+use inflight_e2e::{eventually, run};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use tokio::process::Command;
@@ -133,7 +133,7 @@ async fn why_and_chat_give_the_cause_of_a_stalled_resource() -> Result<()> {
 #[ignore = "cluster test, skipped without the cluster: run `make test`"]
 async fn chat_wakes_a_resource_with_its_own_key_and_keeps_the_conversation() -> Result<()> {
     let resource = Fixture::shared("chatted").await?;
-    kubectl("create secret generic chatted --from-literal=keys=sesame").await?;
+    run("kubectl create secret generic chatted --from-file=keys=/dev/stdin", "# The team's key\nsesame\n").await?;
     let mut spec = scripted(from_zero(3));
     spec["gateway"]["replicas"] = 1.into();
     spec["apiKeySecretRef"] = json!({"name": "chatted", "key": "keys"});
