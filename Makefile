@@ -1,9 +1,12 @@
 # docs/development.md describes these targets.
-.PHONY: demo test test-upgrade fuzz lint cluster bench bench-cluster crds ptx emulator gpu-bundle gpu-check
+.PHONY: demo tutorial test test-upgrade fuzz lint cluster bench bench-cluster crds docs ptx emulator gpu-bundle gpu-check
 .NOTPARALLEL:
 
 demo:
 	e2e/demo.sh
+
+tutorial:
+	e2e/tutorial.sh
 
 test: lint emulator
 	INFLIGHT_EMULATOR_DEFER=1 kernels/emulator/with.sh cargo test --locked --workspace
@@ -32,9 +35,13 @@ bench:
 bench-cluster:
 	e2e/bench.sh cluster
 
-crds:
+crds: docs
 	INFLIGHT_WRITE_CRDS=1 cargo test --workspace --test generated
 	scripts/manifest.sh >deploy/inflight.yaml
+
+docs:
+	INFLIGHT_WRITE_DOCS=1 cargo test --workspace --tests the_reference_is_current
+	scripts/chart-values.sh >docs/reference/chart-values.md
 
 ptx:
 	kernels/ptx.sh write

@@ -82,7 +82,7 @@ spec:
               cache:
                 description: >-
                   Storage that keeps downloads between pods. Without it every pod downloads the
-                  model.
+                  model. Several pods may fill it at once.
                 nullable: true
                 properties:
                   claimName:
@@ -109,8 +109,8 @@ spec:
                 properties:
                   args:
                     description: >-
-                      Further flags for the engine. As in any container, $(NAME) expands to a
-                      variable from env.
+                      Further flags for the engine. They override the operator's, except --port. As
+                      in any container, $(NAME) expands to a variable from env.
                     items:
                       type: string
                     type: array
@@ -207,8 +207,8 @@ spec:
                     type: array
                   image:
                     description: >-
-                      Absent means the chart's image for the runtime, which is then kept until the
-                      pods change for another reason.
+                      An image whose entry point takes the runtime's flags. Absent means the chart's,
+                      which is then kept until the pods change for another reason.
                     minLength: 1
                     nullable: true
                     type: string
@@ -2359,10 +2359,12 @@ spec:
                 nullable: true
                 properties:
                   key:
+                    description: The entry of that Secret.
                     maxLength: 253
                     minLength: 1
                     type: string
                   name:
+                    description: The Secret, in the same namespace.
                     maxLength: 253
                     minLength: 1
                     type: string
@@ -2384,42 +2386,20 @@ spec:
               conditions:
                 description: Ready, Reconciling, Stalled, DemandMet and WeightsCached.
                 items:
-                  description: >-
-                    Condition contains details for one aspect of the current state of this API
-                    Resource.
                   properties:
                     lastTransitionTime:
-                      description: >-
-                        lastTransitionTime is the last time the condition transitioned from one status
-                        to another. This should be when the underlying condition changed.  If that is not
-                        known, then using the time when the API field changed is acceptable.
                       format: date-time
                       type: string
                     message:
-                      description: >-
-                        message is a human readable message indicating details about the transition.
-                        This may be an empty string.
                       type: string
                     observedGeneration:
-                      description: >-
-                        observedGeneration represents the .metadata.generation that the condition was
-                        set based upon. For instance, if .metadata.generation is currently 12, but the
-                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
-                        respect to the current state of the instance.
                       format: int64
                       type: integer
                     reason:
-                      description: >-
-                        reason contains a programmatic identifier indicating the reason for the
-                        condition's last transition. Producers of specific condition types may define expected
-                        values and meanings for this field, and whether the values are considered a
-                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
                       type: string
                     status:
-                      description: status of the condition, one of True, False, Unknown.
                       type: string
                     type:
-                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
                       type: string
                   required:
                   - lastTransitionTime

@@ -88,10 +88,12 @@ spec:
                 nullable: true
                 properties:
                   key:
+                    description: The entry of that Secret.
                     maxLength: 253
                     minLength: 1
                     type: string
                   name:
+                    description: The Secret, in the same namespace.
                     maxLength: 253
                     minLength: 1
                     type: string
@@ -110,12 +112,15 @@ spec:
                     nullable: true
                     properties:
                       interTokenMs:
+                        description: From one token of a reply to the next.
                         format: int32
                         maximum: 3600000
                         minimum: 1
                         nullable: true
                         type: integer
                       timeToFirstTokenMs:
+                        description: From a request's arrival at the gateway to its
+                          first token.
                         format: int32
                         maximum: 3600000
                         minimum: 1
@@ -123,7 +128,7 @@ spec:
                         type: integer
                     type: object
                   maxReplicas:
-                    description: The most pods to run.
+                    description: The most pods to run. At least minReplicas.
                     format: int32
                     maximum: 10000
                     minimum: 1
@@ -174,8 +179,9 @@ spec:
                 description: The engine's container.
                 properties:
                   args:
-                    description: Further flags for the engine. As in any container,
-                      $(NAME) expands to a variable from env.
+                    description: Further flags for the engine. They override the operator's,
+                      except --port. As in any container, $(NAME) expands to a variable
+                      from env.
                     items:
                       type: string
                     type: array
@@ -270,8 +276,9 @@ spec:
                       type: object
                     type: array
                   image:
-                    description: Absent means the chart's image for the runtime, which
-                      is then kept until the pods change for another reason.
+                    description: An image whose entry point takes the runtime's flags.
+                      Absent means the chart's, which is then kept until the pods
+                      change for another reason.
                     minLength: 1
                     nullable: true
                     type: string
@@ -885,17 +892,25 @@ spec:
                     description: LoRA adapters, which clients choose by `model`. Running
                       pods follow changes to them.
                     items:
+                      description: A LoRA adapter in peft's format.
                       properties:
                         name:
+                          description: What clients put in a request's `model`. It
+                            may not have a comma.
                           maxLength: 253
                           minLength: 1
                           type: string
                         revision:
+                          description: A branch, tag or commit on the hub. Absent
+                            means main. With any source, changing it loads the adapter
+                            again.
                           maxLength: 1024
                           minLength: 1
                           nullable: true
                           type: string
                         source:
+                          description: A Hugging Face id, the path of a folder in
+                            the pod, or that of a folder in a bucket.
                           maxLength: 1024
                           minLength: 1
                           type: string
@@ -910,10 +925,13 @@ spec:
                     x-kubernetes-list-type: map
                   cache:
                     description: Storage that keeps downloads between pods. Without
-                      it every pod downloads the model.
+                      it every pod downloads the model. Several pods may fill it at
+                      once.
                     nullable: true
                     properties:
                       claimName:
+                        description: A PersistentVolumeClaim in the same namespace,
+                          mounted as HF_HOME.
                         maxLength: 253
                         minLength: 1
                         type: string
@@ -945,10 +963,12 @@ spec:
                     nullable: true
                     properties:
                       key:
+                        description: The entry of that Secret.
                         maxLength: 253
                         minLength: 1
                         type: string
                       name:
+                        description: The Secret, in the same namespace.
                         maxLength: 253
                         minLength: 1
                         type: string
@@ -3202,8 +3222,6 @@ spec:
                   and SingleWriter; LatencyGoalMet if there is a goal, AdaptersLoaded
                   if there are adapters, and Joined with gateway.name.
                 items:
-                  description: Condition contains details for one aspect of the current
-                    state of this API Resource.
                   properties:
                     lastTransitionTime:
                       format: date-time
@@ -3741,10 +3759,12 @@ spec:
                 nullable: true
                 properties:
                   key:
+                    description: The entry of that Secret.
                     maxLength: 253
                     minLength: 1
                     type: string
                   name:
+                    description: The Secret, in the same namespace.
                     maxLength: 253
                     minLength: 1
                     type: string
@@ -3755,14 +3775,8 @@ spec:
               imagePullSecrets:
                 description: Secrets for pulling the gateway's image.
                 items:
-                  description: LocalObjectReference contains enough information to
-                    let you locate the referenced object inside the same namespace.
                   properties:
                     name:
-                      description: 'Name of the referent. This field is effectively
-                        required, but due to backwards compatibility is allowed to
-                        be empty. Instances of this type with an empty value here
-                        are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names'
                       type: string
                   required:
                   - name
@@ -3776,6 +3790,7 @@ spec:
                 nullable: true
                 properties:
                   name:
+                    description: The Secret, in the same namespace.
                     maxLength: 253
                     minLength: 1
                     type: string
@@ -3999,41 +4014,20 @@ spec:
                 description: Ready, Reconciling, Stalled and ModelsResolved, and KeysValid
                   if there are keys.
                 items:
-                  description: Condition contains details for one aspect of the current
-                    state of this API Resource.
                   properties:
                     lastTransitionTime:
-                      description: lastTransitionTime is the last time the condition
-                        transitioned from one status to another. This should be when
-                        the underlying condition changed.  If that is not known, then
-                        using the time when the API field changed is acceptable.
                       format: date-time
                       type: string
                     message:
-                      description: message is a human readable message indicating
-                        details about the transition. This may be an empty string.
                       type: string
                     observedGeneration:
-                      description: observedGeneration represents the .metadata.generation
-                        that the condition was set based upon. For instance, if .metadata.generation
-                        is currently 12, but the .status.conditions[x].observedGeneration
-                        is 9, the condition is out of date with respect to the current
-                        state of the instance.
                       format: int64
                       type: integer
                     reason:
-                      description: reason contains a programmatic identifier indicating
-                        the reason for the condition's last transition. Producers
-                        of specific condition types may define expected values and
-                        meanings for this field, and whether the values are considered
-                        a guaranteed API. The value should be a CamelCase string.
-                        This field may not be empty.
                       type: string
                     status:
-                      description: status of the condition, one of True, False, Unknown.
                       type: string
                     type:
-                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
                       type: string
                   required:
                   - lastTransitionTime
@@ -4178,7 +4172,7 @@ spec:
                   rule: self.minReplicas <= self.maxReplicas
               cache:
                 description: Storage that keeps downloads between pods. Without it
-                  every pod downloads the model.
+                  every pod downloads the model. Several pods may fill it at once.
                 nullable: true
                 properties:
                   claimName:
@@ -4205,8 +4199,9 @@ spec:
                   beneath those of the model's own resource.
                 properties:
                   args:
-                    description: Further flags for the engine. As in any container,
-                      $(NAME) expands to a variable from env.
+                    description: Further flags for the engine. They override the operator's,
+                      except --port. As in any container, $(NAME) expands to a variable
+                      from env.
                     items:
                       type: string
                     type: array
@@ -4301,8 +4296,9 @@ spec:
                       type: object
                     type: array
                   image:
-                    description: Absent means the chart's image for the runtime, which
-                      is then kept until the pods change for another reason.
+                    description: An image whose entry point takes the runtime's flags.
+                      Absent means the chart's, which is then kept until the pods
+                      change for another reason.
                     minLength: 1
                     nullable: true
                     type: string
@@ -6458,10 +6454,12 @@ spec:
                 nullable: true
                 properties:
                   key:
+                    description: The entry of that Secret.
                     maxLength: 253
                     minLength: 1
                     type: string
                   name:
+                    description: The Secret, in the same namespace.
                     maxLength: 253
                     minLength: 1
                     type: string
@@ -6484,41 +6482,20 @@ spec:
               conditions:
                 description: Ready, Reconciling, Stalled, DemandMet and WeightsCached.
                 items:
-                  description: Condition contains details for one aspect of the current
-                    state of this API Resource.
                   properties:
                     lastTransitionTime:
-                      description: lastTransitionTime is the last time the condition
-                        transitioned from one status to another. This should be when
-                        the underlying condition changed.  If that is not known, then
-                        using the time when the API field changed is acceptable.
                       format: date-time
                       type: string
                     message:
-                      description: message is a human readable message indicating
-                        details about the transition. This may be an empty string.
                       type: string
                     observedGeneration:
-                      description: observedGeneration represents the .metadata.generation
-                        that the condition was set based upon. For instance, if .metadata.generation
-                        is currently 12, but the .status.conditions[x].observedGeneration
-                        is 9, the condition is out of date with respect to the current
-                        state of the instance.
                       format: int64
                       type: integer
                     reason:
-                      description: reason contains a programmatic identifier indicating
-                        the reason for the condition's last transition. Producers
-                        of specific condition types may define expected values and
-                        meanings for this field, and whether the values are considered
-                        a guaranteed API. The value should be a CamelCase string.
-                        This field may not be empty.
                       type: string
                     status:
-                      description: status of the condition, one of True, False, Unknown.
                       type: string
                     type:
-                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
                       type: string
                   required:
                   - lastTransitionTime

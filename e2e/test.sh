@@ -1,5 +1,5 @@
 #!/bin/bash
-# test.sh [FILTER...]: runs the cluster tests on a cluster that runs the current code.
+# test.sh [FILTER...]: runs the cluster tests on a cluster that runs the current code. With no filter, the tutorial too.
 set -euo pipefail
 source "$(dirname "$0")/cluster/steps.sh"
 cd "$REPO"
@@ -8,7 +8,9 @@ cd "$REPO"
 export KCM_FLAGS=${KCM_FLAGS:---horizontal-pod-autoscaler-sync-period=2s}
 remove_new_cluster_on_exit
 conda_tools prometheus prometheus=2.34.0
-e2e/deploy.sh dev
+start_cluster dev
+(($#)) || check_tutorial dev
+deploy_chart
 # Pods get what they need from the node's folder of models.
 install -m 755 "$(command -v prometheus)" "$MODELS"
 fetch_model "$(binaries dev)" sentence-transformers/all-MiniLM-L6-v2

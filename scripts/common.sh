@@ -37,6 +37,8 @@ conda_tools() {
 
 kubernetes_clients() { conda_tools clients kubernetes-client=1.34.3 kubernetes-helm=4.2.0; }
 
+documentation_tools() { conda_tools documentation helm-docs=1.14.2 lychee=0.23.0; }
+
 # Puts a Python with the official clients, and frameworks built on them, on PATH.
 python_clients() {
   conda_tools python python=3.12 pip

@@ -21,6 +21,11 @@ files() { git ls-files -z --cached --others --exclude-standard -- "$@"; }
   say helm lint
   helm lint --strict charts/inflight
   scripts/manifest.sh | cmp -s - deploy/inflight.yaml || die "deploy/inflight.yaml is out of date: run 'make crds'"
+  say docs
+  documentation_tools
+  scripts/chart-values.sh | cmp -s - docs/reference/chart-values.md ||
+    die "docs/reference/chart-values.md is out of date: run 'make docs'"
+  files '*.md' | xargs -0 lychee --offline --include-fragments --no-progress
   say actionlint
   actionlint
   say promtool

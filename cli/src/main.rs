@@ -67,3 +67,14 @@ fn run(cli: Cli) -> Result<()> {
     runtime.shutdown_background();
     result
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_reference_is_current() {
+        let introduction = "[See what it is doing](../kubectl.md) has an example of each command.";
+        inflight_reference::check_flags("plugin", introduction, super::Cli::command());
+    }
+}

@@ -20,7 +20,7 @@ pub struct Autoscaling {
     #[schemars(range(min = 0, max = MAX_REPLICAS))]
     pub min_replicas: i32,
 
-    /// The most pods to run.
+    /// The most pods to run. At least minReplicas.
     #[schemars(range(min = 1, max = MAX_REPLICAS))]
     pub max_replicas: i32,
 

@@ -25,19 +25,17 @@ pub fn pool_api_resource() -> ApiResource {
 
 /// The CustomResourceDefinition of InferenceDeployment.
 pub fn definition() -> CustomResourceDefinition {
-    // Its own fields end at `spec.pod.volumes`, three steps from the root.
-    for_install(InferenceDeployment::crd(), |path| path.len() > 3)
+    for_install(InferenceDeployment::crd())
 }
 
 /// The CustomResourceDefinition of InferenceGateway.
 pub fn gateway_definition() -> CustomResourceDefinition {
-    let is_upstream = |path: &[&str]| matches!(path, [_, "affinity" | "resources" | "tolerations", _, ..]);
-    with_optional_spec(for_install(InferenceGateway::crd(), is_upstream))
+    with_optional_spec(for_install(InferenceGateway::crd()))
 }
 
 /// The CustomResourceDefinition of EnginePool.
 pub fn pool_definition() -> CustomResourceDefinition {
-    with_optional_spec(for_install(EnginePool::crd(), |path| matches!(path, ["spec", _, _, _, ..])))
+    with_optional_spec(for_install(EnginePool::crd()))
 }
 
 /// Every field has a default, so a manifest may leave out the whole spec.
@@ -50,11 +48,9 @@ fn with_optional_spec(mut definition: CustomResourceDefinition) -> CustomResourc
     definition
 }
 
-/// It leaves out the descriptions of Kubernetes' own types, which `is_upstream` knows by their path: `kubectl apply`
-/// copies a whole object into an annotation of at most 256 KiB, and they would take most of that.
-fn for_install(mut definition: CustomResourceDefinition, is_upstream: fn(&[&str]) -> bool) -> CustomResourceDefinition {
+fn for_install(mut definition: CustomResourceDefinition) -> CustomResourceDefinition {
     for root in roots(&mut definition) {
-        drop_upstream_descriptions(root, &[], is_upstream);
+        drop_upstream_descriptions(root, &[]);
         allow_fractional_quantities(root);
         default_the_status(root);
     }
@@ -65,12 +61,24 @@ fn roots(definition: &mut CustomResourceDefinition) -> impl Iterator<Item = &mut
     definition.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
 }
 
-fn drop_upstream_descriptions(schema: &mut JSONSchemaProps, path: &[&str], is_upstream: fn(&[&str]) -> bool) {
+/// Whether a path leads into one of Kubernetes' own types, such as a Volume.
+fn is_upstream(path: &[&str]) -> bool {
+    matches!(
+        path,
+        ["spec", "engine" | "pod", _, _, ..]
+            | ["spec", "gateway", "affinity" | "resources" | "tolerations", _, ..]
+            | ["spec", "affinity" | "imagePullSecrets" | "resources" | "tolerations", _, ..]
+            | ["status", "conditions", _, ..]
+    )
+}
+
+/// `kubectl apply` copies a whole object into an annotation of at most 256 KiB, and these would take most of that.
+fn drop_upstream_descriptions(schema: &mut JSONSchemaProps, path: &[&str]) {
     if is_upstream(path) {
         schema.description = None;
     }
     for (name, child) in children(schema) {
-        drop_upstream_descriptions(child, &[path, &[name]].concat(), is_upstream);
+        drop_upstream_descriptions(child, &[path, &[name]].concat());
     }
 }
 
@@ -104,4 +112,28 @@ fn children(schema: &mut JSONSchemaProps) -> Vec<(&str, &mut JSONSchemaProps)> {
         children.push(("*", value));
     }
     children
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn assert_described(schema: &mut JSONSchemaProps, path: &[&str]) {
+        for (name, child) in children(schema) {
+            let path = [path, &[name]].concat();
+            if !is_upstream(&path) {
+                assert!(name == "*" || child.description.is_some(), "{} needs a doc comment", path.join("."));
+                assert_described(child, &path);
+            }
+        }
+    }
+
+    #[test]
+    fn each_field_of_our_own_has_a_description() {
+        for mut definition in [definition(), gateway_definition(), pool_definition()] {
+            for root in roots(&mut definition) {
+                assert_described(root, &[]);
+            }
+        }
+    }
 }

@@ -11,12 +11,12 @@ pub struct Engine {
     #[serde(default)]
     pub runtime: Runtime,
 
-    /// Absent means the chart's image for the runtime, which is then kept until the pods change for another reason.
+    /// An image whose entry point takes the runtime's flags. Absent means the chart's, which is then kept until the pods change for another reason.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1))]
     pub image: Option<String>,
 
-    /// Further flags for the engine. As in any container, $(NAME) expands to a variable from env.
+    /// Further flags for the engine. They override the operator's, except --port. As in any container, $(NAME) expands to a variable from env.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub args: Vec<String>,
 

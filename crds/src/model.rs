@@ -54,7 +54,7 @@ pub struct Adapter {
     pub revision: Option<String>,
 }
 
-/// Storage that keeps downloads between pods. Without it every pod downloads the model.
+/// Storage that keeps downloads between pods. Without it every pod downloads the model. Several pods may fill it at once.
 #[derive(JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ModelCache {

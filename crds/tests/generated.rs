@@ -1,4 +1,4 @@
-//! Holds the checked-in YAML to the Rust types. `make crds` rewrites it.
+//! Holds the checked-in YAML and the reference to the Rust types. `make crds` rewrites them.
 
 use std::{env, fs, path::Path};
 
@@ -18,6 +18,18 @@ fn the_checked_in_definitions_match_the_types() {
             let is_current = fs::read_to_string(&path).unwrap() == generated;
             assert!(is_current, "{} is out of date: run `make crds`", path.display());
         }
+    }
+}
+
+#[test]
+fn the_reference_is_current() {
+    let pages = [
+        (definition(), "Short name `idep`. [InferenceDeployment](../operator.md) has an example, and its conditions."),
+        (gateway_definition(), "Short name `igw`. [Give teams access](../tasks/give-teams-access.md) has an example."),
+        (pool_definition(), "Short name `epool`. [Share GPUs between models](../tasks/share-gpus.md) has an example."),
+    ];
+    for (definition, introduction) in pages {
+        inflight_reference::check_fields(introduction, &serde_json::to_value(definition).unwrap());
     }
 }
 

@@ -65,3 +65,41 @@ start_outside_pod() {
   in_cluster kubectl replace --force --filename "$REPO/e2e/tests/cluster/outside.yaml"
   in_cluster kubectl wait --for=condition=Ready --timeout=3m pod/outside
 }
+
+# start_cluster PROFILE: builds the workspace, and leaves a cluster up that has its images and the model, but no release.
+start_cluster() {
+  local built
+  check_driver
+  build_profile "$1"
+  built=$(binaries "$1")
+  fetch_model "$built"
+  "$REPO/e2e/cluster.sh" up
+  "$REPO/e2e/images.sh" "$built"
+  prepare_cluster
+}
+
+deploy_chart() {
+  say "installing the chart"
+  # The tag never changes, so on a cluster that was already up the pods must be renewed.
+  in_cluster kubectl delete pods --all --namespace inflight-system
+  install_chart "$REPO/charts/inflight" dev --force-conflicts
+  await_claims
+}
+
+# in_tutorial PROFILE CMD...: runs CMD with what docs/tutorial.md expects, on a cluster from start_cluster.
+in_tutorial() {
+  in_cluster helm uninstall inflight --namespace inflight-system --ignore-not-found --wait
+  await_claims >/dev/null
+  PATH=$(binaries "$1"):$PATH REGISTRY=localhost TAG=dev in_cluster "${@:2}"
+}
+
+# check_tutorial PROFILE: runs the tutorial's `sh` blocks, in one shell that stops at the first failure.
+check_tutorial() {
+  local commands
+  say "following docs/tutorial.md"
+  commands=$(awk '/^```/ { is_shell = ($0 == "```sh"); next } is_shell' "$REPO/docs/tutorial.md")
+  [[ $commands == *"helm install"* ]] || die "found no commands in docs/tutorial.md"
+  # timeout makes a process group for them, so `kill 0` ends just what they have left in the background.
+  in_tutorial "$1" timeout 15m bash -euxo pipefail -c "trap 'trap : TERM; kill 0' EXIT; $commands" </dev/null
+  in_cluster kubectl wait --for=delete --timeout=2m pods --selector inflight.dev/deployment=chat
+}

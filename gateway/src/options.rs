@@ -26,8 +26,10 @@ pub struct Options {
     /// The address to listen on. 0.0.0.0 and :: both take IPv4 and IPv6
     #[arg(long, default_value = "0.0.0.0")]
     pub(crate) host: String,
+    /// The port for clients
     #[arg(long, default_value_t = PORT)]
     pub(crate) port: u16,
+    /// The port for other gateways
     #[arg(long, default_value_t = PEER_PORT)]
     pub(crate) peer_port: u16,
     #[command(flatten)]

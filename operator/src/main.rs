@@ -49,3 +49,15 @@ fn execute(command: Command) -> anyhow::Result<()> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_reference_is_current() {
+        let introduction = "[The chart](chart-values.md) sets those of `run`, and the operator those of `gateway`. \
+            [The simulator](../simulator.md) has examples for `simulate`.";
+        inflight_reference::check_flags("operator", introduction, super::Command::command());
+    }
+}

@@ -73,50 +73,121 @@ impl Telemetry {
 }
 
 fn resources(cluster: &Cluster) -> Result<Registry> {
-    let registry = Registry::new_custom(Some("inflight_deployment".into()), None)?;
-    let family = |name: &str, help: &str, more: &[&str]| -> Result<IntGaugeVec> {
-        gauges!(name, help, &[&["namespace", "deployment"], more].concat(), registry)
-    };
-    let requests = family("requests", "Requests in flight or held. Absent while any pod's load is unknown.", &[])?;
-    let desired = family("desired_replicas", "Engine pods that are wanted.", &[])?;
-    let ready = family("ready_replicas", "Engine pods that take requests.", &[])?;
-    let silent = family("silent_pods", "Ready pods whose load cannot be read.", &[])?;
-    let conditions = family("condition", "1 if the condition holds, else 0.", &["type", "reason"])?;
-
+    let gauges = ResourceGauges::new()?;
     for resource in cluster.resources.state() {
         let Some(parent) = Parent::of(&resource.metadata) else { continue };
         let labels = [parent.namespace, parent.name];
         let pod_set = cluster.pod_set(parent);
         let sample = pod_set.sample();
-        if pod_set.check_total_is_known().is_ok() {
-            requests.with_label_values(&labels).set(sample.requests as i64);
-        }
-        silent.with_label_values(&labels).set((sample.silent_pods + sample.silent_gateways).into());
-        let Ok(status) = InferenceDeploymentStatus::deserialize(&resource.data["status"]) else { continue };
-        desired.with_label_values(&labels).set(status.desired_replicas.into());
-        ready.with_label_values(&labels).set(status.ready_replicas.into());
-        for condition in &status.conditions {
-            let labels = [parent.namespace, parent.name, &condition.type_, &condition.reason];
-            conditions.with_label_values(&labels).set((condition.status == "True").into());
+        let total = pod_set.check_total_is_known().is_ok().then_some(sample.requests as i64);
+        gauges.set_load(labels, total, (sample.silent_pods + sample.silent_gateways).into());
+        if let Ok(status) = InferenceDeploymentStatus::deserialize(&resource.data["status"]) {
+            gauges.set_status(labels, &status);
         }
     }
-    Ok(registry)
+    Ok(gauges.registry)
 }
 
 fn pools(cluster: &Cluster) -> Result<Registry> {
-    let registry = Registry::new_custom(Some("inflight_pool".into()), None)?;
-    let engines = gauges!("engines", "Ready engines, lent or spare.", &["namespace", "pool", "state"], registry)?;
-    let missing =
-        gauges!("missing_engines", "Engines that resources need and do not hold.", &["namespace", "pool"], registry)?;
+    let gauges = PoolGauges::new()?;
     for pool in cluster.pools.state() {
         let Some(Parent { namespace, name, .. }) = Parent::of_kind(Kind::EnginePool, &pool.metadata) else { continue };
         let Ok(status) = EnginePoolStatus::deserialize(&pool.data["status"]) else { continue };
-        let num_missing: i32 = status.resources.iter().map(|share| (share.needs - share.holds).max(0)).sum();
-        engines
-            .with_label_values(&[namespace, name, "lent"])
-            .set((status.ready_replicas - status.spare_replicas).into());
-        engines.with_label_values(&[namespace, name, "spare"]).set(status.spare_replicas.into());
-        missing.with_label_values(&[namespace, name]).set(num_missing.into());
+        gauges.set_status([namespace, name], &status);
     }
-    Ok(registry)
+    Ok(gauges.registry)
+}
+
+struct ResourceGauges {
+    registry: Registry,
+    requests: IntGaugeVec,
+    desired: IntGaugeVec,
+    ready: IntGaugeVec,
+    silent: IntGaugeVec,
+    conditions: IntGaugeVec,
+}
+
+impl ResourceGauges {
+    fn new() -> Result<Self> {
+        let registry = Registry::new_custom(Some("inflight_deployment".into()), None)?;
+        let family = |name: &str, help: &str, more: &[&str]| -> Result<IntGaugeVec> {
+            gauges!(name, help, &[&["namespace", "deployment"], more].concat(), registry)
+        };
+        Ok(Self {
+            requests: family("requests", "Requests in flight or held. Absent while any pod's load is unknown.", &[])?,
+            desired: family("desired_replicas", "Engine pods that are wanted.", &[])?,
+            ready: family("ready_replicas", "Engine pods that take requests.", &[])?,
+            silent: family("silent_pods", "Ready pods whose load cannot be read.", &[])?,
+            conditions: family("condition", "1 if the condition holds, else 0.", &["type", "reason"])?,
+            registry,
+        })
+    }
+
+    fn set_load(&self, labels: [&str; 2], total: Option<i64>, num_silent: i64) {
+        if let Some(total) = total {
+            self.requests.with_label_values(&labels).set(total);
+        }
+        self.silent.with_label_values(&labels).set(num_silent);
+    }
+
+    fn set_status(&self, [namespace, name]: [&str; 2], status: &InferenceDeploymentStatus) {
+        self.desired.with_label_values(&[namespace, name]).set(status.desired_replicas.into());
+        self.ready.with_label_values(&[namespace, name]).set(status.ready_replicas.into());
+        for condition in &status.conditions {
+            let labels = [namespace, name, &condition.type_, &condition.reason];
+            self.conditions.with_label_values(&labels).set((condition.status == "True").into());
+        }
+    }
+}
+
+struct PoolGauges {
+    registry: Registry,
+    engines: IntGaugeVec,
+    missing: IntGaugeVec,
+}
+
+impl PoolGauges {
+    fn new() -> Result<Self> {
+        let registry = Registry::new_custom(Some("inflight_pool".into()), None)?;
+        let missing = "Engines that resources need and do not hold.";
+        Ok(Self {
+            engines: gauges!("engines", "Ready engines, lent or spare.", &["namespace", "pool", "state"], registry)?,
+            missing: gauges!("missing_engines", missing, &["namespace", "pool"], registry)?,
+            registry,
+        })
+    }
+
+    fn set_status(&self, [namespace, name]: [&str; 2], status: &EnginePoolStatus) {
+        let num_lent = status.ready_replicas - status.spare_replicas;
+        let num_missing: i32 = status.resources.iter().map(|share| (share.needs - share.holds).max(0)).sum();
+        self.engines.with_label_values(&[namespace, name, "lent"]).set(num_lent.into());
+        self.engines.with_label_values(&[namespace, name, "spare"]).set(status.spare_replicas.into());
+        self.missing.with_label_values(&[namespace, name]).set(num_missing.into());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_reference_is_current() {
+        let ready = json!({
+            "type": "Ready", "status": "True", "reason": "Serving", "message": "",
+            "lastTransitionTime": "2026-01-01T00:00:00Z",
+        });
+        let resources = ResourceGauges::new().unwrap();
+        resources.set_load(["default", "chat"], Some(0), 0);
+        resources.set_status(["default", "chat"], &serde_json::from_value(json!({"conditions": [ready]})).unwrap());
+        let pools = PoolGauges::new().unwrap();
+        pools.set_status(["default", "gpus"], &EnginePoolStatus::default());
+
+        let registries = [Telemetry::new().unwrap().registry, resources.registry, pools.registry];
+        let families = registries.iter().flat_map(Registry::gather).collect();
+        let introduction = "On port 8080 of every replica. Each reports all resources, so take the `max` of their gauges. \
+            An HPA's metrics are [on another API](../scaling.md#with-an-hpa).";
+        inflight_reference::check_metrics("operator", introduction, families);
+    }
 }

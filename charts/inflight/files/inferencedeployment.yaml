@@ -49,10 +49,12 @@ spec:
                 nullable: true
                 properties:
                   key:
+                    description: The entry of that Secret.
                     maxLength: 253
                     minLength: 1
                     type: string
                   name:
+                    description: The Secret, in the same namespace.
                     maxLength: 253
                     minLength: 1
                     type: string
@@ -71,12 +73,14 @@ spec:
                     nullable: true
                     properties:
                       interTokenMs:
+                        description: From one token of a reply to the next.
                         format: int32
                         maximum: 3600000.0
                         minimum: 1.0
                         nullable: true
                         type: integer
                       timeToFirstTokenMs:
+                        description: From a request's arrival at the gateway to its first token.
                         format: int32
                         maximum: 3600000.0
                         minimum: 1.0
@@ -84,7 +88,7 @@ spec:
                         type: integer
                     type: object
                   maxReplicas:
-                    description: The most pods to run.
+                    description: The most pods to run. At least minReplicas.
                     format: int32
                     maximum: 10000.0
                     minimum: 1.0
@@ -132,8 +136,8 @@ spec:
                 properties:
                   args:
                     description: >-
-                      Further flags for the engine. As in any container, $(NAME) expands to a
-                      variable from env.
+                      Further flags for the engine. They override the operator's, except --port. As
+                      in any container, $(NAME) expands to a variable from env.
                     items:
                       type: string
                     type: array
@@ -230,8 +234,8 @@ spec:
                     type: array
                   image:
                     description: >-
-                      Absent means the chart's image for the runtime, which is then kept until the
-                      pods change for another reason.
+                      An image whose entry point takes the runtime's flags. Absent means the chart's,
+                      which is then kept until the pods change for another reason.
                     minLength: 1
                     nullable: true
                     type: string
@@ -847,17 +851,25 @@ spec:
                       LoRA adapters, which clients choose by `model`. Running pods follow changes to
                       them.
                     items:
+                      description: A LoRA adapter in peft's format.
                       properties:
                         name:
+                          description: What clients put in a request's `model`. It may not have a comma.
                           maxLength: 253
                           minLength: 1
                           type: string
                         revision:
+                          description: >-
+                            A branch, tag or commit on the hub. Absent means main. With any source,
+                            changing it loads the adapter again.
                           maxLength: 1024
                           minLength: 1
                           nullable: true
                           type: string
                         source:
+                          description: >-
+                            A Hugging Face id, the path of a folder in the pod, or that of a folder in a
+                            bucket.
                           maxLength: 1024
                           minLength: 1
                           type: string
@@ -873,10 +885,11 @@ spec:
                   cache:
                     description: >-
                       Storage that keeps downloads between pods. Without it every pod downloads the
-                      model.
+                      model. Several pods may fill it at once.
                     nullable: true
                     properties:
                       claimName:
+                        description: A PersistentVolumeClaim in the same namespace, mounted as HF_HOME.
                         maxLength: 253
                         minLength: 1
                         type: string
@@ -907,10 +920,12 @@ spec:
                     nullable: true
                     properties:
                       key:
+                        description: The entry of that Secret.
                         maxLength: 253
                         minLength: 1
                         type: string
                       name:
+                        description: The Secret, in the same namespace.
                         maxLength: 253
                         minLength: 1
                         type: string
@@ -3122,9 +3137,6 @@ spec:
                   SingleWriter; LatencyGoalMet if there is a goal, AdaptersLoaded if there are adapters, and
                   Joined with gateway.name.
                 items:
-                  description: >-
-                    Condition contains details for one aspect of the current state of this API
-                    Resource.
                   properties:
                     lastTransitionTime:
                       format: date-time

@@ -452,10 +452,12 @@ spec:
                 nullable: true
                 properties:
                   key:
+                    description: The entry of that Secret.
                     maxLength: 253
                     minLength: 1
                     type: string
                   name:
+                    description: The Secret, in the same namespace.
                     maxLength: 253
                     minLength: 1
                     type: string
@@ -466,12 +468,8 @@ spec:
               imagePullSecrets:
                 description: Secrets for pulling the gateway's image.
                 items:
-                  description: >-
-                    LocalObjectReference contains enough information to let you locate the
-                    referenced object inside the same namespace.
                   properties:
                     name:
-                      description: "Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names"
                       type: string
                   required:
                   - name
@@ -485,6 +483,7 @@ spec:
                 nullable: true
                 properties:
                   name:
+                    description: The Secret, in the same namespace.
                     maxLength: 253
                     minLength: 1
                     type: string
@@ -703,42 +702,20 @@ spec:
               conditions:
                 description: Ready, Reconciling, Stalled and ModelsResolved, and KeysValid if there are keys.
                 items:
-                  description: >-
-                    Condition contains details for one aspect of the current state of this API
-                    Resource.
                   properties:
                     lastTransitionTime:
-                      description: >-
-                        lastTransitionTime is the last time the condition transitioned from one status
-                        to another. This should be when the underlying condition changed.  If that is not
-                        known, then using the time when the API field changed is acceptable.
                       format: date-time
                       type: string
                     message:
-                      description: >-
-                        message is a human readable message indicating details about the transition.
-                        This may be an empty string.
                       type: string
                     observedGeneration:
-                      description: >-
-                        observedGeneration represents the .metadata.generation that the condition was
-                        set based upon. For instance, if .metadata.generation is currently 12, but the
-                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
-                        respect to the current state of the instance.
                       format: int64
                       type: integer
                     reason:
-                      description: >-
-                        reason contains a programmatic identifier indicating the reason for the
-                        condition's last transition. Producers of specific condition types may define expected
-                        values and meanings for this field, and whether the values are considered a
-                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
                       type: string
                     status:
-                      description: status of the condition, one of True, False, Unknown.
                       type: string
                     type:
-                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
                       type: string
                   required:
                   - lastTransitionTime

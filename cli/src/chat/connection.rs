@@ -2,7 +2,7 @@
 //!
 //! The API server's proxy would be simpler, but it takes the `Authorization` header for itself.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use http_body_util::Full;
@@ -11,6 +11,7 @@ use hyper::client::conn::http1::{self, SendRequest};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
+use inflight_crds::DEPLOYMENT_LABEL;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::api::{ListParams, Portforwarder};
@@ -24,13 +25,19 @@ pub struct Connection {
     forwarder: Portforwarder,
 }
 
-/// Waits while the resource is starting. Each exchange has a connection of its own, since pods come and go between them.
-pub async fn open(cluster: &Cluster, name: &str) -> Result<Connection> {
+/// Waits while the resource is starting, and also returns for how long. Each exchange has a connection of its own, since
+/// pods come and go between them.
+pub async fn open(cluster: &Cluster, name: &str) -> Result<(Connection, Duration)> {
+    let start = Instant::now();
     loop {
+        let waited = start.elapsed();
         let resource = cluster.resource(name).await?;
         ensure_can_answer(&resource)?;
         if let Some((pod, port)) = ready_endpoint(cluster, name).await? {
-            return connect(cluster, &pod, port).await;
+            return Ok((connect(cluster, &pod, port).await?, waited));
+        }
+        if let Some(conflict) = resource.name_conflict() {
+            bail!("{name} cannot start: {conflict}");
         }
         ensure_is_not_stalled(&resource)?;
         tokio::time::sleep(RETRY_INTERVAL).await;
@@ -62,7 +69,9 @@ fn ensure_is_not_stalled(resource: &InferenceResource) -> Result<()> {
 
 /// A gateway's pod, or without a gateway an engine's.
 async fn ready_endpoint(cluster: &Cluster, service: &str) -> Result<Option<(String, u16)>> {
-    let of_service = ListParams::default().labels(&format!("kubernetes.io/service-name={service}"));
+    // A slice has its Service's labels. The second leaves out a namesake, such as the Service that this one replaces.
+    let labels = format!("kubernetes.io/service-name={service},{DEPLOYMENT_LABEL}={service}");
+    let of_service = ListParams::default().labels(&labels);
     for slice in cluster.list::<EndpointSlice>(Some(&cluster.namespace), &of_service).await? {
         let port = slice.ports.iter().flatten().find_map(|port| u16::try_from(port.port?).ok());
         for endpoint in slice.endpoints {

@@ -7,8 +7,9 @@ mod wake_up;
 use std::io::{IsTerminal, Write, stdin, stdout};
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use hyper::StatusCode;
 use inflight_protocol::parse_keys;
 use k8s_openapi::api::core::v1::Secret;
 use serde::Serialize;
@@ -36,7 +37,7 @@ pub struct ChatArgs {
     #[arg(long, value_name = "TOKENS")]
     max_tokens: Option<u32>,
     /// 0 always takes the likeliest token [default: the model's]
-    #[arg(long)]
+    #[arg(long, allow_negative_numbers = true)]
     temperature: Option<f64>,
     /// The key to send [default: the first in the resource's apiKeySecretRef, if you may read that]
     #[arg(long, env = "INFLIGHT_API_KEY", hide_env_values = true, value_name = "KEY")]
@@ -72,6 +73,8 @@ struct Conversation {
     cluster: Cluster,
     name: String,
     api_key: Option<String>,
+    /// Which key it takes, in words.
+    whose_key: String,
     /// It has the messages so far.
     request: ChatRequest,
 }
@@ -91,9 +94,15 @@ pub async fn run(cluster: Cluster, args: ChatArgs) -> Result<()> {
         stream_options: StreamOptions { include_usage: true },
         return_metrics: true,
     };
-    let mut conversation = Conversation { cluster, name: args.name, api_key, request };
+    let whose_key = match resource.spec.and_then(|spec| spec.gateway.name) {
+        Some(gateway) => format!("your team's for InferenceGateway {gateway}"),
+        None => "one of its own".to_owned(),
+    };
+    let mut conversation = Conversation { cluster, name: args.name, api_key, whose_key, request };
     if !args.message.is_empty() {
-        conversation.exchange(args.message.join(" ")).await
+        let message = args.message.join(" ");
+        ensure!(!message.trim().is_empty(), "the message is empty");
+        conversation.exchange(message).await
     } else if stdin().is_terminal() {
         conversation.with_a_person().await
     } else {
@@ -146,6 +155,8 @@ impl Conversation {
         while let Some(line) = lines.next_line().await.context("cannot read standard input")? {
             self.exchange(line).await?;
         }
+        let has_sent = self.request.messages.iter().any(|message| message.role == "user");
+        ensure!(has_sent, "there is no message, on the command line or on standard input");
         Ok(())
     }
 
@@ -155,9 +166,14 @@ impl Conversation {
         }
         self.request.messages.push(Message { role: "user", content });
         let first_part = async {
-            let mut connection = connection::open(&self.cluster, &self.name).await?;
-            let sent_at = Instant::now();
+            let (mut connection, waited) = connection::open(&self.cluster, &self.name).await?;
+            // The wait for a pod counts toward the first token, and setting up the port-forward does not.
+            let sent_at = Instant::now() - waited;
             let response = connection.post_chat(serde_json::to_vec(&self.request)?, self.api_key.as_deref()).await?;
+            if response.status() == StatusCode::UNAUTHORIZED {
+                let cause = if self.api_key.is_some() { "refused the key" } else { "needs a key" };
+                bail!("{} {cause}: give {} with --api-key or INFLIGHT_API_KEY", self.name, self.whose_key);
+            }
             let mut reply = Reply::read(response, sent_at).await?;
             anyhow::Ok((reply.next_part().await?, reply, connection))
         };

@@ -7,8 +7,8 @@ use eventsource_stream::Eventsource;
 use futures::StreamExt;
 use futures::stream::LocalBoxStream;
 use http_body_util::{BodyExt, Limited};
+use hyper::Response;
 use hyper::body::{Body, Bytes};
-use hyper::{Response, StatusCode};
 use serde::Deserialize;
 
 use crate::text::{count, duration};
@@ -83,9 +83,6 @@ impl Reply {
         B::Error: std::error::Error + Send + Sync,
     {
         let status = response.status();
-        if status == StatusCode::UNAUTHORIZED {
-            bail!("the key is missing or wrong: give one with --api-key or INFLIGHT_API_KEY");
-        }
         if !status.is_success() {
             let body =
                 Limited::new(response.into_body(), MAX_ERROR_BYTES).collect().await.unwrap_or_default().to_bytes();
@@ -200,7 +197,6 @@ mod tests {
         let error = r#"{"error": {"message": "the prompt is too long"}}"#;
         for (status, events, expected) in [
             (400, &[error][..], "it answered 400 Bad Request: the prompt is too long"),
-            (401, &["{}"], "the key is missing or wrong: give one with --api-key or INFLIGHT_API_KEY"),
             (200, &[HELLO, error, "[DONE]"], "the reply failed: the prompt is too long"),
             (200, &[HELLO], "the reply broke off"),
         ] {

@@ -6,7 +6,7 @@ mod resource;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use inflight_crds::api_resource;
+use inflight_crds::{api_resource, gateway_api_resource, pool_api_resource};
 use k8s_openapi::NamespaceResourceScope;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
@@ -90,6 +90,12 @@ impl Cluster {
             Ok(Some(others)) => others.iter().take(MAX_NAMES).map(ResourceExt::name_any).collect(),
             Err(_) => Vec::new(),
         };
+        for kind in [pool_api_resource(), gateway_api_resource()] {
+            let api: Api<DynamicObject> = Api::namespaced_with(self.client.clone(), namespace, &kind);
+            if self.call(api.get(name)).await.is_ok() {
+                bail!("{name} is an {}: name one of the InferenceDeployments that use it", kind.kind);
+            }
+        }
         if others.is_empty() {
             bail!("namespace {namespace} has no InferenceDeployment {name}; -n names another namespace");
         }

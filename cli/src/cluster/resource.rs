@@ -39,6 +39,12 @@ impl InferenceResource {
         self.condition(type_, "False")
     }
 
+    /// The operator's message, if an object of the resource's name belongs to something else.
+    pub fn name_conflict(&self) -> Option<&str> {
+        let ready = self.if_false("Ready")?;
+        (ready.reason == "NameTaken").then_some(&ready.message)
+    }
+
     fn condition(&self, type_: &str, status: &str) -> Option<&Condition> {
         self.status.conditions.iter().find(|condition| condition.type_ == type_ && condition.status == status)
     }
@@ -52,7 +58,7 @@ pub fn resource_name(text: &str) -> Result<String, &'static str> {
     };
     if name.is_empty() || !name.chars().all(|character| character.is_ascii_alphanumeric() || character == '-') {
         return Err(
-            "give the name of an InferenceDeployment, as `kubectl get idep` lists them, and not that of its model",
+            "give the name of an InferenceDeployment, as `kubectl get idep` lists them: not a model, pool or gateway",
         );
     }
     Ok(name.to_owned())

@@ -45,7 +45,7 @@ fn prompt_counters(engine: &Family) -> Result<[PromptCounter; 5]> {
     Ok([
         (engine.counter("vllm:prompt_tokens_total", "Prompt tokens, cached ones included.")?, |all, _| all),
         (engine.counter("vllm:prompt_tokens_cached_total", "Prompt tokens from the cache.")?, |_, cached| cached),
-        (on_device.counter("vllm:prompt_tokens_cached_by_source_total", "The same, by cache.")?, |_, cached| cached),
+        (on_device.counter("vllm:prompt_tokens_cached_by_source_total", "Cached tokens, by cache.")?, |_, hits| hits),
         (from("local_compute")?, |all, cached| all - cached),
         (from("local_cache_hit")?, |_, cached| cached),
     ])
@@ -290,4 +290,28 @@ fn bucket_counts(histogram: &Histogram) -> Buckets {
     let (le, counts) =
         samples.get_bucket().iter().map(|bucket| (bucket.upper_bound(), bucket.cumulative_count())).unzip();
     Buckets { le, counts, count: samples.get_sample_count(), sum: samples.get_sample_sum() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_reference_is_current() {
+        let with_every_feature = MetricLabels {
+            model_name: "chat".into(),
+            max_model_len: 16,
+            block_size: 16,
+            num_blocks: 1,
+            prefix_caching: true,
+            num_lora_slots: 1,
+            max_draft_tokens: Some(1),
+        };
+        let metrics = Metrics::new(&with_every_feature).unwrap();
+        metrics.lora_info.unwrap().set(&Default::default());
+        let introduction = "At `/metrics` of each engine. Those that begin with `vllm:` have vLLM's labels and bucket edges. \
+            Those of adapters and of drafts are there only with these features. \
+            [Load and latency](../telemetry.md#metrics) says when each is recorded.";
+        inflight_reference::check_metrics("engine", introduction, metrics.registry.gather());
+    }
 }

@@ -19,7 +19,7 @@ impl SpeculationMetrics {
         };
         Ok(Self {
             drafts: engine.counter("vllm:spec_decode_num_drafts_total", "Drafts that a step has checked.")?,
-            draft_tokens: engine.counter("vllm:spec_decode_num_draft_tokens_total", "Tokens in those drafts.")?,
+            draft_tokens: engine.counter("vllm:spec_decode_num_draft_tokens_total", "Tokens in checked drafts.")?,
             accepted: engine.counter("vllm:spec_decode_num_accepted_tokens_total", "Accepted draft tokens.")?,
             accepted_by_position: (0..max_draft_tokens).map(at).collect::<Result<_>>()?,
         })

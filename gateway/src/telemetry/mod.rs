@@ -198,3 +198,21 @@ pub fn render(families: impl IntoIterator<Item = MetricFamily>) -> Result<String
     }
     TextEncoder::new().encode_to_string(&Vec::from_iter(by_name.into_values()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{Refusal::*, *};
+
+    #[test]
+    fn the_reference_is_current() {
+        // A team's series exist only once it has called.
+        let telemetry = Telemetry::new().unwrap();
+        telemetry.team_usage("search", "chat");
+        for refusal in [BadRequest, UnknownModel, MaxRequests, Suspended, QueueFull, QueueTimeout] {
+            telemetry.record_refusal("search", "chat", refusal);
+        }
+        let introduction = "At `/metrics` of each gateway pod, on port 8000. A [shared gateway](../shared-gateway.md#who-used-what) \
+            adds the label `deployment`, and only it has the metrics of teams.";
+        inflight_reference::check_metrics("gateway", introduction, telemetry.registry.gather());
+    }
+}

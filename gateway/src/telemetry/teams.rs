@@ -54,7 +54,7 @@ impl TeamMetrics {
         Ok(Self {
             requests: counters!(
                 "team_requests_total",
-                "Requests that have had a reply, or the start of one.",
+                "Requests that were not refused, once their reply begins.",
                 labels,
                 registry
             )?,

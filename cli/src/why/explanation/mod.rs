@@ -46,6 +46,11 @@ pub fn explain(facts: &Facts) -> Explanation {
             "The operator has not read the latest spec. If this lasts, check that it runs and watches this namespace",
         );
     }
+    // No rule is in effect then, and the pods of that name are not its own.
+    if let Some(conflict) = resource.name_conflict() {
+        explanation.add("Stalled", format!("NameTaken: {conflict}"));
+        return explanation;
+    }
     if let Some(stalled) = resource.if_true("Stalled") {
         explanation.add("Stalled", format!("{}: {}", stalled.reason, stalled.message));
     }
@@ -149,10 +154,8 @@ impl Explanation {
                 .map(|(to, is)| (&to.metric, &to.target, &is.current));
             let Some((metric, target, current)) = of_pods.or(of_object) else { continue };
             if let Some((target, current)) = target.average_value.as_ref().zip(current.average_value.as_ref()) {
-                self.add(
-                    "Target",
-                    format!("{} of {} for each replica. The HPA last read {}", target.0, metric.name, current.0),
-                );
+                self.add("Target", format!("{} of {} for each replica", target.0, metric.name));
+                self.add("Last read", format!("{} for each of the replicas that it had then", current.0));
             }
         }
         for condition in hpa.status.iter().flat_map(|status| &status.conditions).flatten() {

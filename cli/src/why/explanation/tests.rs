@@ -86,7 +86,8 @@ fn without_autoscaling_it_names_what_sets_the_count() {
         },
     });
     let text = explain(&Facts { hpa: Some(serde_json::from_value(hpa.clone()).unwrap()), ..facts(&fixed) }).to_string();
-    assert_says(&text, "8 of inflight_requests for each replica. The HPA last read 20");
+    assert_says(&text, "8 of inflight_requests for each replica");
+    assert_says(&text, "20 for each of the replicas that it had then");
     assert_says(&text, "maxReplicas of HorizontalPodAutoscaler scaler is 2");
 
     // One that was left on the Deployment is obeyed, even beside autoscaling.

@@ -131,6 +131,18 @@ async fn why_and_chat_give_the_cause_of_a_stalled_resource() -> Result<()> {
 
 #[tokio::test]
 #[ignore = "cluster test, skipped without the cluster: run `make test`"]
+async fn chat_never_talks_to_another_service_of_the_same_name() -> Result<()> {
+    let resource = Fixture::shared("chat-namesake").await?;
+    run("kubectl expose pod outside --name chat-namesake --port 8000", "").await?;
+    resource.apply(scripted(json!({}))).await?;
+    fails_in_one_line("chat chat-namesake Hello", "cannot start: Service chat-namesake").await?;
+    prints("why chat-namesake", &["Stalled NameTaken: Service chat-namesake"]).await?;
+    run("kubectl delete service chat-namesake", "").await?;
+    resource.finish().await
+}
+
+#[tokio::test]
+#[ignore = "cluster test, skipped without the cluster: run `make test`"]
 async fn chat_wakes_a_resource_with_its_own_key_and_keeps_the_conversation() -> Result<()> {
     let resource = Fixture::shared("chatted").await?;
     run("kubectl create secret generic chatted --from-file=keys=/dev/stdin", "# The team's key\nsesame\n").await?;
@@ -140,7 +152,8 @@ async fn chat_wakes_a_resource_with_its_own_key_and_keeps_the_conversation() -> 
     resource.apply(spec).await?;
     resource.wait_for_condition("Ready", "ScaledToZero").await?;
     resource.wait_for_no_engine().await?;
-    fails_in_one_line("chat chatted 1 --api-key wrong", "the key is missing or wrong").await?;
+    fails_in_one_line("chat chatted 1 --api-key wrong", "chatted refused the key").await?;
+    fails_in_one_line("chat chatted", "there is no message").await?;
 
     let Outcome { stdout, stderr, .. } = plugin("chat chatted 1 --max-tokens 3").await?;
     assert_eq!(stdout.trim(), "1 2 3");
