@@ -12,6 +12,7 @@ pub fn check_fields(introduction: &str, definition: &Value) {
     let spec = fields_of(&root["properties"]["spec"], "");
     let rows = spec.iter().map(|field| [field.name(), field.type_name(), field.default(), field.description()]);
     page.heading(2, "`spec`");
+    page.paragraph("A field is required only where the object that holds it is given.");
     page.table(["Field", "Type", "Default", "Meaning"], &Vec::from_iter(rows));
 
     let status = fields_of(&root["properties"]["status"], "");

@@ -20,7 +20,7 @@ impl Page {
     pub fn table<const N: usize>(&mut self, header: [&str; N], rows: &[[String; N]]) {
         self.0 += &format!("\n| {} |\n{}|\n", header.join(" | "), "|---".repeat(N));
         for row in rows {
-            let cells = row.each_ref().map(|cell| cell.replace('\n', " ").replace('|', "\\|"));
+            let cells = row.each_ref().map(|cell| escape(cell));
             self.0 += &format!("| {} |\n", cells.join(" | "));
         }
     }
@@ -33,6 +33,22 @@ impl Page {
         let is_current = fs::read_to_string(&path).is_ok_and(|text| text == self.0);
         assert!(is_current, "docs/reference/{name}.md is out of date: run `make docs`");
     }
+}
+
+/// Outside backticks, Markdown would take `<think>` for HTML, and the text between two dollar signs for a formula.
+fn escape(cell: &str) -> String {
+    let mut escaped = String::new();
+    let mut is_code = false;
+    for character in cell.replace('\n', " ").chars() {
+        match character {
+            '`' => is_code = !is_code,
+            '|' => escaped.push('\\'),
+            '<' | '$' if !is_code => escaped.push('\\'),
+            _ => {}
+        }
+        escaped.push(character);
+    }
+    escaped
 }
 
 /// `a`, `b`, `c`
