@@ -9,7 +9,7 @@ use std::{
 
 use tokio::time::timeout;
 
-use super::{Call, attempt::AttemptError, frames::FramedReply, progress::Progress};
+use super::{Call, attempt::AttemptError, frames::FramedReply, progress::Progress, retry::SILENCE_AFTER_A_MOVE};
 use crate::backend::{RoutingRequest, Unresponsive};
 
 /// An engine stops a reply between two steps. If its step takes longer, the reply goes on without that token.
@@ -48,6 +48,12 @@ impl Call {
         }
         let engine = reply.decision.engine;
         self.backend.queue.update_balancer(|balancer| balancer.record_failure(engine));
+        // Leaving would end the call, and an engine that is only short of CPU will wake.
+        if self.has_one_attempt_left()
+            && let Ok(heard) = timeout(SILENCE_AFTER_A_MOVE, reply.wait_until_heard()).await
+        {
+            return heard;
+        }
         if self.next_slot.is_none() {
             let mut position = self.position;
             if required_fingerprints.is_some() {

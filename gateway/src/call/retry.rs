@@ -26,7 +26,7 @@ use crate::{
 
 /// How long an engine may be silent, for a call that has left a silent one before. The call itself may be what keeps
 /// its engines busy, and each move makes the calls beside it lose their work too.
-const SILENCE_AFTER_A_MOVE: Duration = Duration::from_secs(30);
+pub(super) const SILENCE_AFTER_A_MOVE: Duration = Duration::from_secs(30);
 
 impl Call {
     /// An error ends the call.
@@ -57,7 +57,11 @@ impl Call {
 
     /// Whether an engine's refusal would be the call's last attempt, and so is for the client to read.
     pub(super) fn is_on_last_attempt(&self) -> bool {
-        !self.progress.is_between_engines() && self.num_failed_attempts + 1 == MAX_ATTEMPTS
+        !self.progress.is_between_engines() && self.has_one_attempt_left()
+    }
+
+    pub(super) fn has_one_attempt_left(&self) -> bool {
+        self.num_failed_attempts + 1 == MAX_ATTEMPTS
     }
 
     fn resume_or_start_again(&mut self, error: &AttemptError) -> Result<(), ApiError> {
@@ -90,7 +94,6 @@ impl Call {
                 self.routing.avoid_engine(engine);
             }
             AttemptError::BrokenReply if is_resuming => self.num_failed_attempts += 1,
-            AttemptError::WentSilent => self.num_failed_attempts += 1,
             AttemptError::BrokenReply
             | AttemptError::Declined(_)
             | AttemptError::EngineFailed
@@ -98,7 +101,7 @@ impl Call {
                 self.num_failed_attempts += 1;
                 self.routing.avoid_engine(engine);
             }
-            AttemptError::Unresponsive(Unresponsive { has_other_engine: true }) => {
+            AttemptError::WentSilent | AttemptError::Unresponsive(Unresponsive { has_other_engine: true }) => {
                 self.num_failed_attempts += 1;
                 self.silence_limits.with_other_engine = SILENCE_AFTER_A_MOVE;
             }

@@ -187,6 +187,33 @@ async fn a_silent_engine_keeps_a_stream_with_nowhere_to_go_which_counts_as_load_
 }
 
 #[tokio::test]
+async fn a_stream_waits_for_its_third_silent_engine_since_leaving_would_end_it() {
+    let paused = async || Server::start(Script::alphabet().paused()).await;
+    let engines = [paused().await, paused().await, paused().await];
+    let gateway = Gateway::start(&[&engines[0], &engines[1], &engines[2]], &[]).await;
+    gateway.route_to(&[0]).await;
+    engines[0].script.allow(1);
+    let mut stream = gateway.stream(ten_letters()).await;
+    assert_eq!(stream.next().await.unwrap()["choices"][0]["text"], "b");
+    for (silent, next, letter) in [(0, 1, "c"), (1, 2, "d")] {
+        gateway.route_to(&[silent, next]).await;
+        engines[next].script.allow(1);
+        gateway.links[silent].condition.send_replace(Condition::Frozen);
+        assert_eq!(stream.next().await.unwrap()["choices"][0]["text"], letter);
+    }
+
+    gateway.links[0].condition.send_replace(Condition::Up);
+    gateway.route_to(&[0, 2]).await;
+    gateway.links[2].condition.send_replace(Condition::Frozen);
+    sleep(LONG_SILENCE).await;
+    gateway.links[2].condition.send_replace(Condition::Up);
+    engines[2].script.resume();
+    let chunks = stream.rest().await;
+    assert_eq!(joined_text(&chunks), REST_OF_TEN);
+    assert_eq!(chunks.last().unwrap()["metrics"]["hand_overs"], 2);
+}
+
+#[tokio::test]
 async fn a_stream_on_a_silent_engine_goes_to_the_first_other_that_starts_or_ends_at_the_queue_timeout() {
     for another_starts in [true, false] {
         let flags = [if another_starts { "--queue-timeout=600" } else { "--queue-timeout=1" }];
